@@ -1,0 +1,140 @@
+//! Clusters, tenants and namespaces.
+
+use geminga_protocol::{ClusterData, NamespaceName, TenantInfo, TenantName};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::{
+    Catalogue,
+    catalogue::timed,
+    error::{
+        CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
+        Result, changed_or, on_foreign_key,
+    },
+};
+
+impl Catalogue {
+    /// Sorted here, because the two databases collate differently.
+    pub(crate) async fn names(&self, sql: &'static str, parent: Option<&str>) -> Result<Vec<String>> {
+        let select = parent.into_iter().fold(query_scalar(sql), |select, parent| select.bind(parent));
+        let mut names: Vec<String> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// Runs a statement that takes only text.
+    pub(crate) async fn execute(
+        &self,
+        sql: &'static str,
+        arguments: &[&str],
+    ) -> std::result::Result<sqlx::any::AnyQueryResult, sqlx::Error> {
+        let statement = arguments.iter().fold(query(sql), |statement, &argument| statement.bind(argument));
+        match timed(async { Ok(statement.execute(&self.pool).await) }).await {
+            Ok(result) => result,
+            Err(_) => Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())),
+        }
+    }
+
+    pub async fn clusters(&self) -> Result<Vec<String>> {
+        self.names("SELECT name FROM clusters", None).await
+    }
+
+    pub async fn cluster_data(&self, name: &str) -> Result<ClusterData> {
+        let data = self.names("SELECT data FROM clusters WHERE name = $1", Some(name)).await?;
+        Ok(serde_json::from_str(data.first().ok_or(NotFound(format!("cluster {name}")))?)?)
+    }
+
+    pub async fn create_cluster(&self, name: &str, data: &ClusterData) -> Result<()> {
+        let sql = "INSERT INTO clusters (name, data) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        changed_or(self.execute(sql, &[name, &serde_json::to_string(data)?]).await?, Exists(format!("cluster {name}")))
+    }
+
+    pub async fn update_cluster(&self, name: &str, data: &ClusterData) -> Result<()> {
+        let sql = "UPDATE clusters SET data = $2 WHERE name = $1";
+        changed_or(
+            self.execute(sql, &[name, &serde_json::to_string(data)?]).await?,
+            NotFound(format!("cluster {name}")),
+        )
+    }
+
+    pub async fn delete_cluster(&self, name: &str) -> Result<()> {
+        if name == self.cluster() {
+            return Err(Invalid(format!("cluster {name} is this cluster")));
+        }
+        let select = query_as("SELECT name, info FROM tenants");
+        let tenants: Vec<(String, String)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        for (tenant, info) in tenants {
+            if serde_json::from_str::<TenantInfo>(&info)?.allowed_clusters.contains(name) {
+                return Err(Invalid(format!("cluster {name} is in use by tenant {tenant}")));
+            }
+        }
+        changed_or(
+            self.execute("DELETE FROM clusters WHERE name = $1", &[name]).await?,
+            NotFound(format!("cluster {name}")),
+        )
+    }
+
+    pub async fn tenants(&self) -> Result<Vec<String>> {
+        self.names("SELECT name FROM tenants", None).await
+    }
+
+    pub async fn tenant(&self, name: &TenantName) -> Result<TenantInfo> {
+        let info = self.names("SELECT info FROM tenants WHERE name = $1", Some(name.as_str())).await?;
+        Ok(serde_json::from_str(info.first().ok_or(NotFound(format!("tenant {name}")))?)?)
+    }
+
+    pub async fn create_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
+        let sql = "INSERT INTO tenants (name, info) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        let info = self.checked(info).await?;
+        changed_or(self.execute(sql, &[name.as_str(), &info]).await?, Exists(format!("tenant {name}")))
+    }
+
+    pub async fn update_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
+        let (sql, info) = ("UPDATE tenants SET info = $2 WHERE name = $1", self.checked(info).await?);
+        changed_or(self.execute(sql, &[name.as_str(), &info]).await?, NotFound(format!("tenant {name}")))
+    }
+
+    async fn checked(&self, info: &TenantInfo) -> Result<String> {
+        let clusters = self.clusters().await?;
+        if info.allowed_clusters.is_empty() {
+            return Err(Invalid(format!("allowedClusters is empty; name this cluster, {:?}", self.cluster())));
+        }
+        match info.allowed_clusters.iter().find(|cluster| !clusters.contains(cluster)) {
+            Some(unknown) => Err(Invalid(format!("allowedClusters names {unknown:?}, which is no known cluster"))),
+            None => Ok(serde_json::to_string(info)?),
+        }
+    }
+
+    pub async fn delete_tenant(&self, name: &TenantName) -> Result<()> {
+        let deleted = self.execute("DELETE FROM tenants WHERE name = $1", &[name.as_str()]).await;
+        let in_use = NotEmpty(format!("tenant {name} still has namespaces"));
+        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("tenant {name}")))
+    }
+
+    pub async fn namespaces(&self, tenant: &TenantName) -> Result<Vec<NamespaceName>> {
+        self.tenant(tenant).await?;
+        let names = self.names("SELECT name FROM namespaces WHERE tenant = $1", Some(tenant.as_str())).await?;
+        names.iter().map(|name| Ok(name.parse()?)).collect()
+    }
+
+    pub async fn check_namespace(&self, name: &NamespaceName) -> Result<()> {
+        let found = self.names("SELECT name FROM namespaces WHERE name = $1", Some(name.as_str())).await?;
+        if found.is_empty() { Err(NotFound(format!("namespace {name}"))) } else { Ok(()) }
+    }
+
+    pub async fn create_namespace(&self, name: &NamespaceName) -> Result<()> {
+        let tenant = name.tenant();
+        if !self.tenant(&tenant).await?.allowed_clusters.contains(self.cluster()) {
+            return Err(Invalid(format!("the allowedClusters of tenant {tenant} leave out this cluster")));
+        }
+        let sql = "INSERT INTO namespaces (name, tenant) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        let created = self.execute(sql, &[name.as_str(), tenant.as_str()]).await;
+        let no_tenant = NotFound(format!("tenant {tenant}"));
+        changed_or(created.map_err(on_foreign_key(no_tenant))?, Exists(format!("namespace {name}")))
+    }
+
+    pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
+        let deleted = self.execute("DELETE FROM namespaces WHERE name = $1", &[name.as_str()]).await;
+        let in_use = NotEmpty(format!("namespace {name} still has topics"));
+        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("namespace {name}")))
+    }
+}

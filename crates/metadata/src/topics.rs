@@ -1,0 +1,154 @@
+//! Topics and their partitions, as administrators and gateways see them.
+
+use std::ops::Range;
+
+use geminga_protocol::{NamespaceName, Properties, TopicName};
+use sqlx::{AnyConnection, query, query_as};
+
+use crate::{
+    Catalogue,
+    catalogue::{random_id, timed},
+    error::{
+        CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
+        Result, changed_or, on_foreign_key,
+    },
+};
+
+pub const PARTITIONS_MAX: u32 = 1024;
+const PROPERTIES_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TopicRecord {
+    /// Zero for a plain topic and for a partition.
+    pub partitions: u32,
+    pub properties: Properties,
+}
+
+impl Catalogue {
+    pub async fn topic(&self, name: &TopicName) -> Result<TopicRecord> {
+        let (partitions, properties) = self.topic_row(name).await?;
+        Ok(TopicRecord { partitions: partitions as u32, properties: serde_json::from_str(&properties)? })
+    }
+
+    async fn topic_row(&self, name: &TopicName) -> Result<(i64, String)> {
+        let select = query_as("SELECT partitions, properties FROM topics WHERE name = $1").bind(name.as_str());
+        let row = timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await?;
+        row.ok_or_else(|| NotFound(format!("topic {name}")))
+    }
+
+    /// Plain topics and partitions, or else partitioned topics.
+    pub async fn topics(&self, namespace: &NamespaceName, partitioned: bool) -> Result<Vec<TopicName>> {
+        self.check_namespace(namespace).await?;
+        let sql = match partitioned {
+            true => "SELECT name FROM topics WHERE namespace = $1 AND partitions > 0",
+            false => "SELECT name FROM topics WHERE namespace = $1 AND partitions = 0",
+        };
+        self.names(sql, Some(namespace.as_str())).await?.iter().map(|name| Ok(name.parse()?)).collect()
+    }
+
+    /// The partitions that exist, which during a change are not those that the count promises.
+    pub async fn partitions(&self, parent: &TopicName) -> Result<Vec<TopicName>> {
+        let names = self.names("SELECT name FROM topics WHERE parent = $1", Some(parent.as_str())).await?;
+        names.iter().map(|name| Ok(name.parse()?)).collect()
+    }
+
+    /// A partitioned topic is created together with its partitions.
+    pub async fn create_topic(&self, name: &TopicName, record: &TopicRecord) -> Result<()> {
+        if name.as_partition().is_some() || (record.partitions > 0 && !name.can_be_partitioned()) {
+            return Err(Invalid(format!(
+                "{name} has the name of a partition, which only its partitioned topic creates"
+            )));
+        }
+        check_count(record.partitions)?;
+        let properties = encode_properties(&record.properties)?;
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            let sql = "INSERT INTO topics (name, id, namespace, partitions, properties) VALUES ($1, $2, $3, $4, $5) \
+                       ON CONFLICT (name) DO NOTHING";
+            let namespace = name.namespace();
+            let insert = query(sql).bind(name.as_str()).bind(random_id()).bind(namespace.as_str());
+            let inserted = insert.bind(i64::from(record.partitions)).bind(properties).execute(&mut *transaction).await;
+            let no_namespace = NotFound(format!("namespace {namespace}"));
+            changed_or(inserted.map_err(on_foreign_key(no_namespace))?, Exists(format!("topic {name}")))?;
+            insert_partitions(&mut transaction, name, 0..record.partitions).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Creates whichever of the first `count` partitions are missing. No client uses one beyond the topic's count.
+    pub async fn create_partitions(&self, parent: &TopicName, count: u32) -> Result<()> {
+        check_count(count)?;
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            insert_partitions(&mut transaction, parent, 0..count).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Never lowers the count.
+    pub async fn raise_partition_count(&self, parent: &TopicName, count: u32) -> Result<()> {
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            let raise = query("UPDATE topics SET partitions = $2 WHERE name = $1 AND partitions BETWEEN 1 AND $2");
+            raise.bind(parent.as_str()).bind(i64::from(count)).execute(&mut *transaction).await?;
+            query("UPDATE catalogue SET config_version = config_version + 1").execute(&mut *transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await?;
+        self.shared.config_changed.notify_one();
+        Ok(())
+    }
+
+    /// Its partitions go first, each through its owner.
+    pub async fn delete_partitioned_topic(&self, name: &TopicName) -> Result<()> {
+        let deleted = self.execute("DELETE FROM topics WHERE name = $1 AND partitions > 0", &[name.as_str()]).await;
+        let in_use = NotEmpty(format!("{name} gained partitions while it was being deleted"));
+        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("partitioned topic {name}")))
+    }
+
+    /// `edit` runs again if another change gets there first.
+    pub async fn edit_topic_properties(&self, name: &TopicName, edit: impl Fn(&mut Properties)) -> Result<()> {
+        timed(async {
+            loop {
+                let (_, before) = self.topic_row(name).await?;
+                let mut properties = serde_json::from_str(&before)?;
+                edit(&mut properties);
+                let after = encode_properties(&properties)?;
+                let sql = "UPDATE topics SET properties = $3 WHERE name = $1 AND properties = $2";
+                if self.execute(sql, &[name.as_str(), &before, &after]).await?.rows_affected() > 0 {
+                    return Ok(());
+                }
+            }
+        })
+        .await
+    }
+}
+
+fn check_count(partitions: u32) -> Result<()> {
+    if partitions > PARTITIONS_MAX {
+        return Err(Invalid(format!("a topic has at most {PARTITIONS_MAX} partitions")));
+    }
+    Ok(())
+}
+
+fn encode_properties(properties: &Properties) -> Result<String> {
+    let encoded = serde_json::to_string(properties)?;
+    if encoded.len() > PROPERTIES_BYTES_MAX {
+        return Err(Invalid(format!("a topic's properties may take at most {PROPERTIES_BYTES_MAX} bytes as JSON")));
+    }
+    Ok(encoded)
+}
+
+async fn insert_partitions(connection: &mut AnyConnection, parent: &TopicName, indexes: Range<u32>) -> Result<()> {
+    let sql = "INSERT INTO topics (name, id, namespace, partitions, parent, properties) \
+               VALUES ($1, $2, $3, 0, $4, '{}') ON CONFLICT (name) DO NOTHING";
+    let namespace = parent.namespace();
+    for index in indexes {
+        let insert = query(sql).bind(parent.partition(index).to_string()).bind(random_id());
+        let inserted = insert.bind(namespace.as_str()).bind(parent.as_str()).execute(&mut *connection).await;
+        inserted.map_err(on_foreign_key(NotFound(format!("topic {parent}"))))?;
+    }
+    Ok(())
+}

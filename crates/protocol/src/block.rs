@@ -1,0 +1,173 @@
+//! A block is a run of consecutive entries of one ledger. Its owner cuts it once, and every hop copies it unchanged,
+//! so its checksums hold from end to end.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::{Entry, EntryRun, LedgerId, LedgerSize, Timestamp, crc32c};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BlockError {
+    #[error("the block is cut short")]
+    Truncated,
+    #[error("the block fails its checksum")]
+    Checksum,
+    #[error("the block has format version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+}
+
+/// What the writer knows of a ledger when it cuts the next block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockStart {
+    pub ledger: LedgerId,
+    pub first_entry: u64,
+    /// How many of the ledger's entries had reached their ack quorum.
+    pub confirmed_entries: u64,
+    /// The size of the ledger's earlier entries.
+    pub bytes_before: u64,
+    /// The broker's time. It never falls within a topic.
+    pub time: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockHeader {
+    pub start: BlockStart,
+    pub entry_count: u32,
+    body_bytes: u32,
+    body_checksum: u32,
+}
+
+impl BlockHeader {
+    pub const BYTES: usize = 60;
+
+    /// The entry after the block's last.
+    pub fn end_entry(&self) -> u64 {
+        self.start.first_entry + u64::from(self.entry_count)
+    }
+
+    /// The size of the whole block, header included.
+    pub fn block_bytes(&self) -> usize {
+        Self::BYTES + self.body_bytes as usize
+    }
+
+    /// The size of the ledger if this is its last block.
+    pub fn ledger_size(&self) -> LedgerSize {
+        let bytes = self.start.bytes_before + u64::from(self.body_bytes);
+        LedgerSize { entries: self.end_entry(), bytes, last_time: self.start.time }
+    }
+
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        let (fields, checksum) = bytes.split_at_mut(Self::BYTES - 4);
+        let mut rest = &mut *fields;
+        rest.put_u32_le(VERSION);
+        rest.put_u32_le(self.entry_count);
+        rest.put_u64_le(self.start.ledger.0);
+        rest.put_u64_le(self.start.first_entry);
+        rest.put_u64_le(self.start.confirmed_entries);
+        rest.put_u64_le(self.start.bytes_before);
+        rest.put_u64_le(self.start.time.0);
+        rest.put_u32_le(self.body_bytes);
+        rest.put_u32_le(self.body_checksum);
+        checksum.copy_from_slice(&crc32c(fields).to_le_bytes());
+        bytes
+    }
+
+    /// Reads the header at the start of `bytes`.
+    pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
+        let (mut fields, mut checksum) =
+            bytes.get(..Self::BYTES).ok_or(BlockError::Truncated)?.split_at(Self::BYTES - 4);
+        if crc32c(fields) != checksum.get_u32_le() {
+            return Err(BlockError::Checksum);
+        }
+        let version = fields.get_u32_le();
+        if version != VERSION {
+            return Err(BlockError::Version(version));
+        }
+        Ok(Self {
+            entry_count: fields.get_u32_le(),
+            start: BlockStart {
+                ledger: LedgerId(fields.get_u64_le()),
+                first_entry: fields.get_u64_le(),
+                confirmed_entries: fields.get_u64_le(),
+                bytes_before: fields.get_u64_le(),
+                time: Timestamp(fields.get_u64_le()),
+            },
+            body_bytes: fields.get_u32_le(),
+            body_checksum: fields.get_u32_le(),
+        })
+    }
+}
+
+/// A block whose checksums are known to be right.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Block {
+    header: BlockHeader,
+    bytes: Bytes,
+}
+
+impl Block {
+    pub fn cut(start: BlockStart, runs: &[EntryRun]) -> Self {
+        let body_bytes: usize = runs.iter().map(EntryRun::size).sum();
+        let mut bytes = Vec::with_capacity(BlockHeader::BYTES + body_bytes);
+        bytes.resize(BlockHeader::BYTES, 0);
+        for run in runs {
+            bytes.put_slice(&run.bytes);
+        }
+        let (head, body) = bytes.split_at_mut(BlockHeader::BYTES);
+        let entry_count = runs.iter().map(EntryRun::count).sum();
+        let header = BlockHeader { start, entry_count, body_bytes: body_bytes as u32, body_checksum: crc32c(body) };
+        head.copy_from_slice(&header.encode());
+        Self { header, bytes: bytes.into() }
+    }
+
+    /// Checks and takes the block at the start of `bytes`.
+    pub fn decode(mut bytes: Bytes) -> Result<Self, BlockError> {
+        let header = BlockHeader::decode(&bytes)?;
+        let body = bytes.get(BlockHeader::BYTES..header.block_bytes()).ok_or(BlockError::Truncated)?;
+        if crc32c(body) != header.body_checksum {
+            return Err(BlockError::Checksum);
+        }
+        bytes.truncate(header.block_bytes());
+        Ok(Self { header, bytes })
+    }
+
+    pub fn header(&self) -> &BlockHeader {
+        &self.header
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
+        EntryRun { bytes: self.bytes.slice(BlockHeader::BYTES..), count: self.header.entry_count }.entries()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_noticed() {
+        let start = BlockStart {
+            ledger: LedgerId(7),
+            first_entry: 3,
+            confirmed_entries: 2,
+            bytes_before: 9,
+            time: Timestamp(5),
+        };
+        let block = Block::cut(start, &[EntryRun::opaque(b"paid"), EntryRun::opaque(b"")]);
+        assert_eq!(Block::decode(block.bytes().clone()).as_ref(), Ok(&block));
+        assert_eq!(block.entries().map(|entry| entry.bytes().to_vec()).collect::<Vec<_>>(), [&b"paid"[..], b""]);
+
+        for bit in 0..block.bytes().len() * 8 {
+            let mut bytes = block.bytes().to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(Block::decode(bytes.into()), Err(BlockError::Checksum));
+            assert_eq!(Block::decode(block.bytes().slice(..bit / 8)), Err(BlockError::Truncated));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The vocabulary that every service shares: names, ids, entries, blocks and policies. Does no I/O.
+
+mod block;
+mod compression;
+mod entry;
+mod hashing;
+mod ids;
+mod names;
+mod policies;
+pub mod stats;
+mod time;
+
+/// Pulsar's protobuf messages.
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/pulsar.rs"));
+}
+
+use std::sync::LazyLock;
+
+use base64::engine::{DecodePaddingMode, GeneralPurposeConfig};
+
+pub use block::{Block, BlockError, BlockHeader, BlockStart};
+pub use compression::{CompressionError, compress};
+pub use entry::{Entry, EntryError, EntryRun, EntryRunBuilder};
+pub use hashing::{HashingScheme, KeySlot};
+pub use ids::{LedgerId, MessageId, MessageIdError, NodeId, Position};
+pub use names::{NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
+pub use policies::{Action, ClusterData, LedgerSize, Placement, Properties, SubscriptionType, TenantInfo};
+pub use time::{TimeError, Timestamp};
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+type Base64 = base64::engine::Simd;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+type Base64 = base64::engine::GeneralPurpose;
+
+/// Standard base64. Writes padding, and reads with or without it.
+pub static BASE64: LazyLock<Base64> = LazyLock::new(|| {
+    let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    return Base64::standard(config);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    return Base64::new(&base64::alphabet::STANDARD, config);
+});
+
+/// The checksum of every format that we store or send.
+pub fn crc32c(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}

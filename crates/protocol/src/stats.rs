@@ -1,0 +1,186 @@
+//! A topic's statistics, with the field names of Pulsar's admin API.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{Properties, SubscriptionType};
+
+#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicStats {
+    #[serde(flatten)]
+    pub inbound: Inbound,
+    #[serde(flatten)]
+    pub outbound: Outbound,
+    pub storage_size: u64,
+    /// The largest backlog of a durable subscription, estimated from the ledgers' mean entry size.
+    pub backlog_size: u64,
+    pub publishers: Vec<PublisherStats>,
+    pub subscriptions: BTreeMap<String, SubscriptionStats>,
+    /// Replicators, by remote cluster.
+    #[schema(value_type = Object)]
+    pub replication: BTreeMap<String, ()>,
+    pub deduplication_status: &'static str,
+}
+
+/// Counters start when the topic is loaded. Rates cover the last ten seconds or so.
+#[derive(Debug, Clone, Copy, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Inbound {
+    pub msg_rate_in: f64,
+    pub msg_throughput_in: f64,
+    pub msg_in_counter: u64,
+    pub bytes_in_counter: u64,
+    pub average_msg_size: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outbound {
+    pub msg_rate_out: f64,
+    pub msg_throughput_out: f64,
+    pub msg_out_counter: u64,
+    pub bytes_out_counter: u64,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PublisherStats {
+    pub producer_id: u64,
+    pub producer_name: String,
+    pub access_mode: &'static str,
+    pub address: String,
+    pub connected_since: String,
+    #[serde(flatten)]
+    pub inbound: Inbound,
+}
+
+#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriptionStats {
+    /// Absent until a consumer attaches.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<SubscriptionType>,
+    pub msg_backlog: u64,
+    pub msg_backlog_no_delayed: u64,
+    pub backlog_size: u64,
+    pub unacked_messages: u64,
+    pub blocked_subscription_on_unacked_msgs: bool,
+    #[serde(flatten)]
+    pub outbound: Outbound,
+    pub msg_rate_redeliver: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_consumer_name: Option<String>,
+    pub last_acked_timestamp: u64,
+    pub last_consumed_timestamp: u64,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub subscription_properties: Properties,
+    pub consumers: Vec<ConsumerStats>,
+    pub is_durable: bool,
+    /// The same as `isDurable`; clients differ in which they read.
+    pub durable: bool,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerStats {
+    pub consumer_name: String,
+    pub address: String,
+    pub connected_since: String,
+    pub available_permits: u64,
+    pub unacked_messages: u64,
+    pub blocked_consumer_on_unacked_msgs: bool,
+    #[serde(flatten)]
+    pub outbound: Outbound,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InternalStats {
+    pub entries_added_counter: u64,
+    pub number_of_entries: u64,
+    pub total_size: u64,
+    pub current_ledger_entries: u64,
+    pub current_ledger_size: u64,
+    pub pending_add_entries_count: u64,
+    pub last_confirmed_entry: String,
+    pub state: &'static str,
+    pub ledgers: Vec<LedgerStats>,
+    pub cursors: BTreeMap<String, CursorStats>,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LedgerStats {
+    pub ledger_id: u64,
+    pub entries: u64,
+    pub size: u64,
+    /// The broker's time at the last entry.
+    pub timestamp: u64,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CursorStats {
+    pub mark_delete_position: String,
+    pub read_position: String,
+    /// The first hundred acknowledged ranges after the mark-delete position.
+    pub individually_deleted_messages: String,
+    pub total_non_contiguous_deleted_messages_range: u64,
+    pub number_of_entries_since_first_not_acked_message: u64,
+}
+
+impl Outbound {
+    pub fn add(&mut self, other: Outbound) {
+        self.msg_rate_out += other.msg_rate_out;
+        self.msg_throughput_out += other.msg_throughput_out;
+        self.msg_out_counter += other.msg_out_counter;
+        self.bytes_out_counter += other.bytes_out_counter;
+    }
+}
+
+impl Inbound {
+    pub fn add(&mut self, other: Inbound) {
+        self.msg_rate_in += other.msg_rate_in;
+        self.msg_throughput_in += other.msg_throughput_in;
+        self.msg_in_counter += other.msg_in_counter;
+        self.bytes_in_counter += other.bytes_in_counter;
+        self.average_msg_size = self.bytes_in_counter as f64 / self.msg_in_counter.max(1) as f64;
+    }
+}
+
+impl TopicStats {
+    /// Adds one partition's figures to those of its partitioned topic.
+    pub fn add(&mut self, partition: TopicStats) {
+        self.inbound.add(partition.inbound);
+        self.outbound.add(partition.outbound);
+        self.storage_size += partition.storage_size;
+        self.backlog_size += partition.backlog_size;
+        self.publishers.extend(partition.publishers);
+        self.deduplication_status = partition.deduplication_status;
+        for (name, subscription) in partition.subscriptions {
+            self.subscriptions.entry(name).or_default().add(subscription);
+        }
+    }
+}
+
+impl SubscriptionStats {
+    fn add(&mut self, partition: SubscriptionStats) {
+        self.kind = self.kind.or(partition.kind);
+        self.msg_backlog += partition.msg_backlog;
+        self.msg_backlog_no_delayed += partition.msg_backlog_no_delayed;
+        self.backlog_size += partition.backlog_size;
+        self.unacked_messages += partition.unacked_messages;
+        self.blocked_subscription_on_unacked_msgs |= partition.blocked_subscription_on_unacked_msgs;
+        self.outbound.add(partition.outbound);
+        self.msg_rate_redeliver += partition.msg_rate_redeliver;
+        self.last_acked_timestamp = self.last_acked_timestamp.max(partition.last_acked_timestamp);
+        self.last_consumed_timestamp = self.last_consumed_timestamp.max(partition.last_consumed_timestamp);
+        self.subscription_properties.extend(partition.subscription_properties);
+        self.consumers.extend(partition.consumers);
+        self.is_durable = partition.is_durable;
+        self.durable = partition.durable;
+    }
+}

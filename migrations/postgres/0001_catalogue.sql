@@ -1,0 +1,93 @@
+CREATE TABLE catalogue (
+    singleton      BIGINT PRIMARY KEY CHECK (singleton = 1),
+    cluster        TEXT   NOT NULL,
+    -- Random. Storage nodes keep it, and refuse to serve any other catalogue.
+    instance       BIGINT NOT NULL,
+    -- Rises with every change that running services must notice.
+    config_version BIGINT NOT NULL,
+    next_ledger    BIGINT NOT NULL
+);
+
+CREATE TABLE storage_nodes (
+    id BIGINT PRIMARY KEY
+);
+
+CREATE TABLE clusters (
+    name TEXT PRIMARY KEY,
+    data TEXT NOT NULL
+);
+
+CREATE TABLE tenants (
+    name TEXT PRIMARY KEY,
+    info TEXT NOT NULL
+);
+
+CREATE TABLE namespaces (
+    name   TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL REFERENCES tenants (name)
+);
+CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
+
+CREATE TABLE topics (
+    name       TEXT   PRIMARY KEY,
+    -- Random, so that a topic created again under its old name shares nothing with the old one.
+    id         BIGINT NOT NULL UNIQUE,
+    namespace  TEXT   NOT NULL REFERENCES namespaces (name),
+    -- Above zero, the row only names a partitioned topic; each partition has a row whose parent it is.
+    partitions BIGINT NOT NULL,
+    parent     TEXT   REFERENCES topics (name),
+    properties TEXT   NOT NULL,
+    -- Rises when an owner loads the topic. Every change of its ledgers compares and sets epoch and version.
+    epoch      BIGINT NOT NULL DEFAULT 0,
+    version    BIGINT NOT NULL DEFAULT 0,
+    -- How many entries all its sealed ledgers have held.
+    end_offset BIGINT NOT NULL DEFAULT 0,
+    -- The subscriptions, when no state ledger holds them.
+    snapshot   BYTEA,
+    -- When an owner should load it to delete what has expired, in milliseconds since the Unix epoch.
+    sweep_at   BIGINT
+);
+CREATE INDEX topics_by_namespace ON topics (namespace);
+CREATE INDEX topics_by_parent ON topics (parent) WHERE parent IS NOT NULL;
+CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
+
+CREATE TABLE ledgers (
+    id           BIGINT PRIMARY KEY,
+    -- No foreign key: a deleted ledger's row is the tombstone that outlives its topic.
+    topic_id     BIGINT NOT NULL,
+    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state')),
+    status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'deleted')),
+    placement    TEXT   NOT NULL,
+    first_offset BIGINT NOT NULL DEFAULT 0,
+    entries      BIGINT NOT NULL DEFAULT 0,
+    bytes        BIGINT NOT NULL DEFAULT 0,
+    last_time    BIGINT NOT NULL DEFAULT 0,
+    -- The entries before this one are deleted, and held this many bytes.
+    trimmed_to    BIGINT NOT NULL DEFAULT 0,
+    trimmed_bytes BIGINT NOT NULL DEFAULT 0,
+    -- How much of that the storage nodes have been told.
+    collected_to  BIGINT NOT NULL DEFAULT 0
+);
+CREATE INDEX ledgers_by_topic ON ledgers (topic_id);
+CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
+
+CREATE TABLE namespace_grants (
+    namespace TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    role      TEXT NOT NULL,
+    actions   TEXT NOT NULL,
+    PRIMARY KEY (namespace, role)
+);
+
+CREATE TABLE topic_grants (
+    topic   TEXT NOT NULL REFERENCES topics (name) ON DELETE CASCADE,
+    role    TEXT NOT NULL,
+    actions TEXT NOT NULL,
+    PRIMARY KEY (topic, role)
+);
+
+CREATE TABLE subscription_grants (
+    namespace    TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    subscription TEXT NOT NULL,
+    role         TEXT NOT NULL,
+    PRIMARY KEY (namespace, subscription, role)
+);

@@ -1,0 +1,87 @@
+//! The few file operations that a store needs, so that tests can put a simulated disk under it.
+
+pub(crate) mod folder;
+#[cfg(any(test, feature = "simulation"))]
+pub(crate) mod simulated;
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+
+/// Direct I/O moves whole pages, to and from aligned memory.
+pub(crate) const PAGE: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Around the page cache where the file system allows it. Offsets, lengths and buffers are page-aligned.
+    Direct,
+    Cached,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    pub total: u64,
+    pub free: u64,
+}
+
+/// A folder of files. Creating, renaming and removing are durable only after [`Disk::sync`].
+pub trait Disk: Send + Sync {
+    /// Empties the file if it exists.
+    fn create(&self, name: &str, access: Access) -> io::Result<Arc<dyn DiskFile>>;
+    fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn DiskFile>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn sync(&self) -> io::Result<()>;
+    fn capacity(&self) -> io::Result<Capacity>;
+}
+
+pub trait DiskFile: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    fn resize(&self, size: u64) -> io::Result<()>;
+    /// Grows the file by zeros whose space is reserved, so that writing over them cannot find the disk full.
+    fn extend(&self, from: u64, size: u64) -> io::Result<()>;
+    /// Fills less than the buffer only at the end of the file.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Makes later reads come from the disk. After a failed sync the cache may hold what the disk does not.
+    fn forget_cached(&self) -> io::Result<()>;
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+/// Memory for direct I/O. A plain vector with a page to spare needs no `unsafe`.
+#[derive(Default)]
+pub(crate) struct AlignedBuffer(Vec<u8>);
+
+impl AlignedBuffer {
+    /// The contents are whatever the last user left, or zeros if the buffer had to grow.
+    pub(crate) fn slice(&mut self, length: usize) -> &mut [u8] {
+        if self.0.len() < length + PAGE {
+            self.0 = vec![0; length + PAGE];
+        }
+        let start = self.start();
+        &mut self.0[start..start + length]
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn start(&self) -> usize {
+        self.0.as_ptr().addr().wrapping_neg() % PAGE
+    }
+}
+
+/// Reads any range of a direct file. The result is shorter where the file ends.
+pub(crate) fn read_range(file: &dyn DiskFile, offset: u64, length: usize) -> io::Result<Bytes> {
+    let lead = offset as usize % PAGE;
+    let mut buffer = AlignedBuffer::default();
+    let filled = file.read_at(offset - lead as u64, buffer.slice((lead + length).next_multiple_of(PAGE)))?;
+    let start = buffer.start();
+    Ok(Bytes::from(buffer.0).slice(start + lead.min(filled)..start + (lead + length).min(filled)))
+}

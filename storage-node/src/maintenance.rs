@@ -1,0 +1,200 @@
+//! Background work: checkpoints, removing files that hold nothing live, and rewriting those that hold little.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    StoreError,
+    disk::{Access, AlignedBuffer, DiskFile, PAGE},
+    files::FileId,
+    index::FileUse,
+    read::read_stored,
+    records::{JournalPosition, Located},
+    store::Store,
+};
+
+/// Most messages are consumed and trimmed sooner than this, and so are written only once.
+const REWRITE_AFTER: Duration = Duration::from_secs(30);
+/// Copying a few survivors costs next to nothing, so their segment is freed sooner.
+const REWRITE_SPARSE_AFTER: Duration = Duration::from_secs(2);
+/// A segment whose ledgers each have this much in it reads as well as a sorted file.
+const SORTED_ENOUGH_BYTES: u64 = 512 << 10;
+const SEGMENT_WORTH_ENDING_BYTES: u64 = 512 << 10;
+const SMALL_FILES_MAX: usize = 8;
+const BLOCKS_PER_REWRITE_MAX: usize = 100_000;
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub(crate) struct Maintenance {
+    store: Arc<Store>,
+    /// The files that the journal has left and the index covers.
+    closed: BTreeMap<FileId, ClosedFile>,
+    next_ledger_file: u64,
+    last_reach: Option<JournalPosition>,
+}
+
+struct ClosedFile {
+    size: u64,
+    since: Instant,
+}
+
+impl Maintenance {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, closed: BTreeMap::new(), next_ledger_file: 0, last_reach: None }
+    }
+
+    /// Returns whether there is more to do at once.
+    pub(crate) fn run(&mut self, now: Instant) -> Result<bool, StoreError> {
+        let store = self.store.clone();
+        store.space.refresh()?;
+        let reach = store.checkpoint()?;
+        let uses = store.index.file_uses()?;
+        self.remove_dead_files(reach, &uses, now)?;
+        store.space.refresh()?;
+
+        let idle = self.last_reach.replace(reach) == Some(reach);
+        let live = uses.get(&FileId::Journal(reach.segment)).map_or(0, |used| used.live_bytes);
+        if (idle || store.space.is_low()) && reach.offset >= SEGMENT_WORTH_ENDING_BYTES && live < reach.offset / 2 {
+            store.end_segment();
+            return Ok(self.store.checkpoint()? != reach);
+        }
+        let survivors = self.choose_survivors(&uses, now)?;
+        if !survivors.is_empty() {
+            self.rewrite(&survivors)?;
+        }
+        Ok(!survivors.is_empty())
+    }
+
+    fn remove_dead_files(
+        &mut self,
+        reach: JournalPosition,
+        uses: &BTreeMap<FileId, FileUse>,
+        now: Instant,
+    ) -> Result<(), StoreError> {
+        let Store { disk, index, .. } = &*self.store;
+        for file in FileId::list(&**disk)? {
+            match file {
+                FileId::Journal(number) if number >= reach.segment => continue,
+                FileId::Journal(_) => {}
+                FileId::Ledgers(number) => self.next_ledger_file = self.next_ledger_file.max(number + 1),
+            }
+            if uses.contains_key(&file) {
+                if let std::collections::btree_map::Entry::Vacant(entry) = self.closed.entry(file) {
+                    entry
+                        .insert(ClosedFile { size: disk.open(&file.to_string(), Access::Direct)?.size()?, since: now });
+                }
+            // Two tables must agree before data goes.
+            } else if index.blocks_in(file)?.is_empty() {
+                disk.remove(&file.to_string())?;
+                self.closed.remove(&file);
+            } else {
+                return Err(StoreError::IndexRow);
+            }
+        }
+        Ok(())
+    }
+
+    /// The live blocks of the files that are worth rewriting, as many as make one new file, in ledger order.
+    fn choose_survivors(&self, uses: &BTreeMap<FileId, FileUse>, now: Instant) -> Result<Vec<Located>, StoreError> {
+        let Store { disk, index, space, .. } = &*self.store;
+        let is_small = |file: &ClosedFile| file.size < space.segment_bytes / 16;
+        let too_many_small = self.closed.values().filter(|file| is_small(file)).count() > SMALL_FILES_MAX;
+        let mut chosen: Vec<(u64, FileId)> = Vec::new();
+        for (&id, file) in &self.closed {
+            let FileUse { live_bytes, ledgers } = uses.get(&id).copied().unwrap_or_default();
+            let age = now.saturating_duration_since(file.since);
+            let mostly_dead = live_bytes + (PAGE as u64) < file.size / 2;
+            let scattered = matches!(id, FileId::Journal(_)) && live_bytes < ledgers * SORTED_ENOUGH_BYTES;
+            let due = if space.is_low() {
+                mostly_dead
+            } else if mostly_dead && live_bytes < file.size / 16 {
+                age >= REWRITE_SPARSE_AFTER
+            } else {
+                age >= REWRITE_AFTER && (mostly_dead || scattered || (too_many_small && is_small(file)))
+            };
+            if due {
+                chosen.push((live_bytes, id));
+            }
+        }
+        // The emptiest first: they free the most for the least room.
+        chosen.sort();
+        let mut room = (disk.capacity()?.free / 2).min(space.segment_bytes);
+        let mut survivors = Vec::new();
+        for (live_bytes, file) in chosen {
+            let alone_and_fits = survivors.is_empty() && live_bytes < space.spare()?;
+            if (live_bytes > room && !alone_and_fits) || survivors.len() > BLOCKS_PER_REWRITE_MAX {
+                break;
+            }
+            room = room.saturating_sub(live_bytes);
+            survivors.extend(index.blocks_in(file)?);
+        }
+        survivors.sort_by_key(Located::key);
+        Ok(survivors)
+    }
+
+    /// Copies bytes as they are, so a damaged block stays damaged, and known. The old files go in the next run, and
+    /// so does the new one if this fails.
+    fn rewrite(&mut self, survivors: &[Located]) -> Result<(), StoreError> {
+        let Store { disk, index, .. } = &*self.store;
+        let file = FileId::Ledgers(self.next_ledger_file);
+        self.next_ledger_file += 1;
+        let mut output = PacedWriter::new(disk.create(&file.to_string(), Access::Direct)?);
+        let mut moved = Vec::with_capacity(survivors.len());
+        read_stored(&**disk, survivors, |block, bytes| {
+            moved.push(Located { header: block.header, file, offset: output.size() });
+            output.write(&bytes)?;
+            output.write(&vec![0; block.header.block_bytes() - bytes.len()])?;
+            Ok(true)
+        })?;
+        output.finish()?;
+        disk.sync()?;
+        index.relocate(&moved)
+    }
+}
+
+/// Writes a file in small synced chunks, and rests as long as each took, so that the journal's syncs stay fast.
+struct PacedWriter {
+    file: Arc<dyn DiskFile>,
+    chunk: AlignedBuffer,
+    filled: usize,
+    flushed: u64,
+}
+
+impl PacedWriter {
+    fn new(file: Arc<dyn DiskFile>) -> Self {
+        Self { file, chunk: AlignedBuffer::default(), filled: 0, flushed: 0 }
+    }
+
+    fn size(&self) -> u64 {
+        self.flushed + self.filled as u64
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - self.filled));
+            self.chunk.slice(CHUNK_BYTES)[self.filled..][..now.len()].copy_from_slice(now);
+            (self.filled, bytes) = (self.filled + now.len(), later);
+            if self.filled == CHUNK_BYTES {
+                let began = Instant::now();
+                self.flush()?;
+                std::thread::sleep(began.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let chunk = &mut self.chunk.slice(CHUNK_BYTES)[..self.filled.next_multiple_of(PAGE)];
+        chunk[self.filled..].fill(0);
+        self.file.write_at(self.flushed, chunk)?;
+        (self.flushed, self.filled) = (self.flushed + chunk.len() as u64, 0);
+        self.file.sync()
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        self.flush()
+    }
+}

@@ -1,0 +1,201 @@
+//! Runs a store: one thread for the journal, one for maintenance, and a bounded number of reads.
+
+use std::{
+    sync::{Arc, mpsc as sync_mpsc},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use geminga_protocol::{Block, BlockHeader, LedgerId, NodeId};
+use geminga_rpc::{AppendKind, ReadOutcome, ReadRequest, StorageError, StorageService};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use crate::{
+    StoreError,
+    disk::Disk,
+    maintenance::Maintenance,
+    read::read,
+    records::Marks,
+    store::{Change, Store},
+};
+
+const QUEUED_CHANGES_MAX: usize = 4096;
+const GROUP_BYTES_TARGET: usize = 4 << 20;
+const CONCURRENT_READS_MAX: usize = 8;
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone)]
+pub struct StorageConfig {
+    /// The id of the catalogue that lists this node's ledgers. A store refuses to serve any other.
+    pub catalogue: u64,
+    /// Memory for the index.
+    pub cache_bytes: usize,
+    /// Start even though synced parts of the journal cannot be read.
+    pub accept_journal_damage: bool,
+}
+
+enum Job {
+    Change(Change, oneshot::Sender<Result<(), StorageError>>),
+    Stop,
+}
+
+pub struct StorageNode {
+    store: Arc<Store>,
+    jobs: mpsc::Sender<Job>,
+    reads: Arc<Semaphore>,
+    threads: Mutex<Option<Threads>>,
+}
+
+struct Threads {
+    journal: JoinHandle<()>,
+    maintenance: JoinHandle<()>,
+    /// Dropping it ends maintenance.
+    keep_maintaining: sync_mpsc::SyncSender<()>,
+}
+
+impl StorageNode {
+    /// Opens or creates a store, and replays its journal. Blocks while it does.
+    pub fn open(disk: Arc<dyn Disk>, config: &StorageConfig) -> Result<Self, StoreError> {
+        let store = Arc::new(Store::open(disk, config)?);
+        let (jobs, queue) = mpsc::channel(QUEUED_CHANGES_MAX);
+        let (keep_maintaining, stopped) = sync_mpsc::sync_channel(0);
+        let journal = thread::Builder::new().name("journal".into()).spawn({
+            let store = store.clone();
+            move || write_groups(&store, queue)
+        })?;
+        let maintenance = Maintenance::new(store.clone());
+        let maintenance =
+            thread::Builder::new().name("maintenance".into()).spawn(move || maintain(maintenance, &stopped))?;
+        let threads = Mutex::new(Some(Threads { journal, maintenance, keep_maintaining }));
+        Ok(Self { store, jobs, reads: Arc::new(Semaphore::new(CONCURRENT_READS_MAX)), threads })
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.store.identity.node
+    }
+
+    /// As of the last checkpoint. A catalogue that has not given this id out yet has gone backwards.
+    pub fn highest_ledger(&self) -> Result<Option<LedgerId>, StoreError> {
+        self.store.index.highest_ledger()
+    }
+
+    /// Finishes what is queued, and checkpoints, so that the next start has nothing to replay.
+    pub async fn stop(&self) -> Result<(), StoreError> {
+        let Some(Threads { journal, maintenance, keep_maintaining }) = self.threads.lock().take() else {
+            return Ok(());
+        };
+        let (store, jobs) = (self.store.clone(), self.jobs.clone());
+        let finish = move || {
+            drop(keep_maintaining);
+            let stopped = jobs.blocking_send(Job::Stop).is_ok() & journal.join().is_ok() & maintenance.join().is_ok();
+            if !stopped {
+                return Err(std::io::Error::other("a storage thread had panicked").into());
+            }
+            store.checkpoint().map(drop)
+        };
+        tokio::task::spawn_blocking(finish).await.map_err(std::io::Error::from)?
+    }
+
+    async fn change(&self, change: Change) -> Result<(), StorageError> {
+        let (answer, answered) = oneshot::channel();
+        self.jobs.send(Job::Change(change, answer)).await.map_err(|_| stopping())?;
+        answered.await.map_err(|_| stopping())?
+    }
+
+    async fn reading<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StorageError> + Send + 'static,
+    ) -> Result<T, StorageError> {
+        let permit = self.reads.clone().acquire_owned().await.map_err(|_| stopping())?;
+        let store = self.store.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work(&store)
+        });
+        task.await.map_err(|error| StorageError::Unavailable(error.to_string()))?
+    }
+
+    async fn ensure_fenced(&self, ledger: LedgerId) -> Result<(), StorageError> {
+        if self.reading(move |store| store.marks(ledger)).await?.fenced {
+            return Ok(());
+        }
+        self.change(Change::Mark(ledger, Marks::FENCED)).await
+    }
+}
+
+fn stopping() -> StorageError {
+    StorageError::Unavailable("it is stopping".into())
+}
+
+/// Takes whatever has queued during the last sync. No timer waits for more.
+fn write_groups(store: &Store, mut queue: mpsc::Receiver<Job>) {
+    let (mut changes, mut answers) = (Vec::new(), Vec::new());
+    while let Some(first) = queue.blocking_recv() {
+        let (mut next, mut bytes) = (Some(first), 0);
+        while let Some(job) = next {
+            match job {
+                Job::Stop => queue.close(),
+                Job::Change(change, answer) => {
+                    if let Change::Append(block, _) = &change {
+                        bytes += block.bytes().len();
+                    }
+                    changes.push(change);
+                    answers.push(answer);
+                }
+            }
+            let has_room = bytes < GROUP_BYTES_TARGET && changes.len() < QUEUED_CHANGES_MAX;
+            next = has_room.then(|| queue.try_recv().ok()).flatten();
+        }
+        for (result, answer) in store.commit(changes.drain(..)).into_iter().zip(answers.drain(..)) {
+            // The caller may have stopped waiting.
+            answer.send(result).ok();
+        }
+    }
+}
+
+fn maintain(mut maintenance: Maintenance, stopped: &sync_mpsc::Receiver<()>) {
+    let (mut pause, mut last_error) = (MAINTENANCE_INTERVAL, None);
+    while stopped.recv_timeout(pause) == Err(sync_mpsc::RecvTimeoutError::Timeout) {
+        let result = maintenance.run(Instant::now()).map_err(|error| error.to_string());
+        pause = if result == Ok(true) { Duration::ZERO } else { MAINTENANCE_INTERVAL };
+        if let Err(error) = &result
+            && last_error.as_ref() != Some(error)
+        {
+            tracing::error!(error, "storage maintenance failed, and will be tried again");
+        }
+        last_error = result.err();
+    }
+}
+
+#[async_trait]
+impl StorageService for StorageNode {
+    async fn append(&self, block: Block, kind: AppendKind) -> Result<(), StorageError> {
+        self.change(Change::Append(block, kind)).await
+    }
+
+    async fn read(&self, request: ReadRequest) -> Result<ReadOutcome, StorageError> {
+        if request.fence {
+            self.ensure_fenced(request.ledger).await?;
+        }
+        self.reading(move |store| read(store, &request)).await
+    }
+
+    async fn fence(&self, ledger: LedgerId) -> Result<Option<BlockHeader>, StorageError> {
+        self.ensure_fenced(ledger).await?;
+        self.reading(move |store| store.last_block(ledger)).await
+    }
+
+    async fn trim(&self, ledger: LedgerId, entry: u64) -> Result<(), StorageError> {
+        self.change(Change::Mark(ledger, Marks { fenced: false, trimmed_to: entry })).await
+    }
+
+    async fn delete(&self, ledger: LedgerId) -> Result<(), StorageError> {
+        self.change(Change::Mark(ledger, Marks::DELETED)).await
+    }
+
+    fn check_writable(&self, kind: AppendKind) -> Result<(), StorageError> {
+        self.store.check_writable(kind)
+    }
+}
