@@ -90,8 +90,7 @@ impl Catalogue {
         timed(async {
             let sql = "UPDATE topics SET epoch = epoch + 1, version = version + 1, sweep_at = 0 \
                        WHERE name = $1 AND partitions = 0 RETURNING id, epoch, version, end_offset, snapshot";
-            let mut rows: Vec<ClaimRow> =
-                query_as(sql).bind(name.as_str()).fetch_all(&self.pool).await?;
+            let mut rows: Vec<ClaimRow> = query_as(sql).bind(name.as_str()).fetch_all(&self.pool).await?;
             let (topic_id, epoch, version, end_offset, snapshot) =
                 rows.pop().ok_or(NotFound(format!("topic {name}")))?;
             let sql = "SELECT id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, \

@@ -1,0 +1,237 @@
+//! Keeps one attachment alive for each partition of a topic.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use geminga_protocol::TopicName;
+use geminga_rpc::{Attachment, AttachmentTag, DetachReason, EventSink, Events, OwnerError, Signal};
+use tokio::sync::watch;
+
+use crate::router::{Router, RoutingError, timed};
+
+/// A client that reconnects at once may find that its last socket has not been cleared away yet.
+const BUSY_ATTEMPTS: u32 = 5;
+const RETRY_DELAY_FIRST: Duration = Duration::from_millis(20);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(2);
+
+pub(crate) type Attached<R> = (Attachment<<R as Role>::Command>, <R as Role>::Greeting);
+
+/// What a producer or a consumer keeps for one lane.
+pub(crate) trait Role: Sized {
+    type Command: Send + 'static;
+    type Event: Send + 'static;
+    /// What the owner answers an attach with.
+    type Greeting: Send + 'static;
+
+    fn attach(
+        &self,
+        router: &Router,
+        topic: TopicName,
+        events: EventSink<Self::Event>,
+    ) -> BoxFuture<'static, Result<Attached<Self>, OwnerError>>;
+}
+
+pub(crate) struct Lane<R: Role> {
+    pub(crate) topic: TopicName,
+    pub(crate) partition: Option<u32>,
+    pub(crate) role: R,
+    link: Option<Attachment<R::Command>>,
+    generation: u32,
+    failures: u32,
+    /// The owner's last word, if it came before the answer to the attach.
+    ended_early: Option<DetachReason>,
+}
+
+impl<R: Role> Lane<R> {
+    pub(crate) fn is_attached(&self) -> bool {
+        self.link.is_some()
+    }
+
+    /// Answers whether the owner took the command. If not, the lane is or will be reported as lost.
+    pub(crate) async fn send(&mut self, command: R::Command) -> bool {
+        match &self.link {
+            Some(link) => link.send(command).await.is_ok(),
+            None => false,
+        }
+    }
+}
+
+pub(crate) enum News<R: Role> {
+    Event(R::Event),
+    Attached(R::Greeting),
+    /// The owner has forgotten the attachment. Call [`Lanes::attach`].
+    Lost,
+    /// An attempt to attach failed, and another follows.
+    Unreachable(RoutingError),
+    /// The topic now has this lane. Call [`Lanes::add`].
+    Wanted,
+}
+
+pub(crate) struct Lanes<R: Role> {
+    pub(crate) router: Router,
+    pub(crate) all: Vec<Lane<R>>,
+    topic: TopicName,
+    wanted: usize,
+    counts: Option<watch::Receiver<u32>>,
+    events: Events<R::Event>,
+    attaching: FuturesUnordered<BoxFuture<'static, Attempt<R>>>,
+}
+
+type Attempt<R> = (usize, Result<Attached<R>, RoutingError>);
+
+impl<R: Role> Lanes<R> {
+    /// Creates the topic if need be. Each lane is then reported as wanted.
+    pub(crate) async fn new(router: &Router, topic: &TopicName, events_max: usize) -> Result<Self, RoutingError> {
+        let (count, counts) = router.resolve(topic).await?;
+        Ok(Self {
+            router: router.clone(),
+            all: Vec::new(),
+            topic: topic.clone(),
+            wanted: count.max(1) as usize,
+            counts,
+            events: Events::with_capacity(events_max),
+            attaching: FuturesUnordered::new(),
+        })
+    }
+
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.counts.is_some()
+    }
+
+    pub(crate) fn are_all_attached(&self) -> bool {
+        self.all.len() == self.wanted && self.attaching.is_empty()
+    }
+
+    /// Whether the topic has a partition that has no lane yet.
+    pub(crate) fn wants_more(&mut self) -> bool {
+        if let Some(counts) = self.counts.as_mut().filter(|counts| counts.has_changed().unwrap_or(false)) {
+            self.wanted = self.wanted.max(*counts.borrow_and_update() as usize);
+        }
+        self.all.len() < self.wanted
+    }
+
+    pub(crate) fn add(&mut self, role: R) {
+        let index = self.all.len();
+        let topic = if self.is_partitioned() { self.topic.partition(index as u32) } else { self.topic.clone() };
+        let partition = topic.as_partition().map(|(_, index)| index);
+        self.all.push(Lane { topic, partition, role, link: None, generation: 0, failures: 0, ended_early: None });
+        self.attach(index);
+    }
+
+    pub(crate) fn attach(&mut self, index: usize) {
+        let lane = &mut self.all[index];
+        lane.generation += 1;
+        lane.ended_early = None;
+        let delay = lane.failures.checked_sub(1).map(|n| RETRY_DELAY_MAX.min(RETRY_DELAY_FIRST * (1 << n.min(10))));
+        let sink = self.events.sink(AttachmentTag { lane: index as u32, generation: lane.generation });
+        let attach = sink.map(|sink| lane.role.attach(&self.router, lane.topic.clone(), sink));
+        let attempt = async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
+            let Some(attach) = attach else { return (index, Err(OwnerError::Moved.into())) };
+            (index, timed(attach).await)
+        };
+        self.attaching.push(attempt.boxed());
+    }
+
+    /// An error is final. Cancel safe.
+    pub(crate) async fn next(&mut self) -> Result<(usize, News<R>), RoutingError> {
+        loop {
+            if self.wants_more() {
+                return Ok((self.all.len(), News::Wanted));
+            }
+            let grown = async {
+                let counts = self.counts.as_mut()?;
+                counts.changed().await.ok().map(|()| *counts.borrow_and_update())
+            };
+            let news = tokio::select! {
+                biased;
+                Some((index, result)) = self.attaching.next() => self.handle_attempt(index, result)?,
+                (tag, signal) = self.events.next() => self.handle_signal(tag, signal)?,
+                Some(count) = grown => {
+                    self.wanted = self.wanted.max(count as usize);
+                    None
+                }
+            };
+            if let Some(news) = news {
+                return Ok(news);
+            }
+        }
+    }
+
+    /// An event that has already arrived.
+    pub(crate) fn try_next(&mut self) -> Result<Option<(usize, News<R>)>, RoutingError> {
+        while let Some((tag, signal)) = self.events.try_next() {
+            if let Some(news) = self.handle_signal(tag, signal)? {
+                return Ok(Some(news));
+            }
+        }
+        Ok(None)
+    }
+
+    fn handle_signal(
+        &mut self,
+        tag: AttachmentTag,
+        signal: Signal<R::Event>,
+    ) -> Result<Option<(usize, News<R>)>, RoutingError> {
+        let index = tag.lane as usize;
+        let Some(lane) = self.all.get_mut(index).filter(|lane| lane.generation == tag.generation) else {
+            return Ok(None);
+        };
+        match signal {
+            Signal::Event(event) => Ok(Some((index, News::Event(event)))),
+            Signal::Detached(reason) if lane.link.is_none() => {
+                lane.ended_early = Some(reason);
+                Ok(None)
+            }
+            Signal::Detached(DetachReason::Moved) => {
+                lane.link = None;
+                Ok(Some((index, News::Lost)))
+            }
+            Signal::Detached(reason) => Err(RoutingError::Ended(reason)),
+        }
+    }
+
+    fn handle_attempt(
+        &mut self,
+        index: usize,
+        result: Result<Attached<R>, RoutingError>,
+    ) -> Result<Option<(usize, News<R>)>, RoutingError> {
+        let is_partitioned = self.is_partitioned();
+        let lane = &mut self.all[index];
+        let news = match (result, lane.ended_early.take()) {
+            (Ok((link, greeting)), None) => {
+                (lane.link, lane.failures) = (Some(link), 0);
+                return Ok(Some((index, News::Attached(greeting))));
+            }
+            (Ok(_), Some(DetachReason::Moved)) => None,
+            (Ok(_), Some(reason)) => return Err(RoutingError::Ended(reason)),
+            (Err(RoutingError::Owner(OwnerError::Busy(_))), _) if lane.failures < BUSY_ATTEMPTS => None,
+            (Err(RoutingError::Owner(OwnerError::TopicNotFound(topic))), _) if is_partitioned => {
+                return Err(RoutingError::MissingPartition(topic));
+            }
+            (
+                Err(
+                    error @ (RoutingError::TimedOut
+                    | RoutingError::Owner(OwnerError::Moved | OwnerError::Unavailable(_))),
+                ),
+                _,
+            ) => Some((index, News::Unreachable(error))),
+            (Err(error), _) => return Err(error),
+        };
+        lane.failures += 1;
+        self.attach(index);
+        Ok(news)
+    }
+
+    /// Detaches, ahead of any attachment that is asked for after this returns.
+    pub(crate) async fn close(&mut self) {
+        self.attaching.clear();
+        for lane in &mut self.all {
+            if let Some(link) = lane.link.take() {
+                link.detach().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Resolves topic names, and manages what spans a topic's partitions.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use geminga_metadata::{Catalogue, CatalogueError, TopicRecord};
+use geminga_protocol::{Properties, SubscriptionName, TopicName};
+use geminga_rpc::{DetachReason, OwnerError, OwnerService, StartPosition, TopicReply, TopicRequest};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const GROWTH_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const CONCURRENT_REQUESTS: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RoutingError {
+    #[error(transparent)]
+    Catalogue(#[from] CatalogueError),
+    #[error(transparent)]
+    Owner(#[from] OwnerError),
+    #[error(transparent)]
+    Ended(DetachReason),
+    #[error("partition {0} was deleted; restore it with the admin route createMissedPartitions")]
+    MissingPartition(TopicName),
+    #[error("the topic's owner did not answer within {} s", CALL_TIMEOUT.as_secs())]
+    TimedOut,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct RouterConfig {
+    /// The memory for sends that are not yet answered.
+    pub publish_bytes: usize,
+    /// The memory for entries that consumers have not yet been given.
+    pub prefetch_bytes: usize,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Router {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) owner: Arc<dyn OwnerService>,
+    pub(crate) config: RouterConfig,
+    pub(crate) unanswered_bytes: AtomicUsize,
+    pub(crate) consumers: AtomicUsize,
+    catalogue: Catalogue,
+    partition_counts: Mutex<HashMap<TopicName, watch::Sender<u32>>>,
+}
+
+pub(crate) async fn timed<T>(call: impl Future<Output = Result<T, OwnerError>>) -> Result<T, RoutingError> {
+    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| RoutingError::TimedOut)??)
+}
+
+impl Router {
+    pub fn new(catalogue: Catalogue, owner: Arc<dyn OwnerService>, config: RouterConfig) -> Self {
+        let (unanswered_bytes, consumers, partition_counts) = Default::default();
+        Self { shared: Arc::new(Shared { owner, config, unanswered_bytes, consumers, catalogue, partition_counts }) }
+    }
+
+    /// Creates a plain topic if there is none of that name.
+    pub async fn find_or_create(&self, topic: &TopicName) -> Result<TopicRecord, RoutingError> {
+        let catalogue = &self.shared.catalogue;
+        match catalogue.topic(topic).await {
+            Err(CatalogueError::NotFound(_)) if topic.as_partition().is_none() => {}
+            found => return Ok(found?),
+        }
+        match catalogue.create_topic(topic, &TopicRecord::default()).await {
+            Ok(()) => Ok(TopicRecord::default()),
+            Err(CatalogueError::Exists(_)) => Ok(catalogue.topic(topic).await?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Asks a plain topic or one partition.
+    pub async fn request(&self, topic: &TopicName, request: TopicRequest) -> Result<TopicReply, RoutingError> {
+        timed(self.shared.owner.request(topic, request)).await
+    }
+
+    /// Asks each of some topics, and answers in their order. One's failure does not keep the request from another.
+    pub async fn request_each(
+        &self,
+        topics: &[TopicName],
+        request: &TopicRequest,
+    ) -> Vec<Result<TopicReply, RoutingError>> {
+        let ask = |topic: TopicName| async move { self.request(&topic, request.clone()).await };
+        stream::iter(topics.to_vec()).map(ask).buffered(CONCURRENT_REQUESTS).collect().await
+    }
+
+    /// A partitioned topic's partitions, in order, or else the topic itself.
+    pub async fn parts(&self, topic: &TopicName) -> Result<Vec<TopicName>, RoutingError> {
+        let count = self.shared.catalogue.topic(topic).await?.partitions;
+        if count == 0 {
+            return Ok(vec![topic.clone()]);
+        }
+        let existing = self.shared.catalogue.partitions(topic).await?;
+        Ok((0..count).map(|index| topic.partition(index)).filter(|part| existing.binary_search(part).is_ok()).collect())
+    }
+
+    /// The durable subscriptions that any of these topics has.
+    pub async fn subscriptions(
+        &self,
+        parts: &[TopicName],
+    ) -> Result<BTreeMap<SubscriptionName, Properties>, RoutingError> {
+        let mut all = BTreeMap::new();
+        for reply in self.request_each(parts, &TopicRequest::Subscriptions).await {
+            if let TopicReply::Subscriptions(subscriptions) = reply? {
+                all.extend(subscriptions);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Brings a partitioned topic to `count` partitions, and restores any that are missing.
+    ///
+    /// New partitions get the durable subscriptions before any producer sees them, so that none misses a message,
+    /// and again after, for a subscription that was made meanwhile.
+    pub async fn grow(&self, topic: &TopicName, count: u32) -> Result<(), RoutingError> {
+        let old = self.parts(topic).await?;
+        let new: Vec<_> = (0..count).map(|index| topic.partition(index)).filter(|part| !old.contains(part)).collect();
+        self.shared.catalogue.create_partitions(topic, count).await?;
+        self.copy_subscriptions(&old, &new).await?;
+        self.shared.catalogue.raise_partition_count(topic, count).await?;
+        self.announce_count(topic).await?;
+        self.copy_subscriptions(&old, &new).await
+    }
+
+    async fn copy_subscriptions(&self, from: &[TopicName], to: &[TopicName]) -> Result<(), RoutingError> {
+        let copy = |(name, properties)| async move {
+            let request = TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties };
+            self.request_each(to, &request).await.into_iter().try_for_each(|reply| match reply {
+                Ok(_) | Err(RoutingError::Owner(OwnerError::SubscriptionExists(_))) => Ok(()),
+                Err(error) => Err(error),
+            })
+        };
+        stream::iter(self.subscriptions(from).await?).map(Ok).try_for_each(copy).await
+    }
+
+    /// Answers with the topic's count of partitions and, if it has any, with news of later counts.
+    pub(crate) async fn resolve(&self, topic: &TopicName) -> Result<(u32, Option<watch::Receiver<u32>>), RoutingError> {
+        // Listening comes first, so that no growth falls between the two.
+        let counts = self.shared.partition_counts.lock().entry(topic.clone()).or_default().subscribe();
+        let count = self.find_or_create(topic).await?.partitions;
+        Ok((count, (count > 0).then_some(counts)))
+    }
+
+    async fn announce_count(&self, topic: &TopicName) -> Result<(), CatalogueError> {
+        match self.shared.catalogue.topic(topic).await {
+            Ok(record) => {
+                if let Some(counts) = self.shared.partition_counts.lock().get(topic) {
+                    counts.send_replace(record.partitions);
+                }
+                Ok(())
+            }
+            Err(CatalogueError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Tells live producers and consumers when their topics gain partitions.
+    pub async fn follow_growth(self) -> Infallible {
+        let (mut announced, mut was_failing) = (None, false);
+        loop {
+            self.shared.partition_counts.lock().retain(|_, counts| counts.receiver_count() > 0);
+            let result = self.announce_counts(&mut announced).await;
+            if let (Err(error), false) = (&result, was_failing) {
+                tracing::warn!(%error, "new partitions will be noticed once the catalogue answers");
+            }
+            was_failing = result.is_err();
+            tokio::time::timeout(GROWTH_POLL_INTERVAL, self.shared.catalogue.config_hint()).await.ok();
+        }
+    }
+
+    async fn announce_counts(&self, announced: &mut Option<i64>) -> Result<(), CatalogueError> {
+        let version = self.shared.catalogue.config_version().await?;
+        if *announced != Some(version) {
+            let topics: Vec<TopicName> = self.shared.partition_counts.lock().keys().cloned().collect();
+            for topic in &topics {
+                self.announce_count(topic).await?;
+            }
+            *announced = Some(version);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! What a subscription has acknowledged.
+//!
+//! Invariant: `mark` is unacknowledged, and `acked` and `redeliveries` hold nothing before it. No hole is ever dropped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use roaring::RoaringTreemap;
+
+use crate::Offset;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Cursor {
+    mark: Offset,
+    acked: RoaringTreemap,
+    redeliveries: BTreeMap<Offset, u32>,
+    unsaved_acks: RoaringTreemap,
+    unsaved_redeliveries: BTreeSet<Offset>,
+    changed: bool,
+}
+
+/// A whole cursor, or what one has gained. Merging one twice changes nothing.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct CursorImage {
+    pub(crate) mark: Offset,
+    pub(crate) acked: RoaringTreemap,
+    pub(crate) redeliveries: BTreeMap<Offset, u32>,
+}
+
+impl Cursor {
+    pub(crate) fn starting_at(mark: Offset) -> Self {
+        Self { mark, ..Self::default() }
+    }
+
+    /// The first unacknowledged offset.
+    pub(crate) fn mark(&self) -> Offset {
+        self.mark
+    }
+
+    pub(crate) fn is_acked(&self, offset: Offset) -> bool {
+        offset < self.mark || self.acked.contains(offset)
+    }
+
+    pub(crate) fn covers(&self, range: Range<Offset>) -> bool {
+        let rest = range.start.max(self.mark)..range.end;
+        rest.is_empty() || self.acked.contains_range(rest)
+    }
+
+    /// The first unacknowledged offset at or after `from`.
+    pub(crate) fn next_unacked(&self, from: Offset) -> Offset {
+        let mut next = from.max(self.mark);
+        // Strides double along a run of acks, so a long run costs its logarithm.
+        let mut stride = 1;
+        while self.acked.contains(next) {
+            while !self.acked.contains_range(next..next + stride) {
+                stride /= 2;
+            }
+            next += stride;
+            stride *= 2;
+        }
+        next
+    }
+
+    pub(crate) fn unacked_in(&self, range: Range<Offset>) -> u64 {
+        let rest = range.start.max(self.mark)..range.end;
+        if rest.is_empty() { 0 } else { rest.end - rest.start - self.acked.range_cardinality(rest) }
+    }
+
+    /// The unacknowledged offset that has `index` others before it, or `end` if there are too few.
+    pub(crate) fn nth_unacked(&self, index: u64, end: Offset) -> Offset {
+        let (mut low, mut high) = (self.mark.min(end), end);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if self.unacked_in(0..middle + 1) > index { high = middle } else { low = middle + 1 }
+        }
+        low
+    }
+
+    /// The runs of acknowledged offsets after the mark.
+    pub(crate) fn acked_runs(&self) -> impl Iterator<Item = Range<Offset>> {
+        let mut offsets = self.acked.iter();
+        std::iter::from_fn(move || {
+            let start = offsets.next()?;
+            let end = self.next_unacked(start);
+            offsets.advance_to(end);
+            Some(start..end)
+        })
+    }
+
+    pub(crate) fn acknowledge(&mut self, range: Range<Offset>) {
+        if self.covers(range.clone()) {
+            return;
+        }
+        self.changed = true;
+        for (offset, _) in self.redeliveries.extract_if(range.clone(), |_, _| true) {
+            self.unsaved_redeliveries.remove(&offset);
+        }
+        if range.start > self.mark {
+            self.acked.insert_range(range.clone());
+            self.unsaved_acks.insert_range(range);
+        } else {
+            self.advance_to(range.end);
+        }
+    }
+
+    fn advance_to(&mut self, offset: Offset) {
+        self.mark = self.next_unacked(offset);
+        for offsets in [&mut self.acked, &mut self.unsaved_acks] {
+            if offsets.min().is_some_and(|lowest| lowest < self.mark) {
+                offsets.remove_range(..self.mark);
+            }
+        }
+    }
+
+    pub(crate) fn redeliveries(&self, offset: Offset) -> u32 {
+        self.redeliveries.get(&offset).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn count_redelivery(&mut self, offset: Offset) {
+        if !self.is_acked(offset) {
+            let count = self.redeliveries.entry(offset).or_default();
+            *count = count.saturating_add(1);
+            self.unsaved_redeliveries.insert(offset);
+            self.changed = true;
+        }
+    }
+
+    /// Takes back whatever claims to lie past the topic's end, which would hide later messages.
+    pub(crate) fn clamp(&mut self, end: Offset) -> bool {
+        let was_past = self.mark > end || self.acked.remove_range(end..) > 0;
+        if self.mark > end {
+            *self = Self::starting_at(end);
+        }
+        was_past
+    }
+
+    pub(crate) fn is_changed(&self) -> bool {
+        self.changed
+    }
+
+    /// What has changed since an image was last taken.
+    pub(crate) fn take_changes(&mut self) -> CursorImage {
+        self.changed = false;
+        let counted = std::mem::take(&mut self.unsaved_redeliveries);
+        CursorImage {
+            mark: self.mark,
+            acked: std::mem::take(&mut self.unsaved_acks),
+            redeliveries: counted.into_iter().map(|offset| (offset, self.redeliveries(offset))).collect(),
+        }
+    }
+
+    pub(crate) fn take_whole(&mut self) -> CursorImage {
+        self.take_changes();
+        self.acked.optimize();
+        CursorImage { mark: self.mark, acked: self.acked.clone(), redeliveries: self.redeliveries.clone() }
+    }
+
+    pub(crate) fn merge(&mut self, image: CursorImage) {
+        if !self.redeliveries.is_empty() {
+            for offset in &image.acked {
+                self.redeliveries.remove(&offset);
+            }
+        }
+        self.acked |= image.acked;
+        self.advance_to(image.mark);
+        self.redeliveries = self.redeliveries.split_off(&self.mark);
+        self.redeliveries.extend(image.redeliveries);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const END: u64 = 120;
+
+    #[derive(Debug, Clone)]
+    enum Step {
+        Acknowledge(Range<u64>),
+        Redeliver(u64),
+        SaveChanges,
+        SaveWhole,
+    }
+
+    fn step() -> impl Strategy<Value = Step> {
+        prop_oneof![
+            8 => (0..END).prop_map(|offset| Step::Acknowledge(offset..offset + 1)),
+            2 => (0..END, 0..20u64).prop_map(|(start, length)| Step::Acknowledge(start..END.min(start + length))),
+            1 => (0..END / 2).prop_map(|end| Step::Acknowledge(0..end)),
+            3 => (0..END).prop_map(Step::Redeliver),
+            2 => Just(Step::SaveChanges),
+            1 => Just(Step::SaveWhole),
+        ]
+    }
+
+    /// `model` maps each unacknowledged offset to its redeliveries. `base` shifts the cursor's offsets.
+    fn assert_matches(cursor: &Cursor, base: u64, model: &BTreeMap<u64, u32>) {
+        let next = |from| model.range(from..).next().map_or(END, |(offset, _)| *offset);
+        assert_eq!(cursor.mark(), base + next(0));
+        for offset in 0..END {
+            assert_eq!(cursor.is_acked(base + offset), !model.contains_key(&offset));
+            assert_eq!(cursor.next_unacked(base + offset), base + next(offset));
+            assert_eq!(cursor.redeliveries(base + offset), model.get(&offset).copied().unwrap_or(0));
+            assert_eq!(cursor.unacked_in(base + offset..base + END), model.range(offset..).count() as u64);
+            assert_eq!(cursor.covers(base + offset..base + offset + 3), next(offset) >= offset + 3);
+            let nth = model.keys().nth(offset as usize).unwrap_or(&END);
+            assert_eq!(cursor.nth_unacked(offset, base + END), base + nth);
+        }
+        let in_runs: Vec<u64> = cursor.acked_runs().flatten().map(|offset| offset - base).collect();
+        assert_eq!(in_runs, (next(0)..END).filter(|offset| !model.contains_key(offset)).collect::<Vec<_>>());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(48))]
+
+        #[test]
+        fn a_cursor_and_its_saved_copy_match_a_plain_set(
+            // The later two straddle the bitmap's inner boundaries.
+            base in prop::sample::select(vec![0, (1 << 16) - END / 2, (1 << 32) - END / 2]),
+            steps in prop::collection::vec(step(), 0..120),
+        ) {
+            let mut model: BTreeMap<u64, u32> = (0..END).map(|offset| (offset, 0)).collect();
+            let mut cursor = Cursor::starting_at(base);
+            let mut saved = cursor.clone();
+            for step in steps {
+                match step {
+                    Step::Acknowledge(range) => {
+                        model.retain(|offset, _| !range.contains(offset));
+                        cursor.acknowledge(base + range.start..base + range.end);
+                    }
+                    Step::Redeliver(offset) => {
+                        model.entry(offset).and_modify(|count| *count += 1);
+                        cursor.count_redelivery(base + offset);
+                    }
+                    Step::SaveChanges => {
+                        if cursor.is_changed() {
+                            saved.merge(cursor.take_changes());
+                        }
+                        assert_matches(&saved, base, &model);
+                    }
+                    Step::SaveWhole => {
+                        saved = Cursor::default();
+                        saved.merge(cursor.take_whole());
+                        assert_matches(&saved, base, &model);
+                        assert_matches(&cursor, base, &model);
+                    }
+                }
+            }
+            assert_matches(&cursor, base, &model);
+        }
+    }
+
+    #[test]
+    fn a_cursor_past_the_end_is_taken_back() {
+        let mut cursor = Cursor::starting_at(5);
+        cursor.acknowledge(8..12);
+        assert!(!cursor.clamp(12));
+        assert!(cursor.clamp(10));
+        assert_eq!((cursor.is_acked(9), cursor.is_acked(10)), (true, false));
+        assert!(cursor.clamp(3));
+        assert_eq!((cursor.mark(), cursor.is_acked(9)), (3, false));
+    }
+}

@@ -1,0 +1,179 @@
+//! Key_Shared: each key goes to one consumer at a time, in order.
+//!
+//! Invariant: each unacknowledged entry before `next` is held or set aside. A slot's entries are set aside in
+//! `moving` while a consumer other than its owner holds any of them, and otherwise in its owner's `waiting`. Both are
+//! served oldest first, and before anything new, so nothing overtakes an earlier entry of its key.
+
+use std::{
+    collections::{BTreeMap, HashMap, hash_map},
+    ops::Range,
+};
+
+use geminga_protocol::KeySlot;
+use roaring::RoaringTreemap;
+
+use super::{Consumer, Consumers, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
+use crate::{AttachmentId, Offset, cursor::Cursor};
+
+/// Only offsets are set aside, at about two bytes each, so dispatch can run far ahead of a slow key.
+const SET_ASIDE_MAX: u64 = 4_000_000;
+
+pub(super) struct KeyShared {
+    ring: Ring,
+    holds: Holds<KeySlot>,
+    /// Who holds a slot's entries, and how many.
+    slot_holders: HashMap<KeySlot, (AttachmentId, u32)>,
+    waiting: BTreeMap<AttachmentId, RoaringTreemap>,
+    moving: HashMap<KeySlot, RoaringTreemap>,
+    set_aside: u64,
+    next: Offset,
+}
+
+impl KeyShared {
+    pub(super) fn new(limits: UnackedLimits) -> Self {
+        Self {
+            ring: Ring::default(),
+            holds: Holds::new(limits),
+            slot_holders: HashMap::new(),
+            waiting: BTreeMap::new(),
+            moving: HashMap::new(),
+            set_aside: 0,
+            next: 0,
+        }
+    }
+
+    /// The slot's owner, unless another consumer still holds some of its entries.
+    fn receiver(&self, slot: KeySlot) -> Option<AttachmentId> {
+        self.ring.owner(slot).filter(|owner| self.slot_holders.get(&slot).is_none_or(|(holder, _)| holder == owner))
+    }
+
+    fn set_aside(&mut self, offset: Offset, slot: KeySlot) {
+        match self.receiver(slot) {
+            Some(owner) => self.waiting.entry(owner).or_default().insert(offset),
+            None => self.moving.entry(slot).or_default().insert(offset),
+        };
+        self.set_aside += 1;
+    }
+
+    fn hold(&mut self, offset: Offset, slot: KeySlot, consumer: AttachmentId) {
+        self.holds.hold(offset, consumer, slot);
+        self.slot_holders.entry(slot).or_insert((consumer, 0)).1 += 1;
+    }
+
+    fn release_from(&mut self, slot: KeySlot) {
+        let hash_map::Entry::Occupied(mut holder) = self.slot_holders.entry(slot) else { return };
+        holder.get_mut().1 -= 1;
+        if holder.get().1 == 0 {
+            holder.remove();
+            if let Some(offsets) = self.moving.remove(&slot)
+                && let Some(owner) = self.ring.owner(slot)
+            {
+                *self.waiting.entry(owner).or_default() |= offsets;
+            }
+        }
+    }
+
+    fn can_take(&self, id: AttachmentId, consumer: &Consumer) -> bool {
+        consumer.has_credit() && self.holds.has_room(id)
+    }
+
+    fn wants_new(&self, id: AttachmentId, consumer: &Consumer) -> bool {
+        self.can_take(id, consumer) && !self.waiting.contains_key(&id)
+    }
+
+    fn send_waiting(&mut self, id: AttachmentId, consumer: &mut Consumer, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        let Some(mut offsets) = self.waiting.remove(&id) else { return };
+        let mut served_until = 0;
+        for offset in &offsets {
+            if !cursor.is_acked(offset) {
+                if !self.can_take(id, consumer) {
+                    break;
+                }
+                let Some((slot, cost)) =
+                    outlet.key_slot(offset).and_then(|slot| Some((slot, outlet.send(id, offset)?)))
+                else {
+                    break;
+                };
+                consumer.spend(cost);
+                self.hold(offset, slot, id);
+            }
+            served_until = offset + 1;
+        }
+        self.set_aside -= offsets.remove_range(..served_until);
+        if !offsets.is_empty() {
+            self.waiting.insert(id, offsets);
+        }
+    }
+
+    /// Reads on for as long as some consumer could take what turns up.
+    fn send_new(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        let mut hungry = consumers.iter().filter(|(id, consumer)| self.wants_new(**id, consumer)).count();
+        while hungry > 0 && self.set_aside < SET_ASIDE_MAX && !self.holds.is_full() {
+            let offset = cursor.next_unacked(self.next);
+            if offset >= outlet.end() {
+                return;
+            }
+            if self.holds.holder(offset).is_none() {
+                let Some(slot) = outlet.key_slot(offset) else { return };
+                match self.receiver(slot).and_then(|id| Some((id, consumers.get_mut(&id)?))) {
+                    Some((id, consumer)) if self.wants_new(id, consumer) => {
+                        let Some(cost) = outlet.send(id, offset) else { return };
+                        consumer.spend(cost);
+                        self.hold(offset, slot, id);
+                        hungry -= usize::from(!self.can_take(id, consumer));
+                    }
+                    _ => self.set_aside(offset, slot),
+                }
+            }
+            self.next = offset + 1;
+        }
+    }
+}
+
+impl Strategy for KeyShared {
+    /// What is set aside is no longer with its owner, so it is sorted again from the oldest entry on.
+    fn regroup(&mut self, consumers: &mut Consumers) {
+        let moving = self.moving.drain().filter_map(|(_, offsets)| offsets.min()).min();
+        self.next = moving.unwrap_or(self.next).min(self.reach().start);
+        self.waiting.clear();
+        self.set_aside = 0;
+        self.ring.regroup(consumers);
+        for (offset, slot) in self.holds.release_orphans(consumers) {
+            self.release_from(slot);
+            self.next = self.next.min(offset);
+        }
+    }
+
+    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        for (id, consumer) in consumers.iter_mut() {
+            self.send_waiting(*id, consumer, cursor, outlet);
+        }
+        self.send_new(consumers, cursor, outlet);
+    }
+
+    fn acknowledge(&mut self, range: Range<Offset>) {
+        while let Some(slot) = self.holds.release_first(range.clone()) {
+            self.release_from(slot);
+        }
+    }
+
+    fn take_back(&mut self, _: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
+        offsets.retain(|offset| self.holds.holder(*offset) == Some(from));
+        for offset in offsets.iter().copied() {
+            let Some(slot) = self.holds.release_first(offset..offset + 1) else { continue };
+            self.release_from(slot);
+            if offset < self.next {
+                self.set_aside(offset, slot);
+            }
+        }
+    }
+
+    /// Leaves out moving slots, which can be many, and whose entries may wait long.
+    fn reach(&self) -> Range<Offset> {
+        self.waiting.values().filter_map(RoaringTreemap::min).min().unwrap_or(self.next)..self.next
+    }
+
+    fn unacked(&self, consumer: AttachmentId, _: &Cursor) -> u64 {
+        self.holds.count(consumer)
+    }
+}

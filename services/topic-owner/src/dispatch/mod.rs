@@ -1,0 +1,186 @@
+//! Decides which consumer is sent which entry. Does no I/O: the caller lends an [`Outlet`].
+
+mod holds;
+mod key_shared;
+mod ring;
+mod shared;
+mod single_active;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, ops::Range};
+
+use geminga_protocol::{KeySlot, SubscriptionType};
+
+use self::{key_shared::KeyShared, shared::Shared, single_active::SingleActive};
+use crate::{AttachmentId, Offset, cursor::Cursor};
+
+/// The topic's entries and the consumers' queues, as a dispatcher sees them.
+///
+/// `None` means that the entry is not in memory. The caller reads it, and dispatches again.
+pub(crate) trait Outlet {
+    /// The offset after the last entry that may be sent.
+    fn end(&self) -> Offset;
+
+    fn key_slot(&mut self, offset: Offset) -> Option<KeySlot>;
+
+    /// Answers with what the entry costs of the consumer's balance in bytes.
+    fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<u64>;
+
+    /// Tells a consumer that it no longer holds what it was sent.
+    fn rewind(&mut self, consumer: AttachmentId);
+}
+
+/// How many entries Shared and Key_Shared consumers may hold unacknowledged.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct UnackedLimits {
+    pub(crate) per_consumer: u64,
+    pub(crate) per_subscription: u64,
+}
+
+impl Default for UnackedLimits {
+    fn default() -> Self {
+        Self { per_consumer: 50_000, per_subscription: 200_000 }
+    }
+}
+
+struct Consumer {
+    name: String,
+    priority: u32,
+    permits: u64,
+    bytes: i64,
+    rewound: bool,
+}
+
+impl Consumer {
+    fn has_credit(&self) -> bool {
+        self.permits > 0 && self.bytes > 0
+    }
+
+    fn spend(&mut self, cost: u64) {
+        self.permits -= 1;
+        self.bytes = self.bytes.saturating_sub_unsigned(cost);
+    }
+}
+
+/// Ids rise in the order of joining.
+type Consumers = BTreeMap<AttachmentId, Consumer>;
+
+/// What differs between subscription types.
+trait Strategy: Send + Sync {
+    /// A consumer has joined or left.
+    fn regroup(&mut self, consumers: &mut Consumers);
+
+    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet);
+
+    fn acknowledge(&mut self, range: Range<Offset>);
+
+    /// Takes entries back from a consumer, and keeps in `offsets` those that it did hold.
+    fn take_back(&mut self, consumers: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>);
+
+    /// From the first entry that may still have to be sent, to the first that has not been looked at.
+    fn reach(&self) -> Range<Offset>;
+
+    fn unacked(&self, consumer: AttachmentId, cursor: &Cursor) -> u64;
+
+    fn active(&self) -> Option<AttachmentId> {
+        None
+    }
+}
+
+pub(crate) struct Dispatcher {
+    kind: SubscriptionType,
+    partition: Option<u32>,
+    limits: UnackedLimits,
+    consumers: Consumers,
+    strategy: Box<dyn Strategy>,
+}
+
+fn strategy(kind: SubscriptionType, partition: Option<u32>, limits: UnackedLimits) -> Box<dyn Strategy> {
+    match kind {
+        SubscriptionType::Exclusive | SubscriptionType::Failover => Box::new(SingleActive::new(partition)),
+        SubscriptionType::Shared => Box::new(Shared::new(limits)),
+        SubscriptionType::KeyShared => Box::new(KeyShared::new(limits)),
+    }
+}
+
+impl Dispatcher {
+    pub(crate) fn new(kind: SubscriptionType, partition: Option<u32>, limits: UnackedLimits) -> Self {
+        Self { kind, partition, limits, consumers: Consumers::new(), strategy: strategy(kind, partition, limits) }
+    }
+
+    pub(crate) fn kind(&self) -> SubscriptionType {
+        self.kind
+    }
+
+    pub(crate) fn join(&mut self, id: AttachmentId, name: String, priority: u32) {
+        self.consumers.insert(id, Consumer { name, priority, permits: 0, bytes: 0, rewound: false });
+        self.strategy.regroup(&mut self.consumers);
+    }
+
+    pub(crate) fn leave(&mut self, id: AttachmentId) {
+        self.consumers.remove(&id);
+        self.strategy.regroup(&mut self.consumers);
+    }
+
+    pub(crate) fn grant(&mut self, id: AttachmentId, permits: u32, bytes: u64) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.permits = consumer.permits.saturating_add(permits.into());
+            consumer.bytes = consumer.bytes.saturating_add_unsigned(bytes);
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, cursor: &mut Cursor, range: Range<Offset>) {
+        cursor.acknowledge(range.clone());
+        self.strategy.acknowledge(range);
+    }
+
+    /// Counts an attempt for each entry that the consumer holds, and answers with how many it held.
+    pub(crate) fn redeliver(&mut self, cursor: &mut Cursor, id: AttachmentId, mut offsets: Vec<Offset>) -> usize {
+        offsets.sort_unstable();
+        offsets.dedup();
+        offsets.retain(|offset| !cursor.is_acked(*offset));
+        self.strategy.take_back(&mut self.consumers, id, &mut offsets);
+        offsets.iter().for_each(|offset| cursor.count_redelivery(*offset));
+        offsets.len()
+    }
+
+    /// Forgets everything that was sent, because the cursor has been replaced.
+    pub(crate) fn restart(&mut self) {
+        self.strategy = strategy(self.kind, self.partition, self.limits);
+        self.strategy.regroup(&mut self.consumers);
+        self.consumers.values_mut().for_each(|consumer| consumer.rewound = true);
+    }
+
+    pub(crate) fn dispatch(&mut self, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        for (id, consumer) in &mut self.consumers {
+            if std::mem::take(&mut consumer.rewound) {
+                outlet.rewind(*id);
+            }
+        }
+        self.strategy.dispatch(&mut self.consumers, cursor, outlet);
+    }
+
+    /// From the first entry that may still have to be sent, to the first that has not been looked at.
+    pub(crate) fn reach(&self, cursor: &Cursor) -> Range<Offset> {
+        let reach = self.strategy.reach();
+        cursor.next_unacked(reach.start)..cursor.next_unacked(reach.end)
+    }
+
+    pub(crate) fn active(&self) -> Option<AttachmentId> {
+        self.strategy.active()
+    }
+
+    pub(crate) fn permits(&self, id: AttachmentId) -> u64 {
+        self.consumers.get(&id).map_or(0, |consumer| consumer.permits)
+    }
+
+    pub(crate) fn unacked(&self, id: AttachmentId, cursor: &Cursor) -> u64 {
+        self.strategy.unacked(id, cursor)
+    }
+
+    /// `None` where no limit applies: a single active consumer costs no memory for what it holds.
+    pub(crate) fn limits(&self) -> Option<UnackedLimits> {
+        (!self.kind.is_single_active()).then_some(self.limits)
+    }
+}

@@ -1,0 +1,81 @@
+//! Exclusive and Failover: one consumer is sent everything, in order.
+
+use std::ops::Range;
+
+use super::{Consumers, Outlet, Strategy};
+use crate::{AttachmentId, Offset, cursor::Cursor};
+
+pub(super) struct SingleActive {
+    partition: Option<u32>,
+    active: Option<AttachmentId>,
+    /// The active consumer holds every unacknowledged entry before this.
+    next: Offset,
+}
+
+impl SingleActive {
+    pub(super) fn new(partition: Option<u32>) -> Self {
+        Self { partition, active: None, next: 0 }
+    }
+
+    /// Among those of the best priority: the first to join, or for a partition its turn in the order of names.
+    fn choose(&self, consumers: &Consumers) -> Option<AttachmentId> {
+        let best = consumers.values().map(|consumer| consumer.priority).min()?;
+        let mut candidates: Vec<_> = consumers.iter().filter(|(_, consumer)| consumer.priority == best).collect();
+        let turn = self.partition.map_or(0, |partition| {
+            candidates.sort_by_key(|(_, consumer)| &consumer.name);
+            partition as usize % candidates.len()
+        });
+        Some(*candidates[turn].0)
+    }
+
+    fn rewind(&mut self, consumers: &mut Consumers) {
+        if let Some(consumer) = self.active.and_then(|id| consumers.get_mut(&id)) {
+            consumer.rewound = true;
+        }
+        self.next = 0;
+    }
+}
+
+impl Strategy for SingleActive {
+    fn regroup(&mut self, consumers: &mut Consumers) {
+        let chosen = self.choose(consumers);
+        if chosen != self.active {
+            self.rewind(consumers);
+            self.active = chosen;
+        }
+    }
+
+    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        let Some((id, consumer)) = self.active.and_then(|id| Some((id, consumers.get_mut(&id)?))) else { return };
+        while consumer.has_credit() {
+            let offset = cursor.next_unacked(self.next);
+            if offset >= outlet.end() {
+                return;
+            }
+            let Some(cost) = outlet.send(id, offset) else { return };
+            consumer.spend(cost);
+            self.next = offset + 1;
+        }
+    }
+
+    fn acknowledge(&mut self, _: Range<Offset>) {}
+
+    fn take_back(&mut self, consumers: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
+        offsets.retain(|offset| self.active == Some(from) && *offset < self.next);
+        if !offsets.is_empty() {
+            self.rewind(consumers);
+        }
+    }
+
+    fn reach(&self) -> Range<Offset> {
+        self.next..self.next
+    }
+
+    fn unacked(&self, consumer: AttachmentId, cursor: &Cursor) -> u64 {
+        if self.active == Some(consumer) { cursor.unacked_in(0..self.next) } else { 0 }
+    }
+
+    fn active(&self) -> Option<AttachmentId> {
+        self.active
+    }
+}

@@ -1,0 +1,107 @@
+//! What a topic's task can be told, and the attachments through which gateways tell it.
+
+use async_trait::async_trait;
+use geminga_protocol::{Position, SubscriptionName, Timestamp};
+use geminga_rpc::{
+    CommandSink, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, OwnerError, ProducerCommand, ProducerEvent,
+    ProducerSpec, TopicReply, TopicRequest, Undelivered,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{AttachmentId, ledger_list::Extent};
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, OwnerError>>;
+
+/// A caller that has stopped waiting needs no answer.
+pub(crate) fn answer<T>(reply: Reply<T>, result: Result<T, OwnerError>) {
+    reply.send(result).ok();
+}
+
+pub(crate) enum Message {
+    Produce(AttachmentId, ProducerCommand),
+    Consume(AttachmentId, ConsumerCommand),
+    Detach(AttachmentId),
+    Call(Box<Call>),
+}
+
+/// A message that is answered.
+pub(crate) enum Call {
+    AttachProducer(AttachmentId, ProducerSpec, Sink<ProducerEvent>, Reply<()>),
+    AttachConsumer(AttachmentId, ConsumerSpec, Sink<ConsumerEvent>, Reply<Position>),
+    /// Holds no start by time and no peek: the caller turns those into positions, so that it does the reading.
+    Request(TopicRequest, Reply<TopicReply>),
+    /// Answers with the ledger to search for a time, or else with the position of the topic's end.
+    LocateTime(Timestamp, Reply<Result<Extent, Position>>),
+    LocateUnacked(SubscriptionName, u64, Reply<Extent>),
+    /// Unloads the topic, which lets go of what has expired, unless anyone else has used it.
+    Sweep(Reply<TopicReply>),
+}
+
+/// Holds an event sink until a topic accepts the attachment, so that the call can be made again if it is moving.
+pub(crate) type Sink<E> = std::sync::Arc<parking_lot::Mutex<Option<EventSink<E>>>>;
+
+impl Call {
+    pub(crate) fn refuse(self, error: OwnerError) {
+        match self {
+            Self::AttachProducer(.., reply) => answer(reply, Err(error)),
+            Self::AttachConsumer(.., reply) => answer(reply, Err(error)),
+            Self::Request(_, reply) | Self::Sweep(reply) => answer(reply, Err(error)),
+            Self::LocateTime(_, reply) => answer(reply, Err(error)),
+            Self::LocateUnacked(.., reply) => answer(reply, Err(error)),
+        }
+    }
+}
+
+/// The gateway's end of a producer or a consumer.
+pub(crate) struct Link {
+    id: AttachmentId,
+    inbox: mpsc::Sender<Message>,
+    is_detached: bool,
+}
+
+impl Link {
+    pub(crate) fn new(id: AttachmentId, inbox: mpsc::Sender<Message>) -> Self {
+        Self { id, inbox, is_detached: false }
+    }
+}
+
+pub(crate) trait Command: Send + 'static {
+    fn into_message(self, id: AttachmentId) -> Message;
+}
+
+impl Command for ProducerCommand {
+    fn into_message(self, id: AttachmentId) -> Message {
+        Message::Produce(id, self)
+    }
+}
+
+impl Command for ConsumerCommand {
+    fn into_message(self, id: AttachmentId) -> Message {
+        Message::Consume(id, self)
+    }
+}
+
+#[async_trait]
+impl<C: Command> CommandSink<C> for Link {
+    async fn send(&self, command: C) -> Result<(), Undelivered> {
+        self.inbox.send(command.into_message(self.id)).await.map_err(|_| Undelivered)
+    }
+
+    async fn detach(mut self: Box<Self>) {
+        // A topic that has closed its inbox detaches everyone itself.
+        self.inbox.send(Message::Detach(self.id)).await.ok();
+        self.is_detached = true;
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if !self.is_detached
+            && let Err(mpsc::error::TrySendError::Full(message)) = self.inbox.try_send(Message::Detach(self.id))
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let inbox = self.inbox.clone();
+            runtime.spawn(async move { inbox.send(message).await.ok() });
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! A topic's ledgers of messages. Maps positions to offsets, and decides what may be deleted.
+
+use std::{collections::VecDeque, ops::Range, time::Duration};
+
+use geminga_metadata::{Seal, TopicEdit, Trim};
+use geminga_protocol::{LedgerId, LedgerSize, Placement, Position, Timestamp};
+use geminga_rpc::AckError;
+
+use crate::{Offset, cursor::Cursor};
+
+/// How long a topic with no durable subscription keeps its messages.
+const UNSUBSCRIBED_RETENTION: Duration = Duration::from_hours(24);
+/// The end of the open ledger that stays for readers, even when every subscription has acknowledged it.
+const OPEN_TAIL_BYTES: u64 = 16 << 20;
+const TRIM_STEP_BYTES: u64 = 4 << 20;
+const REMEMBERED_DELETIONS: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    pub(crate) id: LedgerId,
+    placement: Placement,
+    first_offset: Offset,
+    /// Counts only confirmed entries.
+    pub(crate) size: LedgerSize,
+    trim: Trim,
+    /// Block boundaries at which the ledger could be trimmed. A ledger that an earlier owner wrote has none.
+    trim_points: VecDeque<Trim>,
+    pub(crate) is_open: bool,
+}
+
+/// Consecutive entries of one ledger, with all that it takes to read them.
+#[derive(Debug, Clone)]
+pub(crate) struct Extent {
+    pub(crate) ledger: LedgerId,
+    pub(crate) placement: Placement,
+    pub(crate) entries: Range<u64>,
+    /// The offset of the ledger's entry zero.
+    pub(crate) first_offset: Offset,
+}
+
+impl Ledger {
+    /// The offsets that have not been trimmed.
+    pub(crate) fn offsets(&self) -> Range<Offset> {
+        self.first_offset + self.trim.entries..self.first_offset + self.size.entries
+    }
+
+    pub(crate) fn entries(&self) -> u64 {
+        self.size.entries - self.trim.entries
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.size.bytes.saturating_sub(self.trim.bytes)
+    }
+
+    fn extent_from(&self, offset: Offset) -> Extent {
+        let entries = offset - self.first_offset..self.size.entries;
+        Extent { ledger: self.id, placement: self.placement.clone(), entries, first_offset: self.first_offset }
+    }
+
+    /// Moves the trim to the last point that no cursor needs.
+    fn trim_behind(&mut self, cursors: &[&Cursor]) -> Option<Trim> {
+        let kept_bytes = if self.is_open { OPEN_TAIL_BYTES } else { 0 };
+        let (before, start) = (self.trim, self.offsets().start);
+        while let Some(point) = self.trim_points.pop_front_if(|point| {
+            point.bytes + kept_bytes <= self.size.bytes
+                && cursors.iter().all(|cursor| cursor.covers(start..self.first_offset + point.entries))
+        }) {
+            self.trim = point;
+        }
+        (self.trim != before).then_some(self.trim)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LedgerList {
+    /// Oldest first. Only the last can be open.
+    ledgers: Vec<Ledger>,
+    end: Offset,
+    /// The ids and lengths of the latest ledgers to go, so that a repeated ack is not taken for a wrong one.
+    deleted: VecDeque<(LedgerId, u64)>,
+}
+
+impl LedgerList {
+    pub(crate) fn ending_at(end: Offset) -> Self {
+        Self { ledgers: Vec::new(), end, deleted: VecDeque::new() }
+    }
+
+    pub(crate) fn add_sealed(&mut self, id: LedgerId, placement: Placement, seal: Seal, trim: Trim) {
+        let Seal { first_offset, size } = seal;
+        let trim_points = VecDeque::new();
+        self.ledgers.push(Ledger { id, placement, first_offset, size, trim, trim_points, is_open: false });
+        self.end = self.end.max(first_offset + size.entries);
+    }
+
+    pub(crate) fn add_open(&mut self, id: LedgerId, placement: Placement) {
+        let (size, trim, trim_points) = Default::default();
+        self.ledgers.push(Ledger { id, placement, first_offset: self.end, size, trim, trim_points, is_open: true });
+    }
+
+    /// The open ledger has been confirmed up to this size.
+    pub(crate) fn grow(&mut self, size: LedgerSize) {
+        let Some(ledger) = self.ledgers.last_mut() else { return };
+        ledger.size = size;
+        self.end = ledger.offsets().end;
+        if size.bytes >= ledger.trim_points.back().unwrap_or(&ledger.trim).bytes + TRIM_STEP_BYTES {
+            ledger.trim_points.push_back(Trim { entries: size.entries, bytes: size.bytes });
+        }
+    }
+
+    /// Ends the open ledger, if there is one, after its confirmed entries.
+    pub(crate) fn seal(&mut self) -> Option<TopicEdit> {
+        let ledger = self.ledgers.last_mut().filter(|ledger| ledger.is_open)?;
+        ledger.is_open = false;
+        Some(TopicEdit::Seal(ledger.id, Seal { first_offset: ledger.first_offset, size: ledger.size }))
+    }
+
+    pub(crate) fn ledgers(&self) -> &[Ledger] {
+        &self.ledgers
+    }
+
+    /// The offset after the last confirmed entry.
+    pub(crate) fn end(&self) -> Offset {
+        self.end
+    }
+
+    /// `Ok(None)` for an entry of a ledger that has just been deleted.
+    pub(crate) fn offset_of(&self, position: Position) -> Result<Option<Offset>, AckError> {
+        let holds = |id, entries| id == position.ledger && position.entry < entries;
+        match self.ledgers.get(self.ledgers.partition_point(|ledger| ledger.id < position.ledger)) {
+            Some(ledger) if holds(ledger.id, ledger.size.entries) => Ok(Some(ledger.first_offset + position.entry)),
+            _ if self.deleted.iter().any(|(id, entries)| holds(*id, *entries)) => Ok(None),
+            _ => Err(AckError::NoSuchMessage),
+        }
+    }
+
+    /// The first offset held at or after a position, or the end.
+    pub(crate) fn offset_from(&self, position: Position) -> Offset {
+        match self.ledgers.get(self.ledgers.partition_point(|ledger| ledger.id < position.ledger)) {
+            Some(ledger) if ledger.id == position.ledger => {
+                ledger.first_offset + position.entry.clamp(ledger.trim.entries, ledger.size.entries)
+            }
+            Some(ledger) => ledger.offsets().start,
+            None => self.end,
+        }
+    }
+
+    /// The position of the first entry held at or after an offset, or one that precedes all later entries.
+    pub(crate) fn position_from(&self, offset: Offset) -> Position {
+        let ledger = self.ledgers.get(self.index_from(offset)).or(self.ledgers.last());
+        ledger.map_or(Position::new(0, 0), |ledger| {
+            let entry = offset.saturating_sub(ledger.first_offset).clamp(ledger.trim.entries, ledger.size.entries);
+            Position { ledger: ledger.id, entry }
+        })
+    }
+
+    fn index_from(&self, offset: Offset) -> usize {
+        self.ledgers.partition_point(|ledger| ledger.offsets().end <= offset)
+    }
+
+    /// The entry at an offset, with the rest of its ledger.
+    pub(crate) fn extent_from(&self, offset: Offset) -> Option<Extent> {
+        let ledger = self.ledgers.get(self.index_from(offset))?;
+        ledger.offsets().contains(&offset).then(|| ledger.extent_from(offset))
+    }
+
+    /// The ledger that holds the first entry stored at or after a time.
+    pub(crate) fn extent_at(&self, time: Timestamp) -> Option<Extent> {
+        let ledger = self.ledgers.iter().find(|ledger| ledger.entries() > 0 && ledger.size.last_time >= time)?;
+        Some(ledger.extent_from(ledger.offsets().start))
+    }
+
+    /// Acknowledges what has been deleted, so that a cursor's backlog is always there to be read.
+    pub(crate) fn skip_gaps(&self, cursor: &mut Cursor) {
+        let mut gap_start = 0;
+        for ledger in &self.ledgers {
+            cursor.acknowledge(gap_start..ledger.offsets().start);
+            gap_start = ledger.offsets().end;
+        }
+        cursor.acknowledge(gap_start..self.end);
+    }
+
+    /// Lets go of what no cursor needs and, if none of them is durable, is old enough.
+    pub(crate) fn release(&mut self, cursors: &[&Cursor], has_durable: bool, now: Timestamp) -> Vec<TopicEdit> {
+        let mut edits = Vec::new();
+        self.ledgers.retain_mut(|ledger| {
+            let is_due = has_durable || ledger.entries() == 0 || Self::expiry(ledger) <= now;
+            if is_due && !ledger.is_open && cursors.iter().all(|cursor| cursor.covers(ledger.offsets())) {
+                edits.push(TopicEdit::Delete(ledger.id));
+                self.deleted.push_front((ledger.id, ledger.size.entries));
+                return false;
+            }
+            if has_durable {
+                edits.extend(ledger.trim_behind(cursors).map(|trim| TopicEdit::Trim(ledger.id, trim)));
+            }
+            true
+        });
+        self.deleted.truncate(REMEMBERED_DELETIONS);
+        edits
+    }
+
+    /// When a topic with no durable subscription next has something to let go of.
+    pub(crate) fn next_expiry(&self) -> Option<Timestamp> {
+        self.ledgers.first().map(Self::expiry)
+    }
+
+    fn expiry(ledger: &Ledger) -> Timestamp {
+        ledger.size.last_time.after(UNSUBSCRIBED_RETENTION)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Ledgers 1, 2 and 3 of ten entries each, of which the last is open. Ledger `n` was written at hour `n`.
+    fn three_ledgers(entry_bytes: u64) -> LedgerList {
+        let mut list = LedgerList::ending_at(0);
+        for id in 1..=3 {
+            list.seal();
+            list.add_open(LedgerId(id), Placement { nodes: Vec::new(), ack_quorum: 1 });
+            for entries in 1..=10 {
+                list.grow(LedgerSize { entries, bytes: entries * entry_bytes, last_time: hour(id) });
+            }
+        }
+        list
+    }
+
+    fn hour(count: u64) -> Timestamp {
+        Timestamp(0).after(Duration::from_hours(count))
+    }
+
+    #[test]
+    fn one_old_message_does_not_pin_the_ledgers_after_it() {
+        let mut list = three_ledgers(1);
+        let (mut cursor, mut other) = (Cursor::default(), Cursor::starting_at(19));
+        cursor.acknowledge(1..30);
+        assert_eq!(list.release(&[&cursor, &other], true, hour(4)), []);
+        other.acknowledge(19..30);
+        assert_eq!(list.release(&[&cursor, &other], true, hour(4)), [TopicEdit::Delete(LedgerId(2))]);
+
+        assert_eq!(list.offset_of(Position::new(2, 9)), Ok(None));
+        assert_eq!(list.offset_of(Position::new(3, 9)), Ok(Some(29)));
+        for never_given_out in [Position::new(2, 10), Position::new(3, 10), Position::new(4, 0), Position::new(0, 0)] {
+            assert_eq!(list.offset_of(never_given_out), Err(AckError::NoSuchMessage));
+        }
+        assert_eq!(list.offset_from(Position::new(2, 5)), 20);
+        assert_eq!(list.position_from(12), Position::new(3, 0));
+        let mut newcomer = Cursor::default();
+        list.skip_gaps(&mut newcomer);
+        assert_eq!((newcomer.unacked_in(0..30), newcomer.next_unacked(10)), (20, 20));
+    }
+
+    #[test]
+    fn a_topic_with_no_subscription_keeps_a_day() {
+        let mut list = three_ledgers(MIB);
+        assert_eq!(list.next_expiry(), Some(hour(25)));
+        assert_eq!(list.release(&[&Cursor::starting_at(30)], false, hour(24)), []);
+        assert_eq!(list.release(&[], false, hour(25)), [TopicEdit::Delete(LedgerId(1))]);
+        assert_eq!(list.release(&[&Cursor::starting_at(15)], false, hour(99)), [], "a reader still needs it");
+    }
+
+    #[test]
+    fn acknowledged_starts_are_trimmed_but_the_open_tail_stays() {
+        let mut list = three_ledgers(4 * MIB);
+        let trim = |id, entries| TopicEdit::Trim(LedgerId(id), Trim { entries, bytes: entries * 4 * MIB });
+        assert_eq!(list.release(&[&Cursor::starting_at(9)], true, hour(4)), [trim(1, 9)]);
+        let edits = list.release(&[&Cursor::starting_at(30)], true, hour(4));
+        assert_eq!(edits, [TopicEdit::Delete(LedgerId(1)), TopicEdit::Delete(LedgerId(2)), trim(3, 6)]);
+        assert_eq!(list.offset_from(Position::new(0, 0)), 26);
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads a topic's entries back from storage.
+
+use std::sync::Arc;
+
+use geminga_ledger::{LedgerClient, LedgerError, Stretch};
+use geminga_protocol::{Entry, Position, Timestamp};
+use tokio::sync::Semaphore;
+
+use crate::{buffer::Chunk, ledger_list::Extent};
+
+const READ_BYTES_MAX: usize = 1 << 20;
+/// Bounds the memory of reads in flight, across topics.
+const CONCURRENT_READS: usize = 16;
+
+pub(crate) struct Reader {
+    ledgers: LedgerClient,
+    turns: Semaphore,
+}
+
+impl Reader {
+    pub(crate) fn new(ledgers: LedgerClient) -> Self {
+        Self { ledgers, turns: Semaphore::new(CONCURRENT_READS) }
+    }
+
+    async fn read(&self, extent: &Extent, from: u64, bytes_max: usize) -> Result<Stretch, LedgerError> {
+        let _turn = self.turns.acquire().await;
+        self.ledgers.read(extent.ledger, &extent.placement, from..extent.entries.end, bytes_max).await
+    }
+
+    /// Reads the start of an extent, for a buffer of this capacity.
+    pub(crate) async fn chunks(&self, extent: &Extent, capacity: usize) -> Result<Vec<Arc<Chunk>>, LedgerError> {
+        let from = extent.first_offset + extent.entries.start;
+        Ok(match self.read(extent, extent.entries.start, READ_BYTES_MAX.min(capacity / 2)).await? {
+            Stretch::Blocks(blocks) => {
+                let chunks = blocks.iter().map(|block| Chunk::of_block(block, extent.first_offset));
+                let fit = |chunk: Chunk| match chunk.bytes > capacity && chunk.offsets.end - chunk.offsets.start > 1 {
+                    true => chunk.narrowed(from.max(chunk.offsets.start), capacity),
+                    false => chunk,
+                };
+                chunks.map(fit).map(Arc::new).collect()
+            }
+            Stretch::Damaged(entries) => {
+                tracing::error!(ledger = %extent.ledger, ?entries, "every copy of these entries is damaged");
+                let first = Position { ledger: extent.ledger, entry: extent.entries.start };
+                vec![Arc::new(Chunk::damaged(from..extent.first_offset + entries.end, first))]
+            }
+        })
+    }
+
+    /// The extent's first entry, or `None` if it is damaged.
+    pub(crate) async fn first_entry(&self, extent: &Extent) -> Result<Option<Entry>, LedgerError> {
+        let chunks = self.chunks(extent, 0).await?;
+        Ok(chunks.first().and_then(|chunk| chunk.get(extent.first_offset + extent.entries.start).1.cloned()))
+    }
+
+    /// Finds by halving the first entry that was stored at or after a time. Damaged entries count as such.
+    pub(crate) async fn seek(&self, extent: &Extent, time: Timestamp) -> Result<Position, LedgerError> {
+        let (mut low, mut high) = (extent.entries.start, extent.entries.end);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            let header = match self.read(extent, middle, 0).await? {
+                Stretch::Blocks(blocks) => blocks.first().map(|block| *block.header()),
+                Stretch::Damaged(_) => None,
+            };
+            match header {
+                Some(header) if header.start.time < time => low = header.end_entry(),
+                Some(header) => high = header.start.first_entry,
+                None => high = middle,
+            }
+        }
+        Ok(Position { ledger: extent.ledger, entry: low })
+    }
+}

@@ -1,0 +1,9 @@
+//! Keeps a topic's durable subscriptions: in a state ledger while it is loaded, and in its catalogue row after.
+
+mod record;
+mod replay;
+mod saver;
+
+pub(crate) use record::{StateError, restore, take_snapshot};
+pub(crate) use replay::replay;
+pub(crate) use saver::{SaveOutcome, Saver};

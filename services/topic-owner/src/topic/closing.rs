@@ -1,0 +1,128 @@
+//! Unloading and deleting a topic. It first finishes all that it has taken on, within a deadline.
+
+use std::time::Duration;
+
+use geminga_metadata::{CatalogueError, TopicEdit};
+use geminga_protocol::TopicName;
+use geminga_rpc::{DetachReason, OwnerError, TopicReply};
+use tokio::time::Instant;
+
+use super::{Services, Topic, unavailable};
+use crate::{
+    inbox::{Reply, answer},
+    state,
+};
+
+const UNUSED_TIME_MAX: Duration = Duration::from_mins(10);
+const CLOSING_TIME_MAX: Duration = Duration::from_secs(10);
+/// Larger subscriptions stay in their state ledger.
+const ROW_SNAPSHOT_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Unload,
+    Delete,
+}
+
+pub(super) struct Closing {
+    purpose: Purpose,
+    reply: Option<Reply<TopicReply>>,
+    deadline: Instant,
+    pub(super) is_inbox_empty: bool,
+}
+
+impl Topic {
+    pub(super) fn begin_closing(&mut self, purpose: Purpose, reply: Option<Reply<TopicReply>>) {
+        self.inbox.close();
+        self.closing = Some(Closing { purpose, reply, deadline: self.now + CLOSING_TIME_MAX, is_inbox_empty: false });
+    }
+
+    pub(super) fn note_inbox_empty(&mut self) {
+        match &mut self.closing {
+            Some(closing) => closing.is_inbox_empty = true,
+            None => self.begin_closing(Purpose::Unload, None),
+        }
+    }
+
+    pub(super) fn sweep(&mut self, reply: Reply<TopicReply>) {
+        match self.last_used {
+            None => self.begin_closing(Purpose::Unload, Some(reply)),
+            Some(_) => answer(reply, Ok(TopicReply::Done)),
+        }
+    }
+
+    pub(super) fn close_if_unused(&mut self) {
+        // A topic that was loaded for a caller who then gave up has never been used.
+        let is_stale = self.last_used.map_or(self.inbox.is_empty(), |used| self.now >= used + UNUSED_TIME_MAX);
+        if is_stale && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0 {
+            self.begin_closing(Purpose::Unload, None);
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.appender.is_idle() && self.saver.is_at_rest() && self.committer.busy_since().is_none()
+    }
+
+    pub(super) fn is_ready_to_close(&self) -> bool {
+        let is_over = |closing: &Closing| closing.is_inbox_empty && self.is_at_rest() || self.now >= closing.deadline;
+        self.lost.is_some() || self.closing.as_ref().is_some_and(is_over)
+    }
+
+    pub(super) async fn close(mut self) {
+        let (purpose, reply) = self.closing.take().map_or((Purpose::Unload, None), |it| (it.purpose, it.reply));
+        let result = match (&self.lost, purpose) {
+            (Some(cause), _) => {
+                tracing::warn!(topic = %self.name, %cause, "the topic was lost");
+                Err(OwnerError::Moved)
+            }
+            (None, Purpose::Delete) => delete(&self.name, &self.services).await,
+            (None, Purpose::Unload) if self.is_at_rest() => self.save_for_next_owner().await.map_err(unavailable),
+            (None, Purpose::Unload) => Err(unavailable("storage or the catalogue did not answer in time")),
+        };
+        if let Err(OwnerError::Unavailable(cause)) = &result {
+            tracing::warn!(topic = %self.name, %cause, "the topic did not close cleanly, and will be recovered");
+        }
+
+        self.lost.get_or_insert_default();
+        self.inbox.close();
+        while let Some(message) = self.inbox.recv().await {
+            self.handle(message);
+        }
+        self.abandon_ledger("the topic was unloaded", true);
+        let is_deleted = purpose == Purpose::Delete && result.is_ok();
+        let reason = if is_deleted { DetachReason::TopicDeleted } else { DetachReason::Moved };
+        self.producers.detach_all(&reason);
+        self.subscriptions.values_mut().for_each(|subscription| subscription.detach_all(&reason));
+        if let Some(reply) = reply {
+            answer(reply, result);
+        }
+    }
+
+    /// Leaves the topic so that loading it takes no recovery.
+    async fn save_for_next_owner(&mut self) -> Result<TopicReply, CatalogueError> {
+        self.committer.queue(self.list.seal());
+        self.committer.queue(self.appender.spare_ledger().map(TopicEdit::Delete));
+        self.release_ledgers();
+        let snapshot = state::take_snapshot(&mut self.subscriptions);
+        if snapshot.len() <= ROW_SNAPSHOT_BYTES_MAX || !self.saver.is_clean() {
+            self.committer.queue([TopicEdit::Snapshot(Some(snapshot))]);
+            self.committer.queue(self.saver.ledgers().map(TopicEdit::Delete));
+        }
+        // What only a reader still holds is let go by a sweep, once the reader is gone.
+        let sweep_at = match self.has_durable_subscription() {
+            true => self.subscriptions.values().any(|subscription| !subscription.durable).then_some(self.time),
+            false => self.list.next_expiry(),
+        };
+        self.committer.queue([TopicEdit::SweepAt(sweep_at)]);
+        self.committer.commit_now().await?;
+        Ok(TopicReply::Done)
+    }
+}
+
+pub(super) async fn delete(name: &TopicName, services: &Services) -> Result<TopicReply, OwnerError> {
+    match services.catalogue.delete_topic(name).await {
+        Ok(()) => Ok(TopicReply::Done),
+        Err(CatalogueError::NotFound(_)) => Err(OwnerError::TopicNotFound(name.clone())),
+        Err(error) => Err(unavailable(error)),
+    }
+}

@@ -1,0 +1,188 @@
+//! The task that owns one topic. Each turn takes in whatever is ready, then acts on all of it at once.
+
+mod closing;
+mod consuming;
+mod ledgers;
+mod loading;
+mod publishing;
+mod requests;
+mod stats;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use geminga_ledger::LedgerClient;
+use geminga_metadata::Catalogue;
+use geminga_protocol::{SubscriptionName, Timestamp, TopicName};
+use geminga_rpc::{OwnerError, ProducerCommand};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::Instant,
+};
+
+use self::{closing::Closing, consuming::Waiter, publishing::Producers};
+use crate::{
+    AttachmentId,
+    appender::Appender,
+    buffer::{BufferBudget, Chunk},
+    committer::Committer,
+    inbox::{Call, Message},
+    ledger_list::LedgerList,
+    meter::Meter,
+    reader::Reader,
+    state::Saver,
+    subscription::Subscriptions,
+};
+
+/// Dispatch gets its turn after this many messages, however many producers are sending.
+const MESSAGES_PER_TURN: usize = 256;
+const TIDY_INTERVAL_BUSY: Duration = Duration::from_millis(500);
+const TIDY_INTERVAL_QUIET: Duration = Duration::from_secs(10);
+
+/// What all topics of an owner share.
+pub(crate) struct Services {
+    pub(crate) catalogue: Catalogue,
+    pub(crate) ledgers: LedgerClient,
+    pub(crate) reader: Reader,
+    pub(crate) buffers: Arc<BufferBudget>,
+    pub(crate) loads: Semaphore,
+    pub(crate) ledger_bytes: u64,
+}
+
+pub(crate) fn unavailable(cause: impl ToString) -> OwnerError {
+    OwnerError::Unavailable(cause.to_string())
+}
+
+struct Topic {
+    name: TopicName,
+    services: Arc<Services>,
+    inbox: mpsc::Receiver<Message>,
+    list: LedgerList,
+    appender: Appender,
+    committer: Committer,
+    saver: Saver<Waiter>,
+    producers: Producers,
+    subscriptions: Subscriptions,
+    consumers: HashMap<AttachmentId, SubscriptionName>,
+    /// The subscriptions that may have something to send.
+    stirred: BTreeSet<SubscriptionName>,
+    /// At most one for each subscription.
+    reads: FuturesUnordered<BoxFuture<'static, (SubscriptionName, Vec<Arc<Chunk>>)>>,
+    published: Meter,
+    delivered: Meter,
+    /// Both are read once a turn.
+    now: Instant,
+    time: Timestamp,
+    last_used: Option<Instant>,
+    next_tidy: Instant,
+    closing: Option<Closing>,
+    /// Why the topic is no longer this owner's.
+    lost: Option<String>,
+}
+
+pub(crate) async fn run(name: TopicName, services: Arc<Services>, inbox: mpsc::Receiver<Message>) {
+    if let Some(mut topic) = loading::load(name, services, inbox).await {
+        topic.serve().await;
+        topic.close().await;
+    }
+}
+
+impl Topic {
+    async fn serve(&mut self) {
+        let mut alarm = pin!(tokio::time::sleep_until(self.now));
+        let mut messages = Vec::new();
+        while !self.is_ready_to_close() {
+            let deadline = self.saver.deadline().map_or(self.next_tidy, |deadline| deadline.min(self.next_tidy));
+            // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
+            if deadline < alarm.deadline() || alarm.is_elapsed() {
+                alarm.as_mut().reset(deadline);
+            }
+            std::future::poll_fn(|context| {
+                let took_any = self.take_in(context, &mut messages);
+                if took_any { Poll::Ready(()) } else { alarm.as_mut().poll(context) }
+            })
+            .await;
+            if self.lost.is_none() {
+                self.act();
+            }
+        }
+    }
+
+    /// Handles what is ready, and answers whether anything was.
+    fn take_in(&mut self, context: &mut Context<'_>, messages: &mut Vec<Message>) -> bool {
+        (self.now, self.time) = (Instant::now(), Timestamp::now());
+        let mut took_any = false;
+        while let Poll::Ready(outcome) = self.appender.poll_outcome(context) {
+            self.handle_append(outcome);
+            took_any = true;
+        }
+        if let Poll::Ready(outcome) = self.saver.poll_saved(context) {
+            self.handle_save(outcome);
+            took_any = true;
+        }
+        if let Poll::Ready(outcome) = self.committer.poll_committed(context) {
+            self.handle_commit(outcome);
+            took_any = true;
+        }
+        while let Poll::Ready(Some((name, chunks))) = self.reads.poll_next_unpin(context) {
+            self.handle_read(name, &chunks);
+            took_any = true;
+        }
+        if !self.closing.as_ref().is_some_and(|closing| closing.is_inbox_empty)
+            && let Poll::Ready(count) = self.inbox.poll_recv_many(context, messages, MESSAGES_PER_TURN)
+        {
+            if count == 0 {
+                self.note_inbox_empty();
+            }
+            messages.drain(..).for_each(|message| self.handle(message));
+            took_any = true;
+        }
+        if took_any {
+            self.next_tidy = self.next_tidy.min(self.now + TIDY_INTERVAL_BUSY);
+        }
+        took_any
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            Message::Produce(id, ProducerCommand::Send(run)) => self.appender.queue(id, run),
+            Message::Consume(id, command) => self.handle_consumer_command(id, command),
+            Message::Detach(id) => {
+                self.detach_producer(id);
+                self.detach_consumer(id);
+            }
+            Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
+            Message::Call(call) => match *call {
+                Call::AttachProducer(id, spec, sink, reply) => self.attach_producer(id, spec, &sink, reply),
+                Call::AttachConsumer(id, spec, sink, reply) => self.attach_consumer(id, spec, &sink, reply),
+                Call::Request(request, reply) => self.handle_request(request, reply),
+                Call::LocateTime(time, reply) => self.locate_time(time, reply),
+                Call::LocateUnacked(name, index, reply) => self.locate_unacked(&name, index, reply),
+                Call::Sweep(reply) => return self.sweep(reply),
+            },
+        }
+        self.last_used = Some(self.now);
+    }
+
+    fn act(&mut self) {
+        let seal = self.appender.advance(&mut self.list, self.now);
+        self.committer.queue(seal);
+        match self.closing {
+            None => self.dispatch(),
+            Some(_) => self.saver.hurry(self.now),
+        }
+        self.saver.advance(&mut self.subscriptions, self.now);
+        if self.now >= self.next_tidy {
+            self.next_tidy = self.now + TIDY_INTERVAL_QUIET;
+            self.tidy();
+            self.close_if_unused();
+        }
+        self.start_commit();
+    }
+}

@@ -1,0 +1,81 @@
+//! A topic's figures, as Pulsar's admin API shows them.
+
+use geminga_protocol::stats::{CursorStats, InternalStats, LedgerStats, TopicStats};
+
+use super::Topic;
+use crate::{Offset, cursor::Cursor, ledger_list::Ledger, subscription::Subscription};
+
+const RANGES_SHOWN: usize = 100;
+
+impl Topic {
+    fn backlog_size(&self, cursor: &Cursor) -> u64 {
+        let share = |ledger: &Ledger| {
+            let unacked = u128::from(cursor.unacked_in(ledger.offsets()));
+            (u128::from(ledger.bytes()) * unacked / u128::from(ledger.entries().max(1))) as u64
+        };
+        self.list.ledgers().iter().map(share).sum()
+    }
+
+    pub(super) fn stats(&self) -> TopicStats {
+        let mut stats = TopicStats {
+            inbound: self.published.inbound(self.time),
+            outbound: self.delivered.outbound(self.time),
+            storage_size: self.list.ledgers().iter().map(Ledger::bytes).sum(),
+            publishers: self.producers.stats(self.time),
+            deduplication_status: "Disabled",
+            ..TopicStats::default()
+        };
+        for (name, subscription) in &self.subscriptions {
+            let backlog_size = self.backlog_size(&subscription.cursor);
+            if subscription.durable {
+                stats.backlog_size = stats.backlog_size.max(backlog_size);
+            }
+            stats.subscriptions.insert(name.to_string(), subscription.stats(self.list.end(), backlog_size, self.time));
+        }
+        stats
+    }
+
+    /// Pulsar names the place before a ledger's first entry as entry -1.
+    fn position_before(&self, offset: Offset) -> String {
+        let position = self.list.position_from(offset);
+        format!("{}:{}", position.ledger, i128::from(position.entry) - 1)
+    }
+
+    fn cursor_stats(&self, subscription: &Subscription) -> CursorStats {
+        let (cursor, read) = (&subscription.cursor, subscription.read_offset());
+        let ranges = cursor.acked_runs().take(RANGES_SHOWN);
+        let ranges =
+            ranges.map(|run| format!("({}..{}]", self.position_before(run.start), self.position_before(run.end)));
+        CursorStats {
+            mark_delete_position: self.position_before(cursor.mark()),
+            read_position: self.list.position_from(read).to_string(),
+            individually_deleted_messages: format!("[{}]", ranges.collect::<Vec<_>>().join(",")),
+            total_non_contiguous_deleted_messages_range: cursor.acked_runs().count() as u64,
+            number_of_entries_since_first_not_acked_message: read - cursor.mark() + 1,
+        }
+    }
+
+    pub(super) fn internal_stats(&self) -> InternalStats {
+        let ledgers = self.list.ledgers();
+        let open = ledgers.last().filter(|ledger| ledger.is_open);
+        let ledger_stats = |ledger: &Ledger| LedgerStats {
+            ledger_id: ledger.id.0,
+            entries: ledger.entries(),
+            size: ledger.bytes(),
+            timestamp: ledger.size.last_time.0,
+        };
+        let cursors = self.subscriptions.iter().map(|(name, each)| (name.to_string(), self.cursor_stats(each)));
+        InternalStats {
+            entries_added_counter: self.published.inbound(self.time).msg_in_counter,
+            number_of_entries: ledgers.iter().map(Ledger::entries).sum(),
+            total_size: ledgers.iter().map(Ledger::bytes).sum(),
+            current_ledger_entries: open.map_or(0, Ledger::entries),
+            current_ledger_size: open.map_or(0, Ledger::bytes),
+            pending_add_entries_count: self.appender.unconfirmed_entries(),
+            last_confirmed_entry: self.position_before(self.list.end()),
+            state: if open.is_some() { "LedgerOpened" } else { "ClosedLedger" },
+            ledgers: ledgers.iter().map(ledger_stats).collect(),
+            cursors: cursors.collect(),
+        }
+    }
+}
