@@ -1,1 +1,44 @@
+//! The gateway: authenticates clients, speaks their protocols, and reaches topics through attachments.
 
+mod access;
+mod api;
+mod error;
+mod extract;
+mod rest;
+mod server;
+mod websocket;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use geminga_auth::TokenVerifier;
+use geminga_metadata::Catalogue;
+use geminga_routing::Router;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use access::{AllowedOrigin, OriginError};
+pub use server::{openapi_json, serve};
+
+pub struct GatewayConfig {
+    /// Without one, every caller is a superuser.
+    pub verifier: Option<TokenVerifier>,
+    pub superusers: BTreeSet<String>,
+    /// The role of callers that bring no token.
+    pub anonymous_role: Option<String>,
+    pub allowed_origins: Vec<AllowedOrigin>,
+    /// Refuse requests for other hosts, which is how a web page would reach an open broker by DNS rebinding.
+    pub loopback_hosts_only: bool,
+    pub message_bytes_max: usize,
+}
+
+/// What every handler can reach.
+struct Context {
+    config: GatewayConfig,
+    catalogue: Catalogue,
+    router: Router,
+    /// This gateway's `host:port`.
+    address: String,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+type Gateway = Arc<Context>;

@@ -1,0 +1,10 @@
+//! Who may reach the gateway, and what they may do there.
+
+mod caller;
+mod guard;
+mod site;
+
+pub(crate) use caller::{BEARER_PROTOCOL, Caller, authenticate, offered_protocols};
+pub(crate) use guard::{Guard, Named, guard};
+pub(crate) use site::check_site;
+pub use site::{AllowedOrigin, OriginError};

@@ -1,0 +1,189 @@
+//! The table of routes. A route is declared once, with what it needs of its caller, and both the router and the
+//! OpenAPI document are made from that. So none can be served unguarded or undescribed.
+
+use axum::{
+    handler::Handler,
+    http::StatusCode,
+    middleware,
+    routing::{MethodFilter, MethodRouter, on},
+};
+use geminga_auth::Need;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{
+        ComponentsBuilder, Content, HttpMethod, InfoBuilder, OpenApi, OpenApiBuilder, Paths, Ref, RefOr, Required,
+        ResponseBuilder, Schema,
+        path::{OperationBuilder, ParameterBuilder, ParameterIn},
+        request_body::RequestBodyBuilder,
+        security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
+    },
+};
+
+use crate::{
+    Gateway,
+    access::{self, Guard},
+    error::ApiError,
+};
+
+const JSON: &str = "application/json";
+
+#[derive(Default)]
+pub(crate) struct Api {
+    tag: &'static str,
+    routes: Vec<Route>,
+}
+
+pub(crate) struct Route {
+    method: HttpMethod,
+    path: String,
+    tag: &'static str,
+    summary: &'static str,
+    details: &'static str,
+    guard: Guard,
+    handler: MethodRouter<Gateway>,
+    query: Vec<(&'static str, RefOr<Schema>, &'static str)>,
+    body: Option<RefOr<Schema>>,
+    status: StatusCode,
+    answer: Option<(&'static str, RefOr<Schema>)>,
+    schemas: Vec<(String, RefOr<Schema>)>,
+}
+
+macro_rules! declare_methods {
+    ($($name:ident: $filter:ident, $method:ident;)*) => {$(
+        pub(crate) fn $name<T: 'static>(
+            &mut self,
+            path: impl ToString,
+            need: Need,
+            summary: &'static str,
+            handler: impl Handler<T, Gateway>,
+        ) -> &mut Route {
+            self.add(HttpMethod::$method, path.to_string(), need, summary, on(MethodFilter::$filter, handler))
+        }
+    )*};
+}
+
+impl Api {
+    declare_methods! {
+        get: GET, Get;
+        put: PUT, Put;
+        post: POST, Post;
+        delete: DELETE, Delete;
+    }
+
+    /// Names the group of the routes that follow.
+    pub(crate) fn group(&mut self, tag: &'static str) {
+        self.tag = tag;
+    }
+
+    fn add(
+        &mut self,
+        method: HttpMethod,
+        path: String,
+        need: Need,
+        summary: &'static str,
+        handler: MethodRouter<Gateway>,
+    ) -> &mut Route {
+        self.routes.push_mut(Route {
+            guard: Guard::for_path(&path, need),
+            method,
+            path,
+            tag: self.tag,
+            summary,
+            details: "",
+            handler,
+            query: Vec::new(),
+            body: None,
+            status: StatusCode::NO_CONTENT,
+            answer: None,
+            schemas: Vec::new(),
+        })
+    }
+
+    pub(crate) fn guarded_routes(&self, gateway: &Gateway) -> axum::Router<Gateway> {
+        self.routes.iter().fold(axum::Router::new(), |router, route| {
+            let guard = middleware::from_fn_with_state((gateway.clone(), route.guard), access::guard);
+            router.route(&route.path, route.handler.clone().route_layer(guard))
+        })
+    }
+
+    pub(crate) fn document(&self) -> OpenApi {
+        let mut paths = Paths::new();
+        for route in &self.routes {
+            paths.add_path_operation(&route.path, vec![route.method.clone()], route.operation());
+        }
+        let token = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build();
+        let components = ComponentsBuilder::new()
+            .schemas_from_iter(self.routes.iter().flat_map(|route| route.schemas.clone()))
+            .schema_from::<ApiError>()
+            .security_scheme("token", SecurityScheme::Http(token));
+        let description = "Apache Pulsar's admin and WebSocket routes. A superuser may use every route, and a \
+                           tenant's admin every route within the tenant. A broker with no token key asks for no token.";
+        OpenApiBuilder::new()
+            .info(InfoBuilder::new().title("Geminga").version(env!("CARGO_PKG_VERSION")).description(Some(description)))
+            .paths(paths)
+            .components(Some(components.build()))
+            .security(Some([SecurityRequirement::new("token", [""; 0])]))
+            .build()
+    }
+}
+
+impl Route {
+    pub(crate) fn details(&mut self, details: &'static str) -> &mut Self {
+        self.details = details;
+        self
+    }
+
+    pub(crate) fn query<T: PartialSchema>(&mut self, name: &'static str, description: &'static str) -> &mut Self {
+        self.query.push((name, T::schema(), description));
+        self
+    }
+
+    pub(crate) fn takes<T: ToSchema>(&mut self) -> &mut Self {
+        T::schemas(&mut self.schemas);
+        self.body = Some(T::schema());
+        self
+    }
+
+    pub(crate) fn gives<T: ToSchema>(&mut self) -> &mut Self {
+        T::schemas(&mut self.schemas);
+        self.answer = Some((JSON, T::schema()));
+        self.status(StatusCode::OK)
+    }
+
+    pub(crate) fn gives_raw(&mut self, content_type: &'static str) -> &mut Self {
+        self.answer = Some((content_type, String::schema()));
+        self.status(StatusCode::OK)
+    }
+
+    pub(crate) fn status(&mut self, status: StatusCode) -> &mut Self {
+        self.status = status;
+        self
+    }
+
+    fn operation(&self) -> OperationBuilder {
+        let parameter = |name, place, required, schema| {
+            ParameterBuilder::new().name(name).parameter_in(place).required(required).schema(Some(schema))
+        };
+        let in_path = self.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let in_path = in_path.map(|name| parameter(name, ParameterIn::Path, Required::True, String::schema()));
+        let in_query = self.query.iter().map(|(name, schema, description)| {
+            parameter(name, ParameterIn::Query, Required::False, schema.clone()).description(Some(*description))
+        });
+        let mut success = ResponseBuilder::new().description(self.status.canonical_reason().unwrap_or_default());
+        if let Some((content_type, schema)) = &self.answer {
+            success = success.content(*content_type, Content::new(Some(schema.clone())));
+        }
+        let failure = ResponseBuilder::new().description("Refused or failed");
+        let body = |schema| RequestBodyBuilder::new().content(JSON, Content::new(Some(schema))).build();
+        let id: String = self.summary.to_lowercase().replace(' ', "_").replace(['\'', ',', '-'], "");
+        let operation = OperationBuilder::new()
+            .tag(self.tag)
+            .operation_id(Some(id))
+            .summary(Some(self.summary))
+            .description(Some(format!("Needs {}. {}", self.guard.need.describe(), self.details).trim_end()))
+            .request_body(self.body.clone().map(body))
+            .response(self.status.as_str(), success)
+            .response("default", failure.content(JSON, Content::new(Some(Ref::from_schema_name(ApiError::name())))));
+        in_path.chain(in_query).fold(operation, |operation, parameter| operation.parameter(parameter.build()))
+    }
+}

@@ -1,0 +1,98 @@
+//! How a request fails: a status, and Pulsar's body with its one field.
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE},
+    response::{IntoResponse, Response},
+};
+use geminga_metadata::CatalogueError;
+use geminga_protocol::NameError;
+use geminga_routing::RoutingError;
+use geminga_rpc::OwnerError;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct ApiError {
+    #[serde(skip)]
+    pub(crate) status: StatusCode,
+    /// The cause, in words.
+    pub(crate) reason: String,
+}
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, reason: impl ToString) -> Self {
+        Self { status, reason: reason.to_string() }
+    }
+
+    pub(crate) fn bad_request(reason: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    /// Refuses something that Pulsar has, so that nobody takes it to be in force.
+    pub(crate) fn unbuilt(feature: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::NOT_IMPLEMENTED, unbuilt(feature))
+    }
+
+    pub(crate) fn internal(reason: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
+    }
+}
+
+pub(crate) fn unbuilt(feature: impl std::fmt::Display) -> String {
+    format!("this release does not support {feature}")
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!(reason = ?self.reason, "a request failed");
+        }
+        let mut response = (self.status, Json(&self)).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+impl From<NameError> for ApiError {
+    fn from(error: NameError) -> Self {
+        Self::new(StatusCode::PRECONDITION_FAILED, error)
+    }
+}
+
+impl From<CatalogueError> for ApiError {
+    fn from(error: CatalogueError) -> Self {
+        let status = match error {
+            CatalogueError::NotFound(_) => StatusCode::NOT_FOUND,
+            CatalogueError::Exists(_) | CatalogueError::NotEmpty(_) => StatusCode::CONFLICT,
+            CatalogueError::Invalid(_) => StatusCode::PRECONDITION_FAILED,
+            CatalogueError::ClaimLost | CatalogueError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            CatalogueError::Migration(_) | CatalogueError::Unreadable(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<RoutingError> for ApiError {
+    fn from(error: RoutingError) -> Self {
+        let status = match error {
+            RoutingError::Catalogue(error) => return error.into(),
+            RoutingError::Owner(ref error) => match error {
+                OwnerError::TopicNotFound(_) | OwnerError::SubscriptionNotFound(_) | OwnerError::NoSuchMessage => {
+                    StatusCode::NOT_FOUND
+                }
+                OwnerError::SubscriptionExists(_) | OwnerError::Busy(_) => StatusCode::CONFLICT,
+                OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,
+                OwnerError::Damaged(_) => StatusCode::INTERNAL_SERVER_ERROR,
+                OwnerError::Moved | OwnerError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            },
+            RoutingError::Ended(_) | RoutingError::MissingPartition(_) => StatusCode::NOT_FOUND,
+            RoutingError::TimedOut => StatusCode::GATEWAY_TIMEOUT,
+        };
+        Self::new(status, error)
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads a request's query and body, with errors that name what is wrong.
+
+use std::{convert::Infallible, ops::RangeInclusive, time::Duration};
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{self, StatusCode, Uri, request::Parts},
+};
+use serde::de::DeserializeOwned;
+
+use crate::error::{ApiError, ApiResult};
+
+pub(crate) const BODY_BYTES_MAX: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const QUOTED_CHARACTERS_MAX: usize = 60;
+
+/// Quotes a client's text in an error, cut short if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARACTERS_MAX) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Pulsar's clients form-encode names in a path, so `+` is a space. A role is left alone: many are mail addresses.
+pub(crate) fn decode_plus<B>(mut request: http::Request<B>) -> http::Request<B> {
+    let (path, query) = (request.uri().path(), request.uri().query());
+    if path.contains('+') {
+        let role_start = path.rfind('/').filter(|_| path.starts_with("/admin/") && path.contains("/permissions/"));
+        let (names, role) = path.split_at(role_start.unwrap_or(path.len()));
+        let target = format!("{}{role}?{}", names.replace('+', "%20"), query.unwrap_or_default());
+        if let Ok(uri) = Uri::try_from(target) {
+            *request.uri_mut() = uri;
+        }
+    }
+    request
+}
+
+/// As in Pulsar, a repeated parameter keeps its first value, and unknown ones are ignored.
+pub(crate) struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub(crate) fn of(uri: &Uri) -> Self {
+        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn number(&self, name: &str, range: RangeInclusive<i64>) -> ApiResult<Option<i64>> {
+        self.text(name).map(|text| number(name, text, range)).transpose()
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> ApiResult<bool> {
+        match self.text(name) {
+            Some(text) if text.eq_ignore_ascii_case("true") => Ok(true),
+            Some(text) if !text.eq_ignore_ascii_case("false") => {
+                Err(ApiError::bad_request(format!("{name} must be true or false, not {}", quoted(text))))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The first choice is the default.
+    pub(crate) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> ApiResult<T> {
+        let text = self.text(name);
+        let chosen = choices.iter().find(|(word, _)| text.is_none_or(|text| text == *word));
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+            let given = quoted(text.unwrap_or_default());
+            ApiError::bad_request(format!("{name} must be one of {}, not {given}", words.join(", ")))
+        })
+    }
+
+    /// Refuses a parameter that Pulsar would act on, and this release cannot.
+    pub(crate) fn refuse(&self, name: &str, feature: &str) -> ApiResult<()> {
+        match self.text(name) {
+            None | Some("" | "false") => Ok(()),
+            Some(_) => Err(ApiError::unbuilt(format_args!("{feature} ({name})"))),
+        }
+    }
+}
+
+pub(crate) fn number(name: &str, text: &str, range: RangeInclusive<i64>) -> ApiResult<i64> {
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        let (low, high) = range.into_inner();
+        ApiError::bad_request(format!("{name} must be a whole number from {low} to {high}, not {}", quoted(text)))
+    })
+}
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self::of(&parts.uri))
+    }
+}
+
+/// A JSON body of any content type. An empty one reads as `null`, which Pulsar's clients send for nothing.
+pub(crate) struct Body<T>(pub(crate) T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
+        let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
+        let read = read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
+        let bytes = read.map_err(|rejection| match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                ApiError::new(status, format!("the body is larger than {BODY_BYTES_MAX} bytes"))
+            }
+            status => ApiError::new(status, rejection.body_text()),
+        })?;
+        let parsed = match bytes.trim_ascii() {
+            [] => serde_json::from_str("null").map_err(|_| "this request needs a JSON body".to_owned()),
+            json => serde_json::from_slice(json).map_err(|error| format!("the body is not the JSON expected: {error}")),
+        };
+        parsed.map(Self).map_err(ApiError::bad_request)
+    }
+}

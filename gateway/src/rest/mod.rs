@@ -1,0 +1,64 @@
+//! Pulsar's admin API.
+
+mod brokers;
+mod clusters;
+mod namespaces;
+mod partitions;
+mod peek;
+mod permissions;
+mod stats;
+mod subscriptions;
+mod tenants;
+mod topics;
+mod unknown;
+
+use axum::{
+    extract::{FromRequestParts, RawPathParams},
+    http::{StatusCode, request::Parts},
+};
+pub(crate) use unknown::answer_unknown_route;
+
+use crate::{
+    api::Api,
+    error::{ApiError, ApiResult},
+};
+
+const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+const TOPIC: &str = "/admin/v2/persistent/{tenant}/{namespace}/{topic}";
+const SUBSCRIPTION: &str = "/admin/v2/persistent/{tenant}/{namespace}/{topic}/subscription/{subscription}";
+
+/// What a write answers with.
+const DONE: ApiResult<StatusCode> = Ok(StatusCode::NO_CONTENT);
+
+pub(crate) fn add_routes(api: &mut Api) {
+    clusters::add_routes(api);
+    brokers::add_routes(api);
+    tenants::add_routes(api);
+    namespaces::add_routes(api);
+    permissions::add_routes(api);
+    topics::add_routes(api);
+    partitions::add_routes(api);
+    stats::add_routes(api);
+    subscriptions::add_routes(api);
+    peek::add_routes(api);
+}
+
+/// The last parameter of the path, where that is no name that the guard has checked.
+struct Last(String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Last {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+        let parameters = RawPathParams::from_request_parts(parts, state).await.map_err(ApiError::bad_request)?;
+        Ok(Self(parameters.iter().last().map(|(_, text)| text.to_owned()).unwrap_or_default()))
+    }
+}
+
+fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> axum::Json<Vec<String>> {
+    axum::Json(names.into_iter().map(|name| name.to_string()).collect())
+}
+
+fn unexpected_reply() -> ApiError {
+    ApiError::internal("the topic's owner answered another question")
+}

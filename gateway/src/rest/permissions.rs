@@ -1,0 +1,127 @@
+//! Grants on namespaces, topics and subscriptions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::{
+    Json,
+    extract::{FromRequestParts, State},
+    http::{StatusCode, request::Parts},
+};
+use geminga_auth::Need::TenantAdmin;
+use geminga_metadata::{GrantScope, Grants};
+use geminga_protocol::{Action, NamespaceName, SubscriptionName, TopicName, check_label};
+
+use super::{DONE, Last, NAMESPACE, TOPIC};
+use crate::{
+    Gateway,
+    access::Named,
+    api::Api,
+    error::{ApiError, ApiResult},
+    extract::Body,
+};
+
+pub(super) fn add_routes(api: &mut Api) {
+    api.group("permissions");
+    let (namespace, topic) = (format!("{NAMESPACE}/permissions"), format!("{TOPIC}/permissions"));
+    api.get(&namespace, TenantAdmin, "List grants on a namespace", list).gives::<Grants>();
+    api.post(format!("{namespace}/{{role}}"), TenantAdmin, "Grant on a namespace", grant).takes::<Vec<Action>>();
+    api.delete(format!("{namespace}/{{role}}"), TenantAdmin, "Revoke on a namespace", revoke);
+    api.get(&topic, TenantAdmin, "List grants on a topic", list).details("Includes its namespace's.").gives::<Grants>();
+    api.post(format!("{topic}/{{role}}"), TenantAdmin, "Grant on a topic", grant).takes::<Vec<Action>>();
+    api.delete(format!("{topic}/{{role}}"), TenantAdmin, "Revoke on a topic", revoke);
+    api.get(format!("{namespace}/subscription"), TenantAdmin, "List subscriptions' roles", list_kept)
+        .gives::<BTreeMap<String, Vec<String>>>();
+    api.post(format!("{namespace}/subscription/{{subscription}}"), TenantAdmin, "Keep a subscription for roles", keep)
+        .details("The roles still need the consume permission.")
+        .takes::<Vec<String>>();
+    api.delete(
+        format!("{namespace}/{{subscription}}/{{role}}"),
+        TenantAdmin,
+        "Take a role off a subscription",
+        drop_role,
+    )
+    .details("A subscription with no role left is open to every consumer.");
+}
+
+/// The namespace or the topic in the path, which exists.
+struct Place {
+    namespace: NamespaceName,
+    topic: Option<TopicName>,
+}
+
+impl Place {
+    fn scope(&self) -> GrantScope<'_> {
+        self.topic.as_ref().map_or(GrantScope::Namespace(&self.namespace), GrantScope::Topic)
+    }
+}
+
+impl FromRequestParts<Gateway> for Place {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
+        let Named(namespace) = Named::from_request_parts(parts, gateway).await?;
+        let topic = parts.extensions.get().cloned().map(|Named(topic)| topic);
+        if !parts.method.is_safe() && gateway.config.verifier.is_none() {
+            let reason = "the broker has no token key, so no permission would be enforced; pass --token-secret-key";
+            return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, reason));
+        }
+        match &topic {
+            Some(topic) => drop(gateway.catalogue.topic(topic).await?),
+            None => gateway.catalogue.check_namespace(&namespace).await?,
+        }
+        Ok(Self { namespace, topic })
+    }
+}
+
+async fn list(State(gateway): State<Gateway>, place: Place) -> ApiResult<Json<Grants>> {
+    Ok(Json(gateway.catalogue.grants(place.scope(), None).await?))
+}
+
+async fn grant(
+    State(gateway): State<Gateway>,
+    place: Place,
+    Last(role): Last,
+    Body(actions): Body<BTreeSet<Action>>,
+) -> ApiResult<StatusCode> {
+    check_label("role", &role)?;
+    gateway.catalogue.grant(place.scope(), &role, &actions).await?;
+    DONE
+}
+
+async fn revoke(State(gateway): State<Gateway>, place: Place, Last(role): Last) -> ApiResult<StatusCode> {
+    check_label("role", &role)?;
+    if !gateway.catalogue.revoke(place.scope(), &role).await? && place.topic.is_some() {
+        let reason = format!("the role {role:?} has no grant on the topic itself");
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
+    }
+    DONE
+}
+
+async fn list_kept(
+    State(gateway): State<Gateway>,
+    place: Place,
+) -> ApiResult<Json<BTreeMap<String, BTreeSet<String>>>> {
+    Ok(Json(gateway.catalogue.subscription_roles(&place.namespace).await?))
+}
+
+async fn keep(
+    State(gateway): State<Gateway>,
+    place: Place,
+    Named(subscription): Named<SubscriptionName>,
+    Body(roles): Body<BTreeSet<String>>,
+) -> ApiResult<StatusCode> {
+    roles.iter().try_for_each(|role| check_label("role", role))?;
+    gateway.catalogue.set_subscription_roles(&place.namespace, &subscription, &roles).await?;
+    DONE
+}
+
+async fn drop_role(
+    State(gateway): State<Gateway>,
+    place: Place,
+    Named(subscription): Named<SubscriptionName>,
+    Last(role): Last,
+) -> ApiResult<StatusCode> {
+    check_label("role", &role)?;
+    gateway.catalogue.revoke_subscription_role(&place.namespace, &subscription, &role).await?;
+    DONE
+}

@@ -1,0 +1,129 @@
+//! Listing, creating and deleting topics, and their properties.
+
+use axum::{Json, extract::State, http::StatusCode};
+use geminga_auth::Need::{Consume, ProduceOrConsume, TenantAdmin};
+use geminga_metadata::TopicRecord;
+use geminga_protocol::{NamespaceName, Properties, TopicName};
+use geminga_routing::RoutingError;
+use geminga_rpc::{OwnerError, TopicRequest};
+
+use super::{DONE, TOPIC, texts};
+use crate::{
+    Gateway,
+    access::Named,
+    api::Api,
+    error::{ApiError, ApiResult},
+    extract::{Body, Query},
+};
+
+const PERSISTENT: &str = "/admin/v2/persistent/{tenant}/{namespace}";
+const NON_PERSISTENT: &str = "/admin/v2/non-persistent/{tenant}/{namespace}";
+
+pub(super) fn add_routes(api: &mut Api) {
+    api.group("topics");
+    api.get(PERSISTENT, Consume, "List topics", list::<false>)
+        .details("Lists each partition, and no partitioned topic.")
+        .gives::<Vec<String>>();
+    api.get(format!("{PERSISTENT}/partitioned"), Consume, "List partitioned topics", list::<true>)
+        .gives::<Vec<String>>();
+    let why = "Always empty. Pulsar's admin clients ask for it whenever they list topics.";
+    api.get(NON_PERSISTENT, Consume, "List non-persistent topics", list_none).details(why).gives::<Vec<String>>();
+    api.get(format!("{NON_PERSISTENT}/partitioned"), Consume, "List partitioned non-persistent topics", list_none)
+        .details(why)
+        .gives::<Vec<String>>();
+    api.put(TOPIC, TenantAdmin, "Create a topic", create)
+        .details("The body may hold properties.")
+        .takes::<Properties>();
+    api.delete(TOPIC, TenantAdmin, "Delete a topic", delete).query::<bool>("force", "Disconnect its clients.");
+    api.put(format!("{TOPIC}/unload"), TenantAdmin, "Unload a topic", unload)
+        .details("Seals its ledger and frees its memory. Clients stay connected, and load it again.");
+    let properties = format!("{TOPIC}/properties");
+    api.get(&properties, ProduceOrConsume, "Show a topic's properties", show_properties).gives::<Properties>();
+    api.put(&properties, TenantAdmin, "Add to a topic's properties", add_properties).takes::<Properties>();
+    api.delete(&properties, TenantAdmin, "Remove a topic's property", remove_property)
+        .query::<String>("key", "Its key.");
+}
+
+async fn list<const PARTITIONED: bool>(
+    State(gateway): State<Gateway>,
+    Named(namespace): Named<NamespaceName>,
+) -> ApiResult<Json<Vec<String>>> {
+    Ok(texts(gateway.catalogue.topics(&namespace, PARTITIONED).await?))
+}
+
+async fn list_none(
+    State(gateway): State<Gateway>,
+    Named(namespace): Named<NamespaceName>,
+) -> ApiResult<Json<[String; 0]>> {
+    gateway.catalogue.check_namespace(&namespace).await?;
+    Ok(Json([]))
+}
+
+async fn create(
+    State(gateway): State<Gateway>,
+    Named(topic): Named<TopicName>,
+    Body(properties): Body<Option<Properties>>,
+) -> ApiResult<StatusCode> {
+    let record = TopicRecord { partitions: 0, properties: properties.unwrap_or_default() };
+    gateway.catalogue.create_topic(&topic, &record).await?;
+    DONE
+}
+
+/// Fails with `status` if the topic is partitioned.
+pub(super) async fn require_plain(
+    gateway: &Gateway,
+    topic: &TopicName,
+    status: StatusCode,
+    advice: &str,
+) -> ApiResult<()> {
+    match gateway.catalogue.topic(topic).await?.partitions {
+        0 => Ok(()),
+        _ => Err(ApiError::new(status, format!("{topic} is partitioned; {advice}"))),
+    }
+}
+
+async fn delete(State(gateway): State<Gateway>, Named(topic): Named<TopicName>, query: Query) -> ApiResult<StatusCode> {
+    require_plain(&gateway, &topic, StatusCode::CONFLICT, "delete it at .../partitions").await?;
+    gateway.router.request(&topic, TopicRequest::Delete { force: query.flag("force")? }).await?;
+    DONE
+}
+
+pub(super) async fn delete_each(gateway: &Gateway, topics: &[TopicName], force: bool) -> ApiResult<()> {
+    let replies = gateway.router.request_each(topics, &TopicRequest::Delete { force }).await;
+    replies.into_iter().try_for_each(|reply| match reply {
+        Ok(_) | Err(RoutingError::Owner(OwnerError::TopicNotFound(_))) => Ok(()),
+        Err(error) => Err(error.into()),
+    })
+}
+
+async fn unload(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<StatusCode> {
+    let replies = gateway.router.request_each(&gateway.router.parts(&topic).await?, &TopicRequest::Unload).await;
+    replies.into_iter().try_for_each(|reply| reply.map(drop))?;
+    DONE
+}
+
+async fn show_properties(
+    State(gateway): State<Gateway>,
+    Named(topic): Named<TopicName>,
+) -> ApiResult<Json<Properties>> {
+    Ok(Json(gateway.catalogue.topic(&topic).await?.properties))
+}
+
+async fn add_properties(
+    State(gateway): State<Gateway>,
+    Named(topic): Named<TopicName>,
+    Body(added): Body<Properties>,
+) -> ApiResult<StatusCode> {
+    gateway.catalogue.edit_topic_properties(&topic, |properties| properties.extend(added.clone())).await?;
+    DONE
+}
+
+async fn remove_property(
+    State(gateway): State<Gateway>,
+    Named(topic): Named<TopicName>,
+    query: Query,
+) -> ApiResult<StatusCode> {
+    let key = query.text("key").ok_or_else(|| ApiError::bad_request("name the property to remove with ?key="))?;
+    gateway.catalogue.edit_topic_properties(&topic, |properties| drop(properties.remove(key))).await?;
+    DONE
+}

@@ -1,0 +1,176 @@
+//! What the frames of every socket have in common: how they are split, parsed and answered.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+use super::outbox::Outbox;
+
+const CONTEXT_BYTES_MAX: usize = 1024;
+const ARRAY_FRAMES_MAX: usize = 10_000;
+const REASON_BYTES_MAX: usize = 500;
+
+/// Pulsar's numbers for what went wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Code {
+    BadJson = 3,
+    BadField = 7,
+    Broker = 8,
+}
+
+pub(super) struct Refusal {
+    pub(super) code: Code,
+    pub(super) reason: String,
+}
+
+impl Code {
+    pub(super) fn because(self, reason: impl ToString) -> Refusal {
+        Refusal { code: self, reason: reason.to_string() }
+    }
+}
+
+/// A string, or a number or a boolean read as one, as Pulsar reads them.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Scalar<'a>(pub(super) Cow<'a, str>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ScalarVisitor).map(Self)
+    }
+}
+
+struct ScalarVisitor;
+
+macro_rules! visit_as_text {
+    ($($visit:ident: $kind:ty),*) => {$(
+        fn $visit<E: de::Error>(self, value: $kind) -> Result<Self::Value, E> {
+            Ok(value.to_string().into())
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for ScalarVisitor {
+    type Value = Cow<'de, str>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(text.into())
+    }
+
+    visit_as_text!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+}
+
+/// What a client has its answer carry.
+pub(super) type Context = Box<str>;
+
+pub(super) fn checked_context(context: Option<Scalar<'_>>) -> Result<Option<Context>, Refusal> {
+    match context {
+        Some(Scalar(text)) if text.len() > CONTEXT_BYTES_MAX => {
+            Err(Code::BadField.because(format!("the context is longer than {CONTEXT_BYTES_MAX} bytes")))
+        }
+        context => Ok(context.map(|Scalar(text)| text.into())),
+    }
+}
+
+/// Calls `handle` with a frame or, if it is an array, with each frame in it.
+pub(super) fn for_each_frame(text: &str, mut handle: impl FnMut(&str)) -> Result<(), Refusal> {
+    if !text.trim_ascii_start().starts_with('[') {
+        handle(text);
+        return Ok(());
+    }
+    let Frames(frames) = serde_json::from_str(text).map_err(bad_json)?;
+    frames.into_iter().for_each(|frame| handle(frame.get()));
+    Ok(())
+}
+
+/// An array that is refused as soon as it proves too long.
+#[derive(Default)]
+struct Frames<'a>(Vec<&'a RawValue>);
+
+impl<'de> Deserialize<'de> for Frames<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Frames<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an array of frames")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut frames: A) -> Result<Self, A::Error> {
+        while let Some(frame) = frames.next_element()? {
+            if self.0.len() == ARRAY_FRAMES_MAX {
+                return Err(de::Error::custom(format_args!("an array holds at most {ARRAY_FRAMES_MAX} frames")));
+            }
+            self.0.push(frame);
+        }
+        Ok(self)
+    }
+}
+
+fn bad_json(error: serde_json::Error) -> Refusal {
+    Code::BadJson.because(format!("the frame is not the JSON expected: {error}"))
+}
+
+/// On failure also gives the frame's context, if that much can be read.
+pub(super) fn parse<'a, T: Deserialize<'a>>(frame: &'a str) -> Result<T, (Refusal, Option<Context>)> {
+    #[derive(Deserialize)]
+    struct OnlyContext<'a> {
+        #[serde(borrow)]
+        context: Option<Scalar<'a>>,
+    }
+    if !frame.trim_ascii_start().starts_with('{') {
+        return Err((Code::BadJson.because("a frame must be a JSON object, or an array of them"), None));
+    }
+    serde_json::from_str(frame).map_err(|error| {
+        let context =
+            serde_json::from_str(frame).ok().and_then(|OnlyContext { context }| checked_context(context).ok());
+        (bad_json(error), context.flatten())
+    })
+}
+
+/// Appends text as a JSON string.
+pub(super) fn push_string(frame: &mut String, text: &str) {
+    // With no early exit, this check compiles to vector instructions.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+        frame.extend(["\"", text, "\""]);
+    } else {
+        frame.push_str(&serde_json::Value::from(text).to_string());
+    }
+}
+
+/// Appends a field to an object that has one already.
+pub(super) fn push_field(frame: &mut String, name: &str, text: Option<&str>) {
+    if let Some(text) = text {
+        frame.extend([",\"", name, "\":"]);
+        push_string(frame, text);
+    }
+}
+
+/// Opens an object that reports an error. The reason may quote the client at length, so its middle is cut out.
+pub(super) fn open_error(frame: &mut String, kind: &str, code: Code, reason: &str) {
+    frame.push_str(&format!("{{\"result\":\"{kind}:{}\"", code as u8));
+    if reason.len() <= REASON_BYTES_MAX {
+        return push_field(frame, "errorMsg", Some(reason));
+    }
+    let head = &reason[..reason.floor_char_boundary(REASON_BYTES_MAX / 2)];
+    let tail = &reason[reason.ceil_char_boundary(reason.len() - REASON_BYTES_MAX / 2)..];
+    push_field(frame, "errorMsg", Some(&format!("{head}...{tail}")));
+}
+
+impl Outbox {
+    pub(super) fn push_error(&mut self, kind: &str, code: Code, reason: &str, context: Option<&str>) {
+        self.push(0, |frame| {
+            open_error(frame, kind, code, reason);
+            push_field(frame, "context", context);
+            frame.push_str(",\"errorCode\":0,\"schemaVersion\":0}");
+        });
+    }
+}

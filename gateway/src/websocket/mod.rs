@@ -1,0 +1,63 @@
+//! Pulsar's WebSocket API. One socket is one producer, consumer or reader, and is served by one task.
+
+mod consumer;
+mod delivery;
+mod frames;
+mod outbox;
+mod parameters;
+mod producer;
+mod publish;
+mod socket;
+mod upgrade;
+mod wire;
+
+use axum::http::StatusCode;
+use geminga_auth::Need::{Consume, Produce};
+
+use crate::api::{Api, Route};
+
+const TOPIC: &str = "persistent/{tenant}/{namespace}/{topic}";
+
+pub(crate) fn add_routes(api: &mut Api) {
+    let socket = |route: &mut Route| {
+        route
+            .status(StatusCode::SWITCHING_PROTOCOLS)
+            .query::<String>("token", "For clients that can set neither a header nor a subprotocol.")
+            .query::<String>("payloadEncoding", "base64 (the default), text or json.")
+            .query::<String>("framing", "single (the default), or array to let the server group its frames.");
+    };
+    api.group("websocket");
+    socket(
+        api.get(format!("/ws/v2/producer/{TOPIC}"), Produce, "Open a producer", producer::open)
+            .details("Send `{payload, key, properties, context}`. Each is answered once it is synced to disk.")
+            .query::<String>("producerName", "One producer of a name may be connected at a time.")
+            .query::<i64>("initialSequenceId", "The sequence id before the first.")
+            .query::<u32>("sendTimeoutMillis", "30000 by default; 0 waits without limit.")
+            .query::<String>("messageRoutingMode", "SinglePartition (the default) or RoundRobinPartition.")
+            .query::<String>("hashingScheme", "JavaStringHash (the default) or Murmur3_32Hash.")
+            .query::<String>("compressionType", "NONE (the default), LZ4, ZLIB, ZSTD or SNAPPY."),
+    );
+    let path = format!("/ws/v2/consumer/{TOPIC}/{{subscription}}");
+    socket(
+        api.get(path, Consume, "Open a consumer", consumer::open_consumer)
+            .details("Acknowledge each message by sending `{messageId}`.")
+            .query::<String>("subscriptionType", "Exclusive (the default), Failover, Shared or Key_Shared.")
+            .query::<String>("subscriptionInitialPosition", "Latest (the default) or Earliest.")
+            .query::<String>("subscriptionMode", "Durable (the default) or NonDurable.")
+            .query::<String>("consumerName", "Shown in statistics. It also decides a Key_Shared consumer's keys.")
+            .query::<u32>("priorityLevel", "Lower is served first.")
+            .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
+            .query::<bool>("pullMode", "Send only what `permit` frames ask for.")
+            .query::<u32>("ackTimeoutMillis", "Redeliver after this long; at least 1000, and off by default.")
+            .query::<u32>("negativeAckRedeliveryDelay", "In milliseconds; 60000 by default."),
+    );
+    socket(
+        api.get(format!("/ws/v2/reader/{TOPIC}"), Consume, "Open a reader", consumer::open_reader)
+            .details("Send any JSON object for each message, to be sent more.")
+            .query::<String>("messageId", "latest (the default), earliest, or the id to start after.")
+            .query::<bool>("inclusive", "Start at that id.")
+            .query::<String>("startTime", "ISO 8601, or milliseconds since 1970.")
+            .query::<String>("readerName", "Shown in statistics.")
+            .query::<u32>("receiverQueueSize", "How many messages may be unanswered; at most and by default 1000."),
+    );
+}

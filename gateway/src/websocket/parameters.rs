@@ -1,0 +1,156 @@
+//! The query parameters of each kind of socket.
+
+use std::time::Duration;
+
+use geminga_protocol::{
+    HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, Timestamp, check_label,
+    proto::CompressionType,
+};
+use geminga_routing::{ConsumerOptions, Pacing, ProducerOptions, RoutingMode};
+use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
+
+use crate::{
+    error::{ApiError, ApiResult},
+    extract::Query,
+};
+
+const WINDOW_MAX: u32 = 1000;
+const INT_MAX: i64 = i32::MAX as i64;
+const ACK_TIMEOUT_MIN: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+const NACK_DELAY: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum PayloadEncoding {
+    Base64,
+    Text,
+    Json,
+}
+
+/// How any socket's frames look.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Format {
+    pub(super) encoding: PayloadEncoding,
+    pub(super) groups_frames: bool,
+}
+
+pub(super) fn format(query: &Query) -> ApiResult<Format> {
+    use PayloadEncoding::{Base64, Json, Text};
+    if query.text("framing") == Some("binary") {
+        return Err(ApiError::unbuilt("binary framing"));
+    }
+    Ok(Format {
+        encoding: query.choice("payloadEncoding", &[("base64", Base64), ("text", Text), ("json", Json)])?,
+        groups_frames: query.choice("framing", &[("single", false), ("array", true)])?,
+    })
+}
+
+fn name(query: &Query, parameter: &str, kind: &'static str) -> ApiResult<String> {
+    let given = query.text(parameter).filter(|name| !name.is_empty());
+    let name = given.map_or_else(|| format!("{kind}-{:016x}", rand::random::<u64>()), str::to_owned);
+    check_label(kind, &name).map_err(ApiError::bad_request)?;
+    Ok(name)
+}
+
+fn millis(query: &Query, name: &str) -> ApiResult<Option<Duration>> {
+    Ok(query.number(name, 0..=INT_MAX)?.map(|millis| Duration::from_millis(millis.cast_unsigned())))
+}
+
+fn window(query: &Query) -> ApiResult<u32> {
+    Ok(query.number("receiverQueueSize", 0..=INT_MAX)?.map_or(WINDOW_MAX, |size| (size as u32).clamp(1, WINDOW_MAX)))
+}
+
+pub(super) struct ProducerParameters {
+    pub(super) options: ProducerOptions,
+    pub(super) compression: CompressionType,
+    pub(super) first_sequence_id: u64,
+}
+
+pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerParameters> {
+    use CompressionType::{Lz4, Snappy, Zlib, Zstd};
+    use RoutingMode::{RoundRobin, SinglePartition};
+    query.refuse("encryptionKeys", "encryption")?;
+    query.refuse("deduplicate", "deduplication")?;
+    // Messages are always gathered into blocks, with no delay, so these have nothing to change.
+    query.flag("batchingEnabled")?;
+    for parameter in ["batchingMaxMessages", "batchingMaxPublishDelay", "maxPendingMessages"] {
+        query.number(parameter, 0..=INT_MAX)?;
+    }
+    let modes = [
+        ("SinglePartition", SinglePartition),
+        ("RoundRobinPartition", RoundRobin),
+        ("CustomPartition", SinglePartition),
+    ];
+    let schemes = [("JavaStringHash", HashingScheme::JavaString), ("Murmur3_32Hash", HashingScheme::Murmur3)];
+    let codecs = [("NONE", CompressionType::None), ("LZ4", Lz4), ("ZLIB", Zlib), ("ZSTD", Zstd), ("SNAPPY", Snappy)];
+    let options = ProducerOptions {
+        spec: ProducerSpec { name: name(query, "producerName", "producer")?, address },
+        routing: query.choice("messageRoutingMode", &modes)?,
+        hashing: query.choice("hashingScheme", &schemes)?,
+        send_timeout: Some(millis(query, "sendTimeoutMillis")?.unwrap_or(SEND_TIMEOUT)).filter(|it| !it.is_zero()),
+    };
+    let first_sequence_id = (query.number("initialSequenceId", -1..=i64::MAX - 1)?.unwrap_or(-1) + 1).cast_unsigned();
+    Ok(ProducerParameters { options, compression: query.choice("compressionType", &codecs)?, first_sequence_id })
+}
+
+fn refuse_unbuilt_views(query: &Query) -> ApiResult<()> {
+    query.refuse("filter", "filters")?;
+    query.refuse("readCompacted", "compaction")
+}
+
+pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: String) -> ApiResult<ConsumerOptions> {
+    refuse_unbuilt_views(query)?;
+    query.refuse("deadLetterTopic", "dead letters")?;
+    if query.number("maxRedeliverCount", 0..=INT_MAX)? > Some(0) {
+        query.refuse("maxRedeliverCount", "dead letters")?;
+    }
+    if query.text("subscriptionType") == Some("Broadcast") {
+        return Err(ApiError::unbuilt("Broadcast subscriptions"));
+    }
+    let ack_timeout = millis(query, "ackTimeoutMillis")?.filter(|timeout| !timeout.is_zero());
+    if ack_timeout.is_some_and(|timeout| timeout < ACK_TIMEOUT_MIN) {
+        return Err(ApiError::bad_request("ackTimeoutMillis must be at least 1000, or 0 for none"));
+    }
+    let starts = [("Latest", StartPosition::Latest), ("Earliest", StartPosition::Earliest)];
+    let spec = ConsumerSpec {
+        subscription,
+        kind: query.choice("subscriptionType", &SubscriptionType::ALL.map(|kind| (kind.name(), kind)))?,
+        durable: query.choice("subscriptionMode", &[("Durable", true), ("NonDurable", false)])?,
+        start: query.choice("subscriptionInitialPosition", &starts)?,
+        name: name(query, "consumerName", "consumer")?,
+        priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
+        address,
+    };
+    let window = window(query)?;
+    let pacing = if query.flag("pullMode")? { Pacing::Permits } else { Pacing::Window(window) };
+    let nack_delay = millis(query, "negativeAckRedeliveryDelay")?.unwrap_or(NACK_DELAY);
+    Ok(ConsumerOptions { spec, start_partition: None, pacing, ack_timeout, nack_delay })
+}
+
+pub(super) fn reader(query: &Query, address: String) -> ApiResult<ConsumerOptions> {
+    refuse_unbuilt_views(query)?;
+    let is_inclusive = query.flag("inclusive")?;
+    let (start, start_partition) = match (query.text("messageId"), query.text("startTime")) {
+        (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),
+        (None, Some(time)) => {
+            // A `+` in the offset that was not percent-encoded arrives as a space.
+            let time = time.parse().map(Timestamp).or_else(|_| time.replace(' ', "+").parse());
+            (StartPosition::Time(time.map_err(|error| ApiError::bad_request(format!("startTime: {error}")))?), None)
+        }
+        (None | Some("latest"), None) => (StartPosition::Latest, None),
+        (Some("earliest"), None) => (StartPosition::Earliest, None),
+        (Some(id), None) => match id.parse::<MessageId>().map_err(ApiError::bad_request)? {
+            // Pulsar's clients write -1 for "before the first", of ledgers or of entries.
+            id if id.position.ledger.0 == u64::MAX => (StartPosition::Earliest, None),
+            id if id.position.entry == u64::MAX => {
+                (StartPosition::At(Position { entry: 0, ..id.position }), id.partition)
+            }
+            id => (StartPosition::At(id.position.advanced((!is_inclusive).into())), id.partition),
+        },
+    };
+    let subscription = format!("reader-{:016x}", rand::random::<u64>()).parse()?;
+    let (kind, name) = (SubscriptionType::Exclusive, name(query, "readerName", "reader")?);
+    let spec = ConsumerSpec { subscription, kind, durable: false, start, name, priority: 0, address };
+    let pacing = Pacing::Reader(window(query)?);
+    Ok(ConsumerOptions { spec, start_partition, pacing, ack_timeout: None, nack_delay: NACK_DELAY })
+}

@@ -1,0 +1,117 @@
+//! A producer's socket.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use geminga_protocol::{MessageId, Timestamp, TopicName};
+use geminga_routing::{Producer, Receipt};
+use tokio_tungstenite::tungstenite::Utf8Bytes;
+
+use super::{
+    frames::{Code, Context, Refusal, for_each_frame, push_field},
+    parameters,
+    publish::Publisher,
+    socket::{Ending, Socket, SocketLimits},
+    upgrade::Upgrade,
+};
+use crate::{access::Named, error::ApiResult};
+
+const SEND_ERROR: &str = "send-error";
+/// Beside twice the largest payload, so that one somewhat too large gets an answer and not a closed socket.
+const FRAME_SLACK_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 64 << 10;
+/// How much is taken from the socket before it is passed on.
+const TURN_BYTES: usize = 192 << 10;
+const RECEIPT_BYTES: usize = 112;
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+
+pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
+    let message_bytes_max = upgrade.gateway.config.message_bytes_max;
+    let parameters = parameters::producer(&upgrade.query, upgrade.address.clone())?;
+    let publisher = Publisher::new(&parameters, upgrade.format.encoding, message_bytes_max);
+    let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options).await?;
+    let limits =
+        SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
+    upgrade.accept(limits, |socket| Session { socket, producer, publisher }.run())
+}
+
+struct Session {
+    socket: Socket,
+    producer: Producer<Option<Context>>,
+    publisher: Publisher,
+}
+
+impl Session {
+    async fn run(mut self) {
+        let ending = loop {
+            if let Err(ending) = self.take_turn().await {
+                break ending;
+            }
+        };
+        // What was read is stored even if the client did not wait to hear so.
+        if tokio::time::timeout(DRAIN_TIME_MAX, self.drain()).await.is_err() {
+            tracing::warn!("a producer closed with sends that were still unanswered");
+        }
+        self.write_receipts();
+        self.producer.close().await;
+        self.socket.close(ending).await;
+    }
+
+    async fn take_turn(&mut self) -> Result<(), Ending> {
+        let has_room = self.producer.has_room();
+        tokio::select! {
+            biased;
+            result = self.producer.wait() => result?,
+            frame = self.socket.next(has_room) => self.take_frames(frame?)?,
+        }
+        self.producer.flush().await;
+        self.write_receipts();
+        Ok(())
+    }
+
+    async fn drain(&mut self) {
+        loop {
+            self.producer.flush().await;
+            self.write_receipts();
+            if self.producer.is_idle() || self.producer.wait().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<(), Ending> {
+        self.publisher.set_time(Timestamp::now());
+        let mut bytes = 0;
+        while let Some(text) = next {
+            let Self { socket, producer, publisher } = self;
+            let mut refuse = |(Refusal { code, reason }, context): (Refusal, Option<Context>)| {
+                socket.outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
+            };
+            let split = for_each_frame(&text, |frame| publisher.publish(frame, producer).unwrap_or_else(&mut refuse));
+            split.unwrap_or_else(|refusal| refuse((refusal, None)));
+            bytes += text.len();
+            // The frame shares tungstenite's buffer, which can be used again only once the frame is gone.
+            drop(text);
+            next = if bytes < TURN_BYTES { socket.try_next()? } else { None };
+        }
+        Ok(())
+    }
+
+    fn write_receipts(&mut self) {
+        while let Some(Receipt { tags, outcome }) = self.producer.next_receipt() {
+            let outcome = outcome.map_err(|error| error.to_string());
+            for (index, context) in (0..).zip(tags) {
+                match &outcome {
+                    Ok(first) => self.socket.outbox.push(RECEIPT_BYTES, |frame| {
+                        frame.push_str("{\"result\":\"ok\",\"messageId\":\"");
+                        MessageId { position: first.position.advanced(index), ..*first }.write_to(frame);
+                        frame.push_str("\",\"errorCode\":0,\"schemaVersion\":0");
+                        push_field(frame, "context", context.as_deref());
+                        frame.push('}');
+                    }),
+                    Err(reason) => self.socket.outbox.push_error(SEND_ERROR, Code::Broker, reason, context.as_deref()),
+                }
+            }
+        }
+    }
+}

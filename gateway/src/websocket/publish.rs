@@ -1,0 +1,176 @@
+//! Turns a producer's frame into a message.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::Engine;
+use geminga_protocol::{
+    BASE64, Timestamp, compress,
+    proto::{CompressionType, KeyValue, MessageMetadata},
+};
+use geminga_routing::Producer;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use super::{
+    frames::{self, Code, Context, Refusal, Scalar},
+    parameters::{PayloadEncoding, ProducerParameters},
+};
+use crate::error::unbuilt;
+
+/// For the keys and the properties together.
+const METADATA_BYTES_MAX: usize = 64 << 10;
+/// What each property counts for beside its text.
+const PROPERTY_OVERHEAD_BYTES: usize = 8;
+const KEPT_BUFFER_BYTES: usize = 16 << 10;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PublishFrame<'a, P> {
+    payload: Option<P>,
+    #[serde(borrow)]
+    context: Option<Scalar<'a>>,
+    key: Option<Scalar<'a>>,
+    ordering_key: Option<Scalar<'a>>,
+    properties: Option<BTreeMap<Scalar<'a>, Scalar<'a>>>,
+    event_time: Option<Scalar<'a>>,
+    sequence_id: Option<i64>,
+    partition: Option<u32>,
+    replication_clusters: Option<Vec<String>>,
+    deliver_at: Option<i64>,
+    deliver_after_ms: Option<i64>,
+    encryption_param: Option<IgnoredAny>,
+}
+
+/// A payload as a frame holds it.
+trait Payload {
+    fn text(&self) -> &str;
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Payload for Text<'_> {
+    fn text(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Payload for &RawValue {
+    fn text(&self) -> &str {
+        self.get()
+    }
+}
+
+pub(super) struct Publisher {
+    encoding: PayloadEncoding,
+    compression: CompressionType,
+    message_bytes_max: usize,
+    next_sequence_id: u64,
+    /// These two are kept to be used again.
+    metadata: MessageMetadata,
+    decoded: Vec<u8>,
+}
+
+impl Publisher {
+    pub(super) fn new(parameters: &ProducerParameters, encoding: PayloadEncoding, message_bytes_max: usize) -> Self {
+        let ProducerParameters { options, compression, first_sequence_id } = parameters;
+        let mut metadata = MessageMetadata { producer_name: options.spec.name.clone(), ..MessageMetadata::default() };
+        metadata.compression = (*compression != CompressionType::None).then_some((*compression).into());
+        let (compression, next_sequence_id) = (*compression, *first_sequence_id);
+        Self { encoding, compression, message_bytes_max, next_sequence_id, metadata, decoded: Vec::new() }
+    }
+
+    /// Sets the publish time of the frames that follow.
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        self.metadata.publish_time = now.0;
+    }
+
+    pub(super) fn publish(
+        &mut self,
+        frame: &str,
+        producer: &mut Producer<Option<Context>>,
+    ) -> Result<(), (Refusal, Option<Context>)> {
+        let result = match self.encoding {
+            PayloadEncoding::Base64 | PayloadEncoding::Text => self.push::<Text<'_>>(frames::parse(frame)?, producer),
+            PayloadEncoding::Json => self.push::<&RawValue>(frames::parse(frame)?, producer),
+        };
+        self.decoded.clear();
+        self.decoded.shrink_to(KEPT_BUFFER_BYTES);
+        result
+    }
+
+    fn push<P: Payload>(
+        &mut self,
+        mut frame: PublishFrame<'_, P>,
+        producer: &mut Producer<Option<Context>>,
+    ) -> Result<(), (Refusal, Option<Context>)> {
+        let context = frames::checked_context(frame.context.take()).map_err(|refusal| (refusal, None))?;
+        let (payload, partition) = (frame.payload.take(), frame.partition);
+        let prepared = self.describe(frame).and_then(|()| {
+            let payload = payload.as_ref().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
+            let lane = producer.route(self.metadata.partition_key.as_deref(), partition);
+            Ok((lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload.text())?))
+        });
+        match prepared {
+            Ok((lane, as_sent)) => {
+                producer.push(lane, &self.metadata, as_sent.unwrap_or(&self.decoded), context);
+                self.next_sequence_id = self.metadata.sequence_id + 1;
+                Ok(())
+            }
+            Err(refusal) => Err((refusal, context)),
+        }
+    }
+
+    /// Answers with the bytes to store if they are the frame's own, and otherwise leaves them in `decoded`.
+    fn pack<'a>(&mut self, text: &'a str) -> Result<Option<&'a [u8]>, Refusal> {
+        let as_sent = (self.encoding != PayloadEncoding::Base64).then_some(text.as_bytes());
+        if as_sent.is_none() {
+            let decoded = BASE64.decode_vec(text, &mut self.decoded);
+            decoded.map_err(|error| Code::BadField.because(format!("the payload is not base64: {error}")))?;
+        }
+        let (plain, limit) = (as_sent.unwrap_or(&self.decoded), self.message_bytes_max);
+        if plain.len() > limit {
+            let reason = format!("the payload is too large: {} bytes, and --max-message-size is {limit}", plain.len());
+            return Err(Code::Broker.because(reason));
+        }
+        self.metadata.uncompressed_size = Some(plain.len() as u32);
+        if self.compression == CompressionType::None {
+            return Ok(as_sent);
+        }
+        self.decoded = compress(self.compression, plain).map_err(|error| Code::Broker.because(error))?;
+        Ok(None)
+    }
+
+    fn describe<P>(&mut self, frame: PublishFrame<'_, P>) -> Result<(), Refusal> {
+        if frame.deliver_at > Some(0) || frame.deliver_after_ms > Some(0) {
+            return Err(Code::Broker.because(unbuilt("delayed delivery")));
+        }
+        if frame.encryption_param.is_some() {
+            return Err(Code::Broker.because(unbuilt("encryption")));
+        }
+        let (properties, clusters) =
+            (frame.properties.unwrap_or_default(), frame.replication_clusters.unwrap_or_default());
+        let bytes = properties.iter().map(|(key, value)| key.0.len() + value.0.len() + PROPERTY_OVERHEAD_BYTES);
+        let bytes = bytes.chain(clusters.iter().map(|cluster| cluster.len() + PROPERTY_OVERHEAD_BYTES));
+        if bytes.chain(frame.key.iter().chain(&frame.ordering_key).map(|key| key.0.len())).sum::<usize>()
+            > METADATA_BYTES_MAX
+        {
+            return Err(
+                Code::Broker.because(format!("the keys and properties take more than {METADATA_BYTES_MAX} bytes"))
+            );
+        }
+        let event_time = frame.event_time.map(|Scalar(text)| text.parse::<Timestamp>()).transpose();
+        let event_time = event_time.map_err(|error| Code::BadField.because(format!("eventTime: {error}")))?;
+        let metadata = &mut self.metadata;
+        metadata.event_time = event_time.map(|time| time.0);
+        // Pulsar's own class for this frame has -1 for none.
+        metadata.sequence_id = frame.sequence_id.and_then(|id| id.try_into().ok()).unwrap_or(self.next_sequence_id);
+        metadata.partition_key = frame.key.map(|Scalar(key)| key.into_owned());
+        metadata.ordering_key = frame.ordering_key.map(|Scalar(key)| key.into_owned().into_bytes());
+        let pair =
+            |(Scalar(key), Scalar(value)): (Scalar<'_>, Scalar<'_>)| KeyValue { key: key.into(), value: value.into() };
+        metadata.properties = properties.into_iter().map(pair).collect();
+        metadata.replicate_to = clusters;
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! A client's WebSocket: reads and writes without blocking its task, pings, and ends for a stated reason.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use geminga_protocol::Timestamp;
+use geminga_routing::RoutingError;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::AsyncWriteExt,
+    time::{Instant, Sleep},
+};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Error, Message, Utf8Bytes,
+        error::{CapacityError, ProtocolError},
+        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+    },
+};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use super::{frames::Code, outbox::Outbox, parameters::Format, wire::Wire};
+
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// Some clients answer a ping only when they next ask for a message, so this is long.
+const SILENCE_MAX: Duration = Duration::from_mins(5);
+const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
+const CLOSE_REASON_BYTES_MAX: usize = 123;
+/// With this much unwritten, nothing more is read or delivered.
+const UNFLUSHED_BYTES_MAX: usize = 256 << 10;
+/// A socket that moves this much within the period gets large buffers, until a period in which it does not.
+const BUSY_BYTES: u64 = 32 << 10;
+const BUSY_PERIOD: Duration = Duration::from_secs(1);
+const QUIET_BUFFER_BYTES: usize = 4 << 10;
+const BUSY_WRITE_BUFFER_BYTES: usize = 128 << 10;
+/// The memory that a larger frame took is given back as soon as it has passed.
+const LARGE_FRAME_BYTES: usize = 512 << 10;
+
+type Stream = WebSocketStream<Wire<TokioIo<Upgraded>>>;
+
+#[derive(Clone, Copy)]
+pub(super) struct SocketLimits {
+    pub(super) frame_bytes_max: usize,
+    pub(super) busy_read_bytes: usize,
+}
+
+pub(super) enum Ending {
+    /// The client has closed or is gone.
+    Left,
+    Close(CloseCode, String),
+}
+
+pub(super) struct Socket {
+    /// Absent only while it is being built anew.
+    stream: Option<Stream>,
+    pub(super) outbox: Outbox,
+    limits: SocketLimits,
+    has_unflushed_ping: bool,
+    is_busy: bool,
+    wants_rebuild: bool,
+    /// The wire's counts of bytes read and written, at the last tick.
+    counts: (u64, u64),
+    tick: Pin<Box<Sleep>>,
+    next_ping: Instant,
+    last_heard: Instant,
+    expires: Option<Timestamp>,
+    stopping: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl Socket {
+    pub(super) fn new(
+        stream: TokioIo<Upgraded>,
+        limits: SocketLimits,
+        format: Format,
+        expires: Option<Timestamp>,
+        stopping: CancellationToken,
+    ) -> Self {
+        let now = Instant::now();
+        let mut socket = Self {
+            stream: None,
+            outbox: Outbox::new(format.groups_frames),
+            limits,
+            has_unflushed_ping: false,
+            is_busy: false,
+            wants_rebuild: false,
+            counts: (0, 0),
+            tick: Box::pin(tokio::time::sleep_until(now)),
+            next_ping: now + PING_INTERVAL,
+            last_heard: now,
+            expires,
+            stopping: Box::pin(stopping.cancelled_owned()),
+        };
+        socket.build(Wire::new(stream));
+        socket
+    }
+
+    fn build(&mut self, wire: Wire<TokioIo<Upgraded>>) {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(if self.is_busy { self.limits.busy_read_bytes } else { QUIET_BUFFER_BYTES })
+            .write_buffer_size(BUSY_WRITE_BUFFER_BYTES)
+            .max_frame_size(Some(self.limits.frame_bytes_max))
+            .max_message_size(Some(self.limits.frame_bytes_max));
+        self.stream = WebSocketStream::from_raw_socket(wire, Role::Server, Some(config)).now_or_never();
+        self.outbox.shrink();
+        self.wants_rebuild = false;
+    }
+
+    fn stream(&mut self) -> Result<&mut Stream, Ending> {
+        self.stream.as_mut().ok_or(Ending::Left)
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.outbox.unflushed_bytes < UNFLUSHED_BYTES_MAX
+    }
+
+    /// Writes what is in the outbox, and reads if `wants_frames`. `None` means that there is room again. Cancel safe.
+    pub(super) async fn next(&mut self, wants_frames: bool) -> Result<Option<Utf8Bytes>, Ending> {
+        std::future::poll_fn(|context| {
+            if self.stopping.poll_unpin(context).is_ready() {
+                return Poll::Ready(Err(Ending::Close(CloseCode::Away, "the broker is stopping".into())));
+            }
+            while self.tick.poll_unpin(context).is_ready() {
+                self.handle_tick(wants_frames)?;
+            }
+            let had_room = self.has_room();
+            if self.poll_flush(context)?.is_ready() && !had_room {
+                return Poll::Ready(Ok(None));
+            }
+            if wants_frames && had_room { self.poll_frame(context).map_ok(Some) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// A frame that has already arrived.
+    pub(super) fn try_next(&mut self) -> Result<Option<Utf8Bytes>, Ending> {
+        match self.has_room().then(|| self.poll_frame(&mut Context::from_waker(Waker::noop()))) {
+            Some(Poll::Ready(frame)) => frame.map(Some),
+            Some(Poll::Pending) | None => Ok(None),
+        }
+    }
+
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Result<Utf8Bytes, Ending>> {
+        while self.has_room() {
+            let Poll::Ready(message) = self.stream()?.poll_next_unpin(context) else {
+                if self.fit_buffers()? { continue } else { return Poll::Pending }
+            };
+            match message.ok_or(Ending::Left)?.map_err(ending)? {
+                Message::Text(text) => {
+                    self.wants_rebuild |= text.len() > LARGE_FRAME_BYTES;
+                    return Poll::Ready(Ok(text));
+                }
+                Message::Binary(bytes) => {
+                    self.wants_rebuild |= bytes.len() > LARGE_FRAME_BYTES;
+                    self.outbox.push_error("error", Code::BadJson, "frames must be text, not binary", None);
+                    context.waker().wake_by_ref();
+                }
+                Message::Close(_) => return Poll::Ready(Err(Ending::Left)),
+                Message::Ping(_) | Message::Pong(_) | Message::Frame(_) => {}
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Builds tungstenite anew if its buffers no longer suit the traffic, and it is empty. Answers whether it did.
+    fn fit_buffers(&mut self) -> Result<bool, Ending> {
+        if !self.is_busy && self.bytes_since_tick()? >= BUSY_BYTES {
+            (self.is_busy, self.wants_rebuild) = (true, true);
+            let sooner = self.tick.deadline().min(Instant::now() + BUSY_PERIOD);
+            self.tick.as_mut().reset(sooner);
+        }
+        let is_due = self.wants_rebuild && self.outbox.unflushed_bytes == 0 && !self.has_unflushed_ping;
+        let Some(stream) = self.stream.take_if(|stream| is_due && stream.get_ref().is_quiet()) else {
+            return Ok(false);
+        };
+        self.build(stream.into_inner());
+        Ok(true)
+    }
+
+    fn bytes_since_tick(&mut self) -> Result<u64, Ending> {
+        let (read, written) = self.counts;
+        let wire = self.stream()?.get_ref();
+        Ok(wire.bytes_read - read + wire.bytes_written - written)
+    }
+
+    fn handle_tick(&mut self, is_listening: bool) -> Result<(), Ending> {
+        let (now, time) = (Instant::now(), Timestamp::now());
+        if self.expires.is_some_and(|expires| expires <= time) {
+            return Err(Ending::Close(CloseCode::Policy, "the token has expired".into()));
+        }
+        let is_busy = self.bytes_since_tick()? >= BUSY_BYTES;
+        self.wants_rebuild |= std::mem::replace(&mut self.is_busy, is_busy) != is_busy;
+        let wire = self.stream()?.get_ref();
+        let counts = (wire.bytes_read, wire.bytes_written);
+        // While we hold the client back, or it is taking in a long write, its silence says nothing.
+        if counts.0 > self.counts.0 || !is_listening || !self.has_room() && counts.1 > self.counts.1 {
+            self.last_heard = now;
+        } else if now >= self.last_heard + SILENCE_MAX {
+            return Err(Ending::Close(CloseCode::Away, "the client has answered no ping for 5 minutes".into()));
+        }
+        self.counts = counts;
+        if now >= self.next_ping {
+            self.next_ping = now + PING_INTERVAL;
+            if !std::mem::replace(&mut self.has_unflushed_ping, true) {
+                self.stream()?.start_send_unpin(Message::Ping("PING".into())).map_err(ending)?;
+            }
+        }
+        let period = if is_busy { BUSY_PERIOD } else { PING_INTERVAL };
+        let period = self.expires.map_or(period, |expires| period.min(expires.since(time)));
+        self.tick.as_mut().reset(self.next_ping.min(now + period));
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Ending>> {
+        if self.outbox.unflushed_bytes == 0 && !self.has_unflushed_ping {
+            return Poll::Ready(Ok(()));
+        }
+        loop {
+            ready!(self.stream()?.poll_ready_unpin(context)).map_err(ending)?;
+            let Some(frame) = self.outbox.pop() else { break };
+            self.wants_rebuild |= frame.len() > LARGE_FRAME_BYTES;
+            self.stream()?.start_send_unpin(Message::text(frame)).map_err(ending)?;
+        }
+        ready!(self.stream()?.poll_flush_unpin(context)).map_err(ending)?;
+        (self.outbox.unflushed_bytes, self.has_unflushed_ping) = (0, false);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes what is left, and says why the socket ends.
+    pub(super) async fn close(mut self, ending: Ending) {
+        let close = async {
+            if let Ending::Close(code, reason) = ending {
+                std::future::poll_fn(|context| self.poll_flush(context)).await.ok()?;
+                let reason = reason[..reason.floor_char_boundary(CLOSE_REASON_BYTES_MAX)].into();
+                self.stream().ok()?.feed(Message::Close(Some(CloseFrame { code, reason }))).await.ok()?;
+            }
+            let mut stream = self.stream.take()?;
+            stream.flush().await.ok()?;
+            // Closing with bytes unread would reset the connection, and the client could lose our last frames.
+            let mut wire = stream.into_inner();
+            wire.shutdown().await.ok()?;
+            tokio::io::copy(&mut wire, &mut tokio::io::sink()).await.ok()
+        };
+        // A client that is gone or does not listen cannot be told anything more.
+        tokio::time::timeout(CLOSING_TIME_MAX, close).await.ok();
+    }
+}
+
+fn ending(error: Error) -> Ending {
+    match error {
+        Error::Capacity(CapacityError::MessageTooLong { size, max_size }) => {
+            Ending::Close(CloseCode::Size, format!("the frame is too large: {size} bytes, and the limit is {max_size}"))
+        }
+        Error::Utf8(_) => Ending::Close(CloseCode::Invalid, "a text frame is not UTF-8".into()),
+        Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => Ending::Left,
+        Error::Protocol(error) => Ending::Close(CloseCode::Protocol, error.to_string()),
+        error => {
+            tracing::debug!(%error, "a socket failed");
+            Ending::Left
+        }
+    }
+}
+
+impl From<RoutingError> for Ending {
+    fn from(error: RoutingError) -> Self {
+        let is_deletion = matches!(error, RoutingError::Ended(_));
+        Self::Close(if is_deletion { CloseCode::Away } else { CloseCode::Error }, error.to_string())
+    }
+}

@@ -1,0 +1,90 @@
+//! The WebSocket handshake. We take the upgraded stream ourselves, since axum's socket cannot give memory back.
+
+use axum::{
+    Extension,
+    body::Body,
+    extract::FromRequestParts,
+    http::{HeaderName, StatusCode, header, request::Parts},
+    response::Response,
+};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
+use super::{
+    parameters::{self, Format},
+    socket::{Socket, SocketLimits},
+};
+use crate::{
+    Gateway,
+    access::{BEARER_PROTOCOL, Caller, offered_protocols},
+    error::{ApiError, ApiResult},
+    extract::Query,
+    server::Peer,
+};
+
+const PROTOCOL: &str = "geminga";
+
+pub(super) struct Upgrade {
+    pub(super) gateway: Gateway,
+    pub(super) query: Query,
+    pub(super) format: Format,
+    pub(super) address: String,
+    caller: Caller,
+    accept_key: String,
+    names_protocol: bool,
+    upgraded: OnUpgrade,
+}
+
+impl FromRequestParts<Gateway> for Upgrade {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
+        let Extension(caller) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
+        let Extension(Peer(peer)) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
+        let (headers, upgraded) = (&parts.headers, parts.extensions.remove());
+        let says = |name: HeaderName, word: &str| {
+            headers.get(name).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
+        };
+        let is_handshake = says(header::UPGRADE, "websocket") && says(header::SEC_WEBSOCKET_VERSION, "13");
+        let (true, Some(key), Some(upgraded)) = (is_handshake, headers.get(header::SEC_WEBSOCKET_KEY), upgraded) else {
+            return Err(ApiError::bad_request("this route takes only a WebSocket handshake, of version 13"));
+        };
+        let names_protocol = offered_protocols(headers).any(|protocol| protocol == PROTOCOL);
+        if !names_protocol && offered_protocols(headers).any(|protocol| protocol.starts_with(BEARER_PROTOCOL)) {
+            return Err(ApiError::bad_request("offer the subprotocol geminga beside the one that holds the token"));
+        }
+        let (gateway, query, accept_key) = (gateway.clone(), Query::of(&parts.uri), derive_accept_key(key.as_bytes()));
+        let (format, address) = (parameters::format(&query)?, peer.to_string());
+        Ok(Self { gateway, query, format, address, caller, accept_key, names_protocol, upgraded })
+    }
+}
+
+impl Upgrade {
+    pub(super) fn accept<F>(
+        self,
+        limits: SocketLimits,
+        serve: impl FnOnce(Socket) -> F + Send + 'static,
+    ) -> ApiResult<Response>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let Self { gateway, format, caller, accept_key, names_protocol, upgraded, .. } = self;
+        let (stopping, expires) = (gateway.stopping.child_token(), caller.0.and_then(|identity| identity.expires));
+        gateway.tasks.spawn(async move {
+            match upgraded.await {
+                Ok(stream) => serve(Socket::new(TokioIo::new(stream), limits, format, expires, stopping)).await,
+                Err(error) => tracing::debug!(%error, "a client left during its handshake"),
+            }
+        });
+        let mut response = Response::builder()
+            .status(StatusCode::SWITCHING_PROTOCOLS)
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_ACCEPT, accept_key);
+        if names_protocol {
+            response = response.header(header::SEC_WEBSOCKET_PROTOCOL, PROTOCOL);
+        }
+        response.body(Body::empty()).map_err(ApiError::internal)
+    }
+}
