@@ -1,1 +1,37 @@
+//! The `geminga` program: its commands, their settings, and the wiring of the services.
+//!
+//! This is a library only so that tests can run a broker on a simulated disk. It is no interface for other programs.
+#![doc(hidden)]
 
+mod commands;
+mod memory;
+mod process;
+mod settings;
+mod standalone;
+mod values;
+
+use std::process::ExitCode;
+
+pub use standalone::{Standalone, StandaloneConfig};
+
+pub fn run() -> ExitCode {
+    let outcome = settings::read::<commands::Program>().and_then(commands::Program::run);
+    outcome.map_or_else(
+        |error| {
+            process::note(format_args!("error: {}", describe(&error)));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Many errors quote their cause, which then needs no second mention.
+fn describe(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,1 +1,16 @@
+//! A client of the WebSocket API, for the command line and the tests.
+//!
+//! Sending only queues a frame. The queue is written while the caller waits for the broker, so the caller bounds it
+//! by how much it leaves unanswered, and neither side can block the other.
 
+mod consumer;
+mod endpoint;
+mod error;
+mod producer;
+mod socket;
+
+pub use consumer::{Consumer, Event, Message};
+pub use endpoint::Endpoint;
+pub use error::ClientError;
+pub use producer::{Outgoing, Producer, Receipt};
+pub use socket::Socket;

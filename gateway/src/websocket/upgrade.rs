@@ -81,7 +81,8 @@ impl Upgrade {
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .header(header::CONNECTION, "Upgrade")
             .header(header::UPGRADE, "websocket")
-            .header(header::SEC_WEBSOCKET_ACCEPT, accept_key);
+            .header(header::SEC_WEBSOCKET_ACCEPT, accept_key)
+            .header("geminga-max-message-size", gateway.config.message_bytes_max);
         if names_protocol {
             response = response.header(header::SEC_WEBSOCKET_PROTOCOL, PROTOCOL);
         }

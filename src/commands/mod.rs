@@ -1,0 +1,80 @@
+//! The commands, each in a module with its flags.
+
+mod consume;
+mod gateway_flags;
+mod lines;
+mod perf;
+mod produce;
+mod standalone;
+mod token;
+
+use std::io::{self, Write};
+
+use clap::{Args, Parser, Subcommand};
+use geminga_client::{ClientError, Endpoint};
+use tokio::runtime::Builder;
+
+#[derive(Parser)]
+#[command(name = "geminga", version, about, after_help = SETTINGS_HELP)]
+pub(crate) struct Program {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const SETTINGS_HELP: &str = "Each flag is also a variable (--data-dir is GEMINGA_DATA_DIR) and a key of the file in \
+                             --config (data-dir). A flag wins over a variable, and a variable over the file.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole broker in this process
+    #[command(after_help = SETTINGS_HELP)]
+    Standalone(standalone::Flags),
+    /// Publish messages: each line of a file or of standard input, or each -m
+    Produce(produce::Flags),
+    /// Print a topic's messages
+    Consume(consume::Flags),
+    /// Make keys and tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Measure a broker against this machine's limits, or put load on a running one
+    Perf(perf::Flags),
+    /// Print the OpenAPI document of the HTTP routes
+    Openapi,
+}
+
+impl Program {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let is_broker = matches!(self.command, Command::Standalone(_));
+        let mut builder = if is_broker { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        let runtime = builder.enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            match self.command {
+                Command::Standalone(flags) => standalone::run(flags).await,
+                Command::Produce(flags) => produce::run(flags).await,
+                Command::Consume(flags) => consume::run(flags).await,
+                Command::Token(command) => token::run(command),
+                Command::Perf(flags) => perf::run(flags).await,
+                Command::Openapi => Ok(writeln!(io::stdout(), "{}", geminga_gateway::openapi_json()?)?),
+            }
+        });
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+/// How a client command reaches its broker.
+#[derive(Args)]
+struct BrokerFlags {
+    /// The broker's address
+    #[arg(long, default_value = "http://127.0.0.1:8080")]
+    url: String,
+    /// A token, if the broker asks for one. GEMINGA_TOKEN keeps it out of the list of processes
+    #[arg(long)]
+    token: Option<String>,
+}
+
+impl BrokerFlags {
+    fn endpoint(&self) -> Result<Endpoint, ClientError> {
+        Endpoint::new(&self.url, self.token.as_deref())
+    }
+}

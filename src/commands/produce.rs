@@ -1,0 +1,139 @@
+//! `geminga produce`
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, IsTerminal, Read},
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use geminga_client::{ClientError, Outgoing, Producer, Receipt};
+use geminga_protocol::{Properties, TopicName};
+
+use super::{
+    BrokerFlags,
+    lines::{self, Payloads},
+};
+use crate::process::note;
+
+const UNANSWERED_MESSAGES_MAX: u64 = 4096;
+const UNANSWERED_BYTES_MAX: usize = 8 << 20;
+
+#[derive(Args)]
+pub(super) struct Flags {
+    /// persistent://tenant/namespace/topic, or a name in public/default
+    topic: TopicName,
+    /// A message to send; repeatable
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "file")]
+    message: Vec<OsString>,
+    /// Send each line of this file [default: standard input]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Send the input whole, byte for byte, as one message
+    #[arg(long)]
+    raw: bool,
+    /// The key of every message
+    #[arg(short, long)]
+    key: Option<String>,
+    /// A property of every message; repeatable
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = property)]
+    property: Vec<(String, String)>,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
+pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
+    // Opened first, so that a wrong path creates no topic.
+    let input: Box<dyn Read + Send> = match flags.file.filter(|path| path.as_os_str() != "-") {
+        Some(path) => Box::new(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?),
+        None => {
+            if flags.message.is_empty() && io::stdin().is_terminal() {
+                note("Each line that you type is a message. End with Ctrl-D.");
+            }
+            Box::new(io::stdin())
+        }
+    };
+    let producer = flags.broker.endpoint()?.producer(&flags.topic, &[]).await?;
+    let limit = producer.message_bytes_max();
+    let properties = Properties::from_iter(flags.property);
+    let template = Outgoing { payload: &[], key: flags.key.as_deref(), properties: Some(&properties) };
+    let mut sending = Sending { producer, template, sizes: Default::default(), bytes: 0, stored: 0, failure: None };
+    let payloads = if flags.message.is_empty() {
+        Some(if flags.raw { lines::whole(input, limit) } else { lines::lines(input, limit) })
+    } else {
+        let is_small = |message: &OsString| message.len() <= limit;
+        ensure!(
+            flags.message.iter().all(is_small),
+            "a message is too large: the broker's --max-message-size is {limit}"
+        );
+        flags.message.into_iter().for_each(|message| sending.push(&message.into_vec()));
+        None
+    };
+
+    let lost = sending.send_all(payloads).await.err();
+    let Sending { producer, stored, failure, .. } = sending;
+    if let Some(error) = failure.or(lost.map(Into::into)) {
+        note(format_args!("The broker confirmed {stored} of the {} messages that were sent.", producer.sent()));
+        return Err(error);
+    }
+    note(format_args!("Stored {stored} message{} in {}", if stored == 1 { "" } else { "s" }, flags.topic));
+    // Everything is confirmed, whatever becomes of the close.
+    producer.close().await.ok();
+    Ok(())
+}
+
+struct Sending<'a> {
+    producer: Producer,
+    template: Outgoing<'a>,
+    /// Of the unanswered messages.
+    sizes: std::collections::VecDeque<usize>,
+    bytes: usize,
+    stored: u64,
+    /// After the first, nothing more is sent.
+    failure: Option<anyhow::Error>,
+}
+
+impl Sending<'_> {
+    async fn send_all(&mut self, mut input: Option<Payloads>) -> Result<(), ClientError> {
+        while input.is_some() || self.producer.unanswered() > 0 {
+            let has_room = self.producer.unanswered() < UNANSWERED_MESSAGES_MAX && self.bytes < UNANSWERED_BYTES_MAX;
+            tokio::select! {
+                receipt = self.producer.next() => {
+                    let mut next = Some(receipt?);
+                    while let Some(receipt) = next {
+                        self.count(receipt);
+                        next = if self.producer.unanswered() > 0 { self.producer.try_next()? } else { None };
+                    }
+                }
+                Some(read) = async { Some(input.as_mut()?.recv().await) }, if has_room => match read {
+                    Some(Ok(payloads)) => payloads.iter().for_each(|payload| self.push(payload)),
+                    Some(Err(error)) => self.failure = Some(error.into()),
+                    None => input = None,
+                },
+            }
+            input.take_if(|_| self.failure.is_some());
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, payload: &[u8]) {
+        self.producer.push(Outgoing { payload, ..self.template });
+        self.sizes.push_back(payload.len());
+        self.bytes += payload.len();
+    }
+
+    fn count(&mut self, Receipt { number, outcome }: Receipt) {
+        self.bytes -= self.sizes.pop_front().unwrap_or(0);
+        match outcome {
+            Ok(_) => self.stored += 1,
+            Err(reason) => _ = self.failure.get_or_insert_with(|| anyhow!("message {} failed: {reason}", number + 1)),
+        }
+    }
+}
