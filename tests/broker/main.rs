@@ -1,1 +1,12 @@
+//! Tests that drive a whole broker through its public interfaces.
+#![allow(clippy::unwrap_used)]
 
+mod access;
+mod bad_input;
+mod catalogue;
+mod command_line;
+mod crashes;
+mod disk_faults;
+mod partitions;
+mod subscriptions;
+mod support;

@@ -1,0 +1,177 @@
+//! Tokens and grants, on every route and socket.
+
+use std::time::Duration;
+
+use aws_lc_rs::{
+    encoding::AsDer,
+    rsa::{KeyPair as RsaKeyPair, KeySize},
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use base64::Engine;
+use geminga_auth::create_token;
+use geminga_client::ClientError;
+use geminga_protocol::{BASE64, Timestamp};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::support::{Broker, Client, assert_says};
+
+const SECRET: &[u8] = b"thirty-two bytes or more, \r\n\xff of any kind\n";
+
+async fn start_with_key(flag: &str, key: &[u8], flags: &[&str]) -> Broker {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, key).unwrap();
+    Broker::start(&[&[flag, file.path().to_str().unwrap()], flags].concat()).await
+}
+
+fn as_role(broker: &Broker, role: &str) -> Client {
+    broker.with_token(&create_token(SECRET, role, Timestamp::now(), None).unwrap())
+}
+
+/// The tenants `shop` and `rival`, each with an admin and a namespace `eu` with a topic `orders`.
+async fn two_tenants(flags: &[&str]) -> Broker {
+    let broker = start_with_key("--token-secret-key", SECRET, flags).await;
+    for tenant in ["shop", "rival"] {
+        let info = json!({"adminRoles": [format!("{tenant}-admin")], "allowedClusters": ["standalone"]});
+        as_role(&broker, "admin").admin("PUT", &format!("tenants/{tenant}"), info).await;
+        let admin = as_role(&broker, &format!("{tenant}-admin"));
+        admin.admin("PUT", &format!("namespaces/{tenant}/eu"), Value::Null).await;
+        admin.admin("PUT", &format!("persistent/{tenant}/eu/orders/subscription/billing"), Value::Null).await;
+    }
+    broker
+}
+
+async fn status(client: &Client, method: &str, path: &str) -> u16 {
+    if !path.starts_with("/ws/") {
+        return client.request(method, path, Value::Null).await.0;
+    }
+    match client.endpoint.socket(path).await {
+        Ok(socket) => socket.close().await.map(|()| 101).unwrap(),
+        Err(ClientError::Refused { status, .. }) => status,
+        Err(error) => panic!("{path}: {error}"),
+    }
+}
+
+#[tokio::test]
+async fn every_documented_route_refuses_no_token_and_another_tenants_token() {
+    let broker = two_tenants(&["--log-level=debug"]).await;
+    let (rival_admin, rival_user) = (as_role(&broker, "rival-admin"), as_role(&broker, "rival-user"));
+    rival_admin.admin("POST", "namespaces/rival/eu/permissions/rival-user", json!(["produce", "consume"])).await;
+    let forged = broker.with_token(&create_token(&[7; 32], "admin", Timestamp::now(), None).unwrap());
+    let superuser = as_role(&broker, "admin");
+    let names = [("tenant", "shop"), ("namespace", "eu"), ("topic", "orders"), ("subscription", "billing")];
+
+    let (mut routes, document) = (Vec::new(), broker.request("GET", "/openapi.json", Value::Null).await.1);
+    for (template, operations) in document["paths"].as_object().unwrap() {
+        let fill = |segment: &str| match segment.strip_prefix('{') {
+            Some(rest) => names.iter().find(|(name, _)| rest == format!("{name}}}")).map_or("1", |it| it.1).to_owned(),
+            None => segment.to_owned(),
+        };
+        let path = template.split('/').map(fill).collect::<Vec<_>>().join("/");
+        routes.extend(operations.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())));
+    }
+    assert!(routes.len() > 60);
+    for (method, path) in &routes {
+        for unknown in [&*broker, &forged] {
+            assert_eq!(status(unknown, method, path).await, 401, "{method} {path}");
+        }
+        for stranger in [&rival_admin, &rival_user] {
+            assert!(matches!(status(stranger, method, path).await, 401 | 403), "{method} {path}");
+        }
+    }
+    assert_eq!(
+        superuser.admin("GET", "persistent/shop/eu/orders/subscriptions", Value::Null).await,
+        json!(["billing"])
+    );
+    // The refusals were for the caller, and not for the request.
+    for (method, path) in &routes {
+        assert!(!matches!(status(&superuser, method, path).await, 401 | 403), "{method} {path}");
+    }
+    assert!(!broker.log().contains("eyJ"), "a token was logged");
+}
+
+#[tokio::test]
+async fn a_grant_gives_its_action_on_its_namespace_or_topic_and_no_more() {
+    let broker = two_tenants(&[]).await;
+    let (admin, clerk) = (as_role(&broker, "shop-admin"), as_role(&broker, "clerk"));
+    admin.admin("PUT", "persistent/shop/eu/refunds/partitions", json!(2)).await;
+    let rights = async || {
+        let mut allowed = Vec::new();
+        for socket in ["producer/orders", "consumer/orders/s", "reader/orders", "reader/refunds-partition-1"] {
+            let path = format!("/ws/v2/{}", socket.replacen('/', "/persistent/shop/eu/", 1));
+            allowed.push(status(&clerk, "GET", &path).await);
+        }
+        allowed
+    };
+    assert_eq!(rights().await, [403, 403, 403, 403]);
+    admin.admin("POST", "namespaces/shop/eu/permissions/clerk", json!(["produce"])).await;
+    assert_eq!(rights().await, [101, 403, 403, 403]);
+    admin.admin("POST", "persistent/shop/eu/refunds/permissions/clerk", json!(["consume"])).await;
+    assert_eq!(rights().await, [101, 403, 403, 101]);
+    admin.admin("POST", "namespaces/shop/eu/permissions/clerk", json!(["consume"])).await;
+    assert_eq!(rights().await, [403, 101, 101, 101]);
+    admin.admin("POST", "namespaces/shop/eu/permissions/subscription/s", json!(["another"])).await;
+    assert_eq!(rights().await, [403, 403, 101, 101]);
+
+    assert_eq!(status(&clerk, "DELETE", "/admin/v2/persistent/shop/eu/orders").await, 401);
+    assert_eq!(status(&admin, "GET", "/admin/v2/tenants").await, 401);
+    admin.admin("DELETE", "namespaces/shop/eu/permissions/clerk", Value::Null).await;
+    admin.admin("DELETE", "persistent/shop/eu/refunds/partitions", Value::Null).await;
+    admin.admin("PUT", "persistent/shop/eu/refunds/partitions", json!(2)).await;
+    assert_eq!(rights().await, [403, 403, 403, 403], "a topic made anew has none of the old grants");
+}
+
+#[tokio::test]
+async fn superusers_and_the_anonymous_role_are_as_the_flags_say() {
+    let broker = start_with_key("--token-secret-key", SECRET, &["--superuser=root", "--anonymous-role=guest"]).await;
+    assert_eq!(status(&as_role(&broker, "admin"), "GET", "/admin/v2/tenants").await, 401);
+    assert!(broker.try_open("reader", "news").await.is_err());
+    as_role(&broker, "root").admin("POST", "namespaces/public/default/permissions/guest", json!(["consume"])).await;
+    assert!(broker.try_open("reader", "news").await.is_ok());
+    assert!(broker.try_open("producer", "news").await.is_err());
+    assert!(broker.with_token("not.a.token").try_open("reader", "news").await.is_err());
+}
+
+#[tokio::test]
+async fn a_socket_closes_when_its_token_expires() {
+    let broker = start_with_key("--token-secret-key", SECRET, &[]).await;
+    let client =
+        broker.with_token(&create_token(SECRET, "admin", Timestamp::now(), Some(Duration::from_secs(5))).unwrap());
+    let closed = client.consumer("t/s").await.try_next().await.unwrap_err();
+    assert!(matches!(closed, ClientError::Closed { code: 1008, .. }), "{closed}");
+    assert_says(client.request("GET", "/admin/v2/tenants", Value::Null).await.1, "expired");
+}
+
+fn pem(tag: &str, der: &[u8]) -> Vec<u8> {
+    format!("-----BEGIN {tag}-----\r\n{}\r\n-----END {tag}-----\r\n", BASE64.encode(der)).into_bytes()
+}
+
+fn key_pair(algorithm: Algorithm) -> (EncodingKey, Vec<u8>) {
+    if algorithm == Algorithm::RS256 {
+        let pair = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
+        let private = EncodingKey::from_rsa_pem(&pem("PRIVATE KEY", pair.as_der().unwrap().as_ref()));
+        (private.unwrap(), pair.public_key().as_der().unwrap().as_ref().to_vec())
+    } else {
+        let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
+        let private = EncodingKey::from_ec_pem(&pem("PRIVATE KEY", pair.to_pkcs8v1().unwrap().as_ref()));
+        (private.unwrap(), pair.public_key().as_der().unwrap().as_ref().to_vec())
+    }
+}
+
+#[tokio::test]
+async fn rsa_and_ecdsa_keys_verify_as_pem_and_as_der() {
+    for algorithm in [Algorithm::RS256, Algorithm::ES256] {
+        let ((private, der), (other, _)) = (key_pair(algorithm), key_pair(algorithm));
+        for public in [pem("PUBLIC KEY", &der), der] {
+            let broker = start_with_key("--token-public-key", &public, &[]).await;
+            let public_as_secret = EncodingKey::from_secret(&public).unwrap();
+            for (algorithm, key, expected) in
+                [(algorithm, &private, 200), (algorithm, &other, 401), (Algorithm::HS256, &public_as_secret, 401)]
+            {
+                let token = jsonwebtoken::encode(&Header::new(algorithm), &json!({"sub": "admin"}), key).unwrap();
+                assert_eq!(status(&broker.with_token(&token), "GET", "/admin/v2/tenants").await, expected);
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Speaks to a broker in its own JSON, with nothing in between that could hide a fault.
+
+use geminga_client::{ClientError, Endpoint, Socket};
+use geminga_protocol::{MessageId, Position};
+use serde_json::{Value, json};
+
+use super::soon;
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(crate) url: String,
+    pub(crate) endpoint: Endpoint,
+    token: Option<String>,
+    http: reqwest::Client,
+}
+
+impl Client {
+    pub(crate) fn new(url: &str, token: Option<&str>) -> Self {
+        let (endpoint, http) = (Endpoint::new(url, token).unwrap(), reqwest::Client::builder().no_proxy().build());
+        Self { url: url.into(), endpoint, token: token.map(Into::into), http: http.unwrap() }
+    }
+
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        Self::new(&self.url, Some(token))
+    }
+
+    /// A body that is not JSON comes as a string.
+    pub(crate) async fn request(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        let mut request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        let response = soon(path, if body.is_null() { request } else { request.json(&body) }.send()).await.unwrap();
+        let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
+        (status, serde_json::from_str(&text).unwrap_or(text.into()))
+    }
+
+    /// A request under `/admin/v2/` that must succeed.
+    pub(crate) async fn admin(&self, method: &str, path: &str, body: Value) -> Value {
+        let (status, answer) = self.request(method, &format!("/admin/v2/{path}"), body).await;
+        assert!((200..300).contains(&status), "{method} {path}: {status} {answer}");
+        answer
+    }
+
+    /// The same, under the topics of `public/default`.
+    pub(crate) async fn topic(&self, method: &str, path: &str, body: Value) -> Value {
+        self.admin(method, &format!("persistent/public/default/{path}"), body).await
+    }
+
+    pub(crate) async fn subscription_stats(&self, topic: &str, subscription: &str) -> Value {
+        let is_partitioned = self.topic("GET", &format!("{topic}/partitions"), Value::Null).await["partitions"] != 0;
+        let route = if is_partitioned { "partitioned-stats" } else { "stats" };
+        self.topic("GET", &format!("{topic}/{route}"), Value::Null).await["subscriptions"][subscription].take()
+    }
+
+    pub(crate) async fn backlog(&self, topic: &str, subscription: &str) -> u64 {
+        self.subscription_stats(topic, subscription).await["msgBacklog"].as_u64().unwrap()
+    }
+
+    /// `target` follows `public/default/`. Payloads are text unless its query says otherwise.
+    pub(crate) async fn try_open(&self, role: &str, target: &str) -> Result<Frames, ClientError> {
+        let joint = if target.contains('?') { '&' } else { '?' };
+        let target = format!("/ws/v2/{role}/persistent/public/default/{target}{joint}payloadEncoding=text");
+        self.endpoint.socket(&target).await.map(Frames)
+    }
+
+    pub(crate) async fn producer(&self, target: &str) -> Frames {
+        self.try_open("producer", target).await.unwrap()
+    }
+
+    /// A new subscription starts at the earliest message, unless the query says otherwise.
+    pub(crate) async fn consumer(&self, target: &str) -> Frames {
+        let joint = if target.contains('?') { '&' } else { '?' };
+        self.try_open("consumer", &format!("{target}{joint}subscriptionInitialPosition=Earliest")).await.unwrap()
+    }
+
+    pub(crate) async fn reader(&self, target: &str) -> Frames {
+        self.try_open("reader", target).await.unwrap()
+    }
+
+    pub(crate) async fn publish(&self, topic: &str, payloads: &[impl AsRef<str>]) -> Vec<MessageId> {
+        let mut producer = self.producer(topic).await;
+        let ids = producer.publish(payloads.iter().map(|payload| json!({"payload": payload.as_ref()}))).await;
+        producer.close().await;
+        ids
+    }
+}
+
+pub(crate) struct Frames(pub(crate) Socket);
+
+impl Frames {
+    pub(crate) fn send(&mut self, frame: &Value) {
+        self.0.push(frame.to_string());
+    }
+
+    pub(crate) async fn try_next(&mut self) -> Result<Value, ClientError> {
+        Ok(serde_json::from_str(&soon("a frame", self.0.next()).await?).unwrap())
+    }
+
+    pub(crate) async fn next(&mut self) -> Value {
+        self.try_next().await.unwrap()
+    }
+
+    pub(crate) async fn take(&mut self, count: usize) -> Vec<Value> {
+        let mut frames = Vec::new();
+        while frames.len() < count {
+            frames.push(self.next().await);
+        }
+        frames
+    }
+
+    pub(crate) async fn payloads(&mut self, count: usize) -> Vec<String> {
+        self.take(count).await.iter().map(Self::payload).collect()
+    }
+
+    pub(crate) fn payload(message: &Value) -> String {
+        message["payload"].as_str().unwrap_or_else(|| panic!("{message} is no message")).into()
+    }
+
+    /// Answers with the ids in the order sent.
+    pub(crate) async fn publish(&mut self, frames: impl IntoIterator<Item = Value>) -> Vec<MessageId> {
+        let mut count = 0;
+        for mut frame in frames {
+            frame["context"] = format!("{count:09}").into();
+            self.send(&frame);
+            count += 1;
+        }
+        let mut receipts = self.take(count).await;
+        receipts.sort_by_key(|receipt| receipt["context"].to_string());
+        let id =
+            |receipt: &Value| receipt["messageId"].as_str().unwrap_or_else(|| panic!("{receipt}")).parse().unwrap();
+        receipts.iter().map(id).collect()
+    }
+
+    pub(crate) fn acknowledge(&mut self, message: &Value) {
+        self.send(&json!({"messageId": message["messageId"]}));
+    }
+
+    pub(crate) fn reject(&mut self, message: &Value) {
+        self.send(&json!({"type": "negativeAcknowledge", "messageId": message["messageId"]}));
+    }
+
+    /// Receives and acknowledges.
+    pub(crate) async fn consume(&mut self, count: usize) -> Vec<Value> {
+        let mut messages = Vec::new();
+        while messages.len() < count {
+            messages.push(self.next().await);
+            self.acknowledge(&messages[messages.len() - 1]);
+        }
+        messages
+    }
+
+    /// Waits until a consumer's commands have taken effect, and answers with the frames that came meanwhile.
+    ///
+    /// An ack of no message goes to the owner and back. The second trip follows whatever the first set off.
+    pub(crate) async fn settle(&mut self) -> Vec<Value> {
+        let (mut frames, id) = (Vec::new(), MessageId::new(Position::new(0, 0), Some(0)).to_string());
+        for _ in 0..2 {
+            self.send(&json!({"messageId": id, "context": "settle"}));
+            loop {
+                match self.next().await {
+                    frame if frame["context"] == "settle" => break,
+                    frame => frames.push(frame),
+                }
+            }
+        }
+        frames
+    }
+
+    pub(crate) async fn close(self) {
+        self.0.close().await.unwrap();
+    }
+}

@@ -1,0 +1,45 @@
+//! What the tests share: processes, clients and the checker of histories.
+
+mod client;
+mod history;
+mod postgres;
+mod process;
+
+use std::time::Duration;
+
+pub(crate) use client::{Client, Frames};
+pub(crate) use history::Workload;
+pub(crate) use postgres::new_database;
+pub(crate) use process::{Broker, geminga};
+use rand::{SeedableRng, rngs::StdRng};
+
+/// Long enough for a loaded machine. No passing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited in vain for {what}"))
+}
+
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    soon(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+/// The same numbers in each run, unless `TEST_SEED` picks others.
+pub(crate) fn seeded() -> StdRng {
+    StdRng::seed_from_u64(std::env::var("TEST_SEED").map_or(1, |seed| seed.parse().unwrap()))
+}
+
+pub(crate) fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_says(text: impl ToString, words: &str) {
+    let text = text.to_string();
+    assert!(text.contains(words), "expected {words:?} in {text:?}");
+}
