@@ -1,0 +1,140 @@
+"""A broker process, and its topics as a test sees them."""
+
+import json
+import sys
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPMessage
+from tempfile import TemporaryFile
+from urllib.parse import quote, urlencode
+
+from program import PATIENCE, next_line, started, wait_until
+from sockets import Socket
+
+ANY_PORT = ("--http", "127.0.0.1:0")
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: HTTPMessage
+    body: bytes
+
+    def refusal(self):
+        """The status, once the body has proved to be Pulsar's error."""
+        assert self.status >= 400, self
+        assert self.headers["Content-Type"] == "application/json", self
+        assert list(json.loads(self.body)) == ["reason"], self
+        return self.status
+
+    def reason(self):
+        self.refusal()
+        return json.loads(self.body)["reason"]
+
+
+@contextmanager
+def standalone(*flags, variables=None):
+    with TemporaryFile() as log, started("standalone", *flags, variables=variables, stderr=log) as process:
+        try:
+            banner = next_line(process).decode()
+            assert banner, "the broker did not start"
+            broker = Broker(process, banner.split()[-1])
+            with broker.sockets:
+                yield broker
+        finally:
+            log.seek(0)
+            text = log.read().decode()
+            sys.stderr.write(text)
+        assert "panicked" not in text
+
+
+class Broker:
+    def __init__(self, process, url):
+        self.process, self.url, self.token = process, url, None
+        self.address = url.removeprefix("http://")
+        self.sockets = ExitStack()
+
+    def credentials(self):
+        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+
+    def request(self, method, path, body=None, headers=None):
+        """Bytes are sent as they are, and any other body as JSON."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        headers = {"Content-Type": "application/json"} | self.credentials() | (headers or {})
+        with closing(HTTPConnection(self.address, timeout=PATIENCE)) as connection:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read())
+
+    def admin(self, method, path, body=None, headers=None):
+        return self.request(method, f"/admin/v2{path}", body, headers)
+
+    def read(self, path):
+        answer = self.admin("GET", path)
+        assert (answer.status, answer.headers["Content-Type"]) == (200, "application/json"), answer
+        return json.loads(answer.body)
+
+    def write(self, method, path, body=None, headers=None):
+        answer = self.admin(method, path, body, headers)
+        assert (answer.status, answer.body) == (204, b""), answer
+
+    def refusal(self, method, path, body=None):
+        return self.admin(method, path, body).refusal()
+
+    def socket(self, path, headers=None):
+        socket = Socket(f"ws://{self.address}/ws/v2{path}", self.credentials() | (headers or {}))
+        return self.sockets.enter_context(closing(socket))
+
+    def topic(self, local, namespace="public/default"):
+        return Topic(self, namespace, local)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+class Topic:
+    def __init__(self, broker, namespace, local):
+        self.broker, self.namespace, self.local = broker, namespace, local
+        self.name = f"persistent://{namespace}/{local}"
+        self.path = f"/persistent/{namespace}/{quote(local, safe='')}"
+        # What a command needs to reach it.
+        self.words = (self.name, "--url", broker.url)
+
+    def partition(self, index):
+        return Topic(self.broker, self.namespace, f"{self.local}-partition-{index}")
+
+    def producer(self, **query):
+        return self.broker.socket(f"/producer{self.path}?{urlencode(query)}")
+
+    def consumer(self, subscription="work", **query):
+        return self.broker.socket(f"/consumer{self.path}/{subscription}?{urlencode(query)}")
+
+    def reader(self, **query):
+        return self.broker.socket(f"/reader{self.path}?{urlencode(query)}")
+
+    def subscribe(self, subscription="work", place=None):
+        """Gives the subscription's admin path."""
+        path = f"{self.path}/subscription/{subscription}"
+        self.broker.write("PUT", path, place)
+        return path
+
+    def publish(self, *payloads):
+        with closing(self.producer()) as producer:
+            return producer.publish_all(payloads)
+
+    def contents(self):
+        """Every payload of a plain topic."""
+        with closing(self.reader(messageId="earliest")) as reader:
+            count = self.broker.read(f"{self.path}/internalStats")["numberOfEntries"]
+            return reader.payloads(count, acknowledge=True)
+
+    def stats(self):
+        return self.broker.read(f"{self.path}/stats")
+
+    def backlog(self, subscription="work"):
+        return self.stats()["subscriptions"][subscription]["msgBacklog"]
+
+    def wait_for_consumers(self, count):
+        wait_until(lambda: sum(len(it["consumers"]) for it in self.stats()["subscriptions"].values()) == count)

@@ -1,0 +1,82 @@
+"""The admin routes of clusters and brokers, lookup, and what any route does with a wrong request."""
+
+import json
+
+import pytest
+
+from program import output_of
+
+
+def test_a_new_broker_has_one_cluster_one_tenant_and_one_namespace(start_broker):
+    broker = start_broker("--cluster", "east")
+    # The health check makes a topic of its own, which must stay out of sight.
+    assert broker.admin("GET", "/brokers/health").status == 200
+    assert broker.read("/clusters") == ["east"]
+    assert broker.read("/tenants") == ["public"]
+    assert broker.read("/tenants/public")["allowedClusters"] == ["east"]
+    assert broker.read("/namespaces/public") == ["public/default"]
+
+
+def test_a_cluster_is_created_and_replaced_with_200_and_deleted_with_204(broker, name):
+    path = f"/clusters/{name}"
+    for method, data in [("PUT", {"serviceUrl": "http://a.test"}), ("POST", {"brokerServiceUrl": "pulsar://b.test"})]:
+        answer = broker.admin(method, path, data | {"unknownField": 1})
+        assert (answer.status, answer.body) == (200, b"")
+        assert broker.read(path) == data
+    assert name in broker.read("/clusters")
+    assert broker.refusal("PUT", path, {}) == 409
+    broker.write("DELETE", path)
+    assert [broker.refusal(method, path, {}) for method in ["GET", "POST", "DELETE"]] == [404] * 3
+
+
+def test_a_cluster_in_use_cannot_be_deleted(broker, name):
+    assert broker.admin("PUT", f"/clusters/{name}", {}).status == 200
+    broker.write("PUT", f"/tenants/{name}", {"allowedClusters": [name]})
+    assert broker.refusal("DELETE", f"/clusters/{name}") == 412
+    assert broker.refusal("DELETE", "/clusters/standalone") == 412
+
+
+@pytest.mark.parametrize("path", ["/admin/v2/brokers/health?topicVersion=V2", "/admin/v2/brokers/ready", "/readyz"])
+def test_health_is_a_bare_ok_even_for_a_client_that_accepts_json(broker, path):
+    answer = broker.request("GET", path, headers={"Accept": "application/json"})
+    assert (answer.status, answer.body) == (200, b"ok")
+
+
+def test_the_version_is_bare_text_and_the_programs_own(broker):
+    assert broker.admin("GET", "/brokers/version").body == output_of("--version").split()[-1]
+
+
+def test_the_broker_lists_itself_and_is_the_leader(broker):
+    assert broker.read("/brokers") == broker.read("/brokers/standalone") == [broker.address]
+    assert broker.read("/brokers/leaderBroker") == {"brokerId": broker.address, "serviceUrl": broker.url}
+    assert broker.refusal("GET", "/brokers/elsewhere") == 404
+
+
+def test_a_lookup_leads_to_this_broker(broker, topic):
+    path = f"/lookup/v2/topic{topic.path}"
+    assert json.loads(broker.request("GET", path).body)["httpUrl"] == broker.url
+    assert broker.request("GET", f"{path}/bundle").body == b"0x00000000_0xffffffff"
+    assert broker.request("GET", "/lookup/v2/topic/persistent/public/nowhere/orders").refusal() == 404
+
+
+def test_the_served_description_is_the_one_that_the_program_prints(broker):
+    assert json.loads(broker.request("GET", "/openapi.json").body) == json.loads(output_of("openapi"))
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status"),
+    [
+        ("GET", "/nothing", None, 404),
+        ("PATCH", "/tenants", None, 405),
+        ("PUT", "/tenants/bad-body", b"{", 400),
+        ("PUT", "/tenants/bad-body", {"adminRoles": 3}, 400),
+        ("PUT", "/clusters/a%20b", {}, 412),
+        ("PUT", "/tenants/a%20b", {"allowedClusters": ["standalone"]}, 412),
+        ("PUT", "/namespaces/public/a%2Fb", None, 412),
+        ("POST", "/namespaces/public/default/retention", {"retentionTimeInMinutes": 1}, 501),
+        ("POST", "/persistent/public/default/orders/terminate", None, 501),
+    ],
+    ids=str,
+)
+def test_a_wrong_request_gets_its_status_and_a_reason(broker, method, path, body, status):
+    assert broker.refusal(method, path, body) == status

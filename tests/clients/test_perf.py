@@ -1,0 +1,44 @@
+"""Small runs of `geminga perf`. They show that it works, and judge no speed."""
+
+import re
+
+from program import PATIENCE, output_of
+
+
+def test_it_compares_a_broker_with_its_limits_and_leaves_no_files(tmp_path):
+    flags = ["--rounds", 1, "--duration", "100ms", "--size", 64, "--scratch-dir", tmp_path]
+    # It waits for thousands of syncs, which a slow disk takes its time over.
+    report = output_of("perf", *flags, patience=10 * PATIENCE).decode()
+    medians = dict(re.findall(r"^ *(\S.*?) +([\d.]+) +[\d.]+ +[\d.]+$", report, re.MULTILINE))
+    for row in ["storage-free server", "pipelined, Geminga", "round trip (p50", "time, Geminga", "Geminga over"]:
+        (median,) = (figure for name, figure in medians.items() if row in name)
+        assert float(median) > 0, report
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_produce_publishes_its_count_at_its_size(topic):
+    report = output_of("perf", "produce", *topic.words, "-n", 300, "--size", "2KiB", "--in-flight", 7).decode()
+    assert re.search(r"published +300 messages", report)
+    assert "p50" in report
+    assert [len(payload) for payload in topic.contents()] == [2048] * 300
+
+
+def test_produce_stops_after_its_duration_and_reports_what_was_stored(topic):
+    report = output_of("perf", "produce", *topic.words, "--duration", "100ms", "--in-flight", 10).decode()
+    assert int(re.search(r"(\d+) messages", report)[1]) == topic.stats()["msgInCounter"] > 0
+
+
+def test_consume_acknowledges_its_count_and_no_more(topic):
+    topic.publish(*[b"x"] * 300)
+    assert re.search(rb"consumed +200 messages", output_of("perf", "consume", *topic.words, "-s", "work", "-n", 200))
+    assert topic.backlog() == 100
+
+
+def test_consume_stops_after_its_duration_though_nothing_comes(topic):
+    assert re.search(rb"consumed +0 messages", output_of("perf", "consume", *topic.words, "--duration", "100ms"))
+
+
+def test_backlog_reads_back_what_it_wrote_and_leaves_no_files(tmp_path):
+    report = output_of("perf", "backlog", "--total", "2MiB", "--memory", "64MiB", "--scratch-dir", tmp_path).decode()
+    assert re.search(r"written +2048 messages.*\nread back +2048 messages.*\npeak memory +[\d.]+ MiB", report)
+    assert list(tmp_path.iterdir()) == []

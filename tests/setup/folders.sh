@@ -1,0 +1,10 @@
+# Where things are. Source it before changing folder, since CARGO_TARGET_DIR may be relative.
+
+absolute() {
+    if [[ $1 == /* ]]; then echo "$1"; else echo "$PWD/$1"; fi
+}
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+target=$(absolute "${CARGO_TARGET_DIR:-$root/target}")
+[[ -z ${CARGO_TARGET_DIR:-} ]] || export CARGO_TARGET_DIR=$target
+tools=$target/test-tools
