@@ -113,6 +113,8 @@ impl EntryRun {
 pub struct EntryRunBuilder {
     bytes: Vec<u8>,
     count: u32,
+    /// A run is mostly as large as the last, and growing into that size would copy it.
+    last_size: usize,
 }
 
 impl EntryRunBuilder {
@@ -123,7 +125,7 @@ impl EntryRunBuilder {
     pub fn push(&mut self, metadata: &MessageMetadata, payload: &[u8]) {
         let metadata_bytes = metadata.encoded_len();
         let entry_bytes = CHECKSUM_END + LENGTH_BYTES + metadata_bytes + payload.len();
-        self.bytes.reserve(LENGTH_BYTES + entry_bytes);
+        self.bytes.reserve((LENGTH_BYTES + entry_bytes).max(if self.count == 1 { self.last_size } else { 0 }));
         self.bytes.put_u32_le(entry_bytes as u32);
         let start = self.bytes.len();
         self.bytes.put_u16(MAGIC);
@@ -138,8 +140,13 @@ impl EntryRunBuilder {
 
     /// Takes what has been pushed, if anything.
     pub fn take(&mut self) -> Option<EntryRun> {
-        let Self { bytes, count } = std::mem::take(self);
-        (count > 0).then(|| EntryRun { bytes: bytes.into(), count })
+        if self.count == 0 {
+            return None;
+        }
+        let Self { mut bytes, count, .. } = std::mem::replace(self, Self { last_size: self.size(), ..Self::default() });
+        // Memory is accounted for by the size of a run.
+        bytes.shrink_to(2 * bytes.len());
+        Some(EntryRun { bytes: bytes.into(), count })
     }
 }
 

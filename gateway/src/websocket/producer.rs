@@ -59,13 +59,17 @@ impl Session {
 
     async fn take_turn(&mut self) -> Result<(), Ending> {
         let has_room = self.producer.has_room();
-        tokio::select! {
+        let has_more = tokio::select! {
             biased;
-            result = self.producer.wait() => result?,
+            result = self.producer.wait() => result.map(|()| false)?,
             frame = self.socket.next(has_room) => self.take_frames(frame?)?,
-        }
+        };
         self.producer.flush().await;
         self.write_receipts();
+        if has_more {
+            // The task that we have just woken waits for this thread, and the disk would idle through a whole burst.
+            tokio::task::yield_now().await;
+        }
         Ok(())
     }
 
@@ -79,7 +83,8 @@ impl Session {
         }
     }
 
-    fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<(), Ending> {
+    /// Answers whether it stopped before the socket was empty.
+    fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<bool, Ending> {
         self.publisher.set_time(Timestamp::now());
         let mut bytes = 0;
         while let Some(text) = next {
@@ -94,7 +99,7 @@ impl Session {
             drop(text);
             next = if bytes < TURN_BYTES { socket.try_next()? } else { None };
         }
-        Ok(())
+        Ok(bytes >= TURN_BYTES)
     }
 
     fn write_receipts(&mut self) {
