@@ -10,19 +10,21 @@ mod settings;
 mod standalone;
 mod values;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 pub use standalone::{Standalone, StandaloneConfig};
 
 pub fn run() -> ExitCode {
     let outcome = settings::read::<commands::Program>().and_then(commands::Program::run);
-    outcome.map_or_else(
-        |error| {
+    let is_closed_output = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match outcome {
+        // Whoever read the output has seen enough, as `head` has.
+        Err(error) if !error.downcast_ref().is_some_and(is_closed_output) => {
             process::note(format_args!("error: {}", describe(&error)));
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 /// Many errors quote their cause, which then needs no second mention.

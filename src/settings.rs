@@ -3,14 +3,14 @@
 //! Variables and keys are derived from the flags here, so a new flag gets both.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     env,
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, anyhow, bail};
-use clap::{Arg, ArgAction, ArgMatches, Command, Parser, builder::BoolishValueParser, parser::ValueSource};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser, parser::ValueSource};
 
 use crate::process::note;
 
@@ -21,24 +21,27 @@ const SIMILARITY_MIN: f64 = 0.7;
 /// Exits the process after `--help`, or if the flags are wrong.
 pub(crate) fn read<T: Parser>() -> anyhow::Result<T> {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(clap::value_parser!(PathBuf));
-    let config = config.global(true).help("A TOML file whose keys are these flags' names");
-    let mut program = with_variables(T::command().arg(config));
+    let program = T::command().arg(config.global(true).help("A TOML file whose keys are these flags' names"));
     let flags = flags_of(&program);
     warn_of_unknown_variables(&flags);
 
     let mut words: Vec<OsString> = env::args_os().collect();
     let given = program.clone().ignore_errors(true).try_get_matches_from(&words).unwrap_or_else(|help| help.exit());
     let (command, given) = innermost(&program, &given);
-    let file = given.get_one::<PathBuf>(CONFIG).cloned().or(variable(CONFIG).map(PathBuf::from));
-    let from_file = match &file {
-        Some(path) => file_flags(path, command, given, &flags).with_context(|| format!("in {}", path.display()))?,
-        None => Vec::new(),
-    };
+    let is_typed = |argument: &&Arg| given.value_source(argument.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let decided = command.get_arguments().filter(is_typed).collect();
+    let mut layers = Layers { command, decided, words: Vec::new(), sources: Vec::new() };
+    layers.add_variables()?;
+    if let Some(path) = given.get_one::<PathBuf>(CONFIG).cloned().or(variable(CONFIG).map(PathBuf::from)) {
+        layers.add_file(&path, &flags).with_context(|| format!("in {}", path.display()))?;
+    }
+
+    let Layers { words: added, sources, .. } = layers;
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    words.splice(end..end, from_file);
-    let matches = program.try_get_matches_from_mut(words).unwrap_or_else(|error| {
-        if let Some(path) = file.filter(|_| error.use_stderr()) {
-            note(format_args!("(with the settings in {})", path.display()));
+    words.splice(end..end, added);
+    let matches = program.try_get_matches_from(words).unwrap_or_else(|error| {
+        if error.use_stderr() && !sources.is_empty() {
+            note(format_args!("(with settings from {})", sources.join(", ")));
         }
         error.exit()
     });
@@ -49,22 +52,13 @@ fn variable_name(flag: &str) -> String {
     format!("{PREFIX}{}", flag.to_ascii_uppercase().replace('-', "_"))
 }
 
+/// An empty variable counts as unset, as shells and compose files make them by accident.
 fn variable(flag: &str) -> Option<OsString> {
     env::var_os(variable_name(flag)).filter(|value| !value.is_empty())
 }
 
 fn is_switch(argument: &Arg) -> bool {
     matches!(argument.get_action(), ArgAction::SetTrue)
-}
-
-fn with_variables(command: Command) -> Command {
-    command.mut_subcommands(with_variables).mut_args(|argument| {
-        // An empty variable counts as unset, as shells and compose files make them by accident.
-        let name = argument.get_long().map(variable_name).filter(|name| env::var_os(name) != Some("".into()));
-        let Some(name) = name else { return argument };
-        let argument = if is_switch(&argument) { argument.value_parser(BoolishValueParser::new()) } else { argument };
-        argument.env(name).hide_env(true)
-    })
 }
 
 /// The flags of every command, since one file or environment may serve several.
@@ -96,38 +90,66 @@ fn warn_of_unknown_variables(flags: &BTreeSet<String>) {
     }
 }
 
-/// The file's settings as flags, leaving out those that a flag or a variable has set.
-fn file_flags(
-    path: &Path,
-    command: &Command,
-    given: &ArgMatches,
-    flags: &BTreeSet<String>,
-) -> anyhow::Result<Vec<OsString>> {
-    let text = String::from_utf8(std::fs::read(path)?).map_err(|_| anyhow!("the file is not UTF-8 text"))?;
-    // The library's own message would quote the line, which may hold a password.
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("line {line} is not TOML: {}", error.message())
-    })?;
-    let mut words = Vec::new();
-    for (key, value) in table {
-        let flag = key.replace('_', "-");
-        if flag == CONFIG {
-            bail!("a file of settings cannot name another");
-        }
-        if !flags.contains(&flag) {
-            let hint = nearest(&flag, flags).map(|flag| format!("; did you mean {flag:?}?"));
-            bail!("{key:?} is no setting{}", hint.unwrap_or_default());
-        }
-        let Some(argument) = command.get_arguments().find(|argument| argument.get_long() == Some(&flag)) else {
-            continue;
-        };
-        if given.value_source(argument.get_id().as_str()) != Some(ValueSource::CommandLine) && variable(&flag).is_none()
-        {
-            push_flags(&mut words, &flag, argument, value)?;
-        }
+/// Turns variables, and then keys, into the flags that they stand for.
+struct Layers<'a> {
+    command: &'a Command,
+    /// What a stronger layer has set.
+    decided: Vec<&'a Arg>,
+    words: Vec<OsString>,
+    sources: Vec<String>,
+}
+
+impl<'a> Layers<'a> {
+    /// The flags that no stronger layer has set, or ruled out by setting another.
+    fn undecided(&self) -> BTreeMap<&'a str, &'a Arg> {
+        let excludes = |one: &Arg, other: &Arg| self.command.get_arg_conflicts_with(one).contains(&other);
+        let is_open =
+            |it: &&'a Arg| !self.decided.iter().any(|set| set == it || excludes(set, *it) || excludes(it, *set));
+        let open = self.command.get_arguments().filter(is_open);
+        open.filter_map(|it| Some((it.get_long().filter(|flag| *flag != CONFIG)?, it))).collect()
     }
-    Ok(words)
+
+    fn add_variables(&mut self) -> anyhow::Result<()> {
+        for (flag, argument) in self.undecided() {
+            let Some(value) = variable(flag) else { continue };
+            match value.to_ascii_lowercase().to_str() {
+                _ if !is_switch(argument) => {
+                    self.words.push([format!("--{flag}=").into(), value].into_iter().collect())
+                }
+                Some("true" | "1" | "yes" | "on") => self.words.push(format!("--{flag}").into()),
+                Some("false" | "0" | "no" | "off") => {}
+                _ => bail!("{} must be true or false", variable_name(flag)),
+            }
+            self.decided.push(argument);
+            self.sources.push(variable_name(flag));
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path, flags: &BTreeSet<String>) -> anyhow::Result<()> {
+        let text = String::from_utf8(std::fs::read(path)?).map_err(|_| anyhow!("the file is not UTF-8 text"))?;
+        // The library's own message would quote the line, which may hold a password.
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = text.bytes().take(error.span().unwrap_or_default().start);
+            anyhow!("line {} is not TOML: {}", before.filter(|byte| *byte == b'\n').count() + 1, error.message())
+        })?;
+        let undecided = self.undecided();
+        for (key, value) in table {
+            let flag = key.replace('_', "-");
+            if flag == CONFIG {
+                bail!("a file of settings cannot name another");
+            }
+            if !flags.contains(&flag) {
+                let hint = nearest(&flag, flags).map(|flag| format!("; did you mean {flag:?}?"));
+                bail!("{key:?} is no setting{}", hint.unwrap_or_default());
+            }
+            if let Some(argument) = undecided.get(flag.as_str()) {
+                push_flags(&mut self.words, &flag, argument, value)?;
+            }
+        }
+        self.sources.push(path.display().to_string());
+        Ok(())
+    }
 }
 
 fn push_flags(words: &mut Vec<OsString>, flag: &str, argument: &Arg, value: toml::Value) -> anyhow::Result<()> {

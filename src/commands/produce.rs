@@ -1,11 +1,12 @@
 //! `geminga produce`
 
 use std::{
+    collections::VecDeque,
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Read},
     os::unix::ffi::OsStringExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, anyhow, ensure};
@@ -52,7 +53,7 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     // Opened first, so that a wrong path creates no topic.
     let input: Box<dyn Read + Send> = match flags.file.filter(|path| path.as_os_str() != "-") {
-        Some(path) => Box::new(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?),
+        Some(path) => Box::new(open(&path).with_context(|| format!("cannot read {}", path.display()))?),
         None => {
             if flags.message.is_empty() && io::stdin().is_terminal() {
                 note("Each line that you type is a message. End with Ctrl-D.");
@@ -89,11 +90,15 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn open(path: &Path) -> io::Result<File> {
+    if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) }
+}
+
 struct Sending<'a> {
     producer: Producer,
     template: Outgoing<'a>,
     /// Of the unanswered messages.
-    sizes: std::collections::VecDeque<usize>,
+    sizes: VecDeque<usize>,
     bytes: usize,
     stored: u64,
     /// After the first, nothing more is sent.

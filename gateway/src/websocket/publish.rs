@@ -26,7 +26,8 @@ const KEPT_BUFFER_BYTES: usize = 16 << 10;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PublishFrame<'a, P> {
-    payload: Option<P>,
+    #[serde(default)]
+    payload: P,
     #[serde(borrow)]
     context: Option<Scalar<'a>>,
     key: Option<Scalar<'a>>,
@@ -41,23 +42,34 @@ struct PublishFrame<'a, P> {
     encryption_param: Option<IgnoredAny>,
 }
 
-/// A payload as a frame holds it.
-trait Payload {
-    fn text(&self) -> &str;
+/// A payload as a frame holds it. The default is that of a frame with none.
+trait Payload: Default {
+    fn text(&self) -> Option<&str>;
 }
 
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl Payload for Text<'_> {
-    fn text(&self) -> &str {
-        &self.0
+impl Payload for Option<Text<'_>> {
+    fn text(&self) -> Option<&str> {
+        self.as_ref().map(|Text(text)| text.as_ref())
     }
 }
 
-impl Payload for &RawValue {
-    fn text(&self) -> &str {
-        self.get()
+/// Any JSON value, and so `null` too.
+#[derive(Default, Deserialize)]
+#[serde(from = "&'a RawValue")]
+struct Json<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+impl<'a> From<&'a RawValue> for Json<'a> {
+    fn from(value: &'a RawValue) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl Payload for Json<'_> {
+    fn text(&self) -> Option<&str> {
+        self.0.map(RawValue::get)
     }
 }
 
@@ -91,8 +103,10 @@ impl Publisher {
         producer: &mut Producer<Option<Context>>,
     ) -> Result<(), (Refusal, Option<Context>)> {
         let result = match self.encoding {
-            PayloadEncoding::Base64 | PayloadEncoding::Text => self.push::<Text<'_>>(frames::parse(frame)?, producer),
-            PayloadEncoding::Json => self.push::<&RawValue>(frames::parse(frame)?, producer),
+            PayloadEncoding::Base64 | PayloadEncoding::Text => {
+                self.push::<Option<Text<'_>>>(frames::parse(frame)?, producer)
+            }
+            PayloadEncoding::Json => self.push::<Json<'_>>(frames::parse(frame)?, producer),
         };
         self.decoded.clear();
         self.decoded.shrink_to(KEPT_BUFFER_BYTES);
@@ -105,11 +119,11 @@ impl Publisher {
         producer: &mut Producer<Option<Context>>,
     ) -> Result<(), (Refusal, Option<Context>)> {
         let context = frames::checked_context(frame.context.take()).map_err(|refusal| (refusal, None))?;
-        let (payload, partition) = (frame.payload.take(), frame.partition);
+        let (payload, partition) = (std::mem::take(&mut frame.payload), frame.partition);
         let prepared = self.describe(frame).and_then(|()| {
-            let payload = payload.as_ref().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
+            let payload = payload.text().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
             let lane = producer.route(self.metadata.partition_key.as_deref(), partition);
-            Ok((lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload.text())?))
+            Ok((lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?))
         });
         match prepared {
             Ok((lane, as_sent)) => {
