@@ -104,7 +104,7 @@ impl<'a> Layers<'a> {
     fn undecided(&self) -> BTreeMap<&'a str, &'a Arg> {
         let excludes = |one: &Arg, other: &Arg| self.command.get_arg_conflicts_with(one).contains(&other);
         let is_open =
-            |it: &&'a Arg| !self.decided.iter().any(|set| set == it || excludes(set, *it) || excludes(it, *set));
+            |it: &&'a Arg| !self.decided.iter().any(|set| set == it || excludes(set, it) || excludes(it, set));
         let open = self.command.get_arguments().filter(is_open);
         open.filter_map(|it| Some((it.get_long().filter(|flag| *flag != CONFIG)?, it))).collect()
     }
