@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from program import output_of
+from program import PATIENCE, output_of, started
 
 
 def test_a_new_broker_has_one_cluster_one_tenant_and_one_namespace(start_broker):
@@ -61,6 +61,12 @@ def test_a_lookup_leads_to_this_broker(broker, topic):
 
 def test_the_served_description_is_the_one_that_the_program_prints(broker):
     assert json.loads(broker.request("GET", "/openapi.json").body) == json.loads(output_of("openapi"))
+
+
+def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
+    with started("openapi") as process:
+        process.stdout.close()
+        assert (process.wait(PATIENCE), process.stderr.read()) == (0, b"")
 
 
 @pytest.mark.parametrize(

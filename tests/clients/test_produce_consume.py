@@ -50,8 +50,10 @@ def test_a_file_comes_back_the_same_with_no_subscription_made_first(topic, tmp_p
     assert output_of("consume", *topic.words, "-n", 10_000) == file.read_bytes()
 
 
-def test_a_missing_file_is_named_and_creates_no_topic(broker, topic, tmp_path):
-    assert "absent.log" in complaint_of("produce", *topic.words, "--file", tmp_path / "absent.log")
+@pytest.mark.parametrize("file", ["absent.log", "folder"])
+def test_a_file_that_cannot_be_read_is_named_and_creates_no_topic(broker, topic, tmp_path, file):
+    (tmp_path / "folder").mkdir()
+    assert str(tmp_path / file) in complaint_of("produce", *topic.words, "--file", tmp_path / file)
     assert broker.refusal("GET", f"{topic.path}/stats") == 404
 
 

@@ -1,9 +1,11 @@
 """Flags, variables and the --config file."""
 
+import json
+
 import pytest
 
 from broker import ANY_PORT, standalone
-from program import complaint_of, run
+from program import complaint_of, output_of, run
 from sockets import encoded
 
 
@@ -57,6 +59,13 @@ def test_a_client_command_reads_the_file_and_variables_too(config, topic):
     assert run("produce", *topic.words, "--config", file, variables=variables).returncode == 0
     assert topic.contents() == [b"a", b"b"]
     assert topic.reader(messageId="earliest").receive()["key"] == "from-variable"
+
+
+@pytest.mark.parametrize(("variable", "key"), [("false", ""), ("true", ""), ("", "raw = true")])
+def test_a_flag_beats_a_setting_that_it_conflicts_with(config, topic, variable, key):
+    topic.publish(b"a")
+    words = ["consume", *topic.words, "-n", 1, "--json", "--config", config(key)]
+    assert json.loads(output_of(*words, variables={"GEMINGA_RAW": variable}))["payload"] == encoded(b"a")
 
 
 def test_an_unknown_flag_suggests_the_nearest(refused):
