@@ -6,6 +6,7 @@
 mod commands;
 mod memory;
 mod process;
+mod services;
 mod settings;
 mod standalone;
 mod values;

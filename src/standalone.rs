@@ -1,24 +1,22 @@
 //! Every service in one process, joined by the same contracts that would cross a network.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{io, sync::Arc};
 
-use geminga_gateway::GatewayConfig;
-use geminga_ledger::LedgerClient;
-use geminga_metadata::{Catalogue, CatalogueError, Location};
-use geminga_routing::{Router, RouterConfig};
-use geminga_rpc::StorageService;
+use geminga_cluster::Lease;
+use geminga_gateway::{Backend, GatewayConfig};
+use geminga_metadata::{Catalogue, CatalogueError, LoadBoard, Location, Member, Role};
+use geminga_protocol::{MemberId, NodeId, Persistence};
+use geminga_rpc::{Dial, StorageService};
 use geminga_storage_node::{Disk, StorageConfig, StorageNode, StoreError};
 use geminga_topic_owner::{OwnerConfig, TopicOwner};
-use tokio::{
-    net::TcpListener,
-    task::{JoinError, JoinSet},
-};
+use tokio::{net::TcpListener, task::JoinError};
 use tokio_util::sync::CancellationToken;
 
-use crate::memory::Shares;
+use crate::{memory::Shares, services::Services};
 
 pub struct StandaloneConfig {
     pub catalogue: Location,
+    pub board: Arc<dyn LoadBoard>,
     pub cluster: String,
     pub memory_bytes: u64,
     pub ledger_bytes: u64,
@@ -38,17 +36,21 @@ pub enum StandaloneError {
 }
 
 pub struct Standalone {
-    catalogue: Catalogue,
+    services: Services,
     node: Arc<StorageNode>,
     owner: TopicOwner,
-    router: Router,
-    background: JoinSet<Infallible>,
+    backend: Backend,
+    listener: TcpListener,
 }
 
 impl Standalone {
     /// Opens the catalogue and the store, and recovers what a crash left.
-    pub async fn open(disk: Arc<dyn Disk>, config: StandaloneConfig) -> Result<Self, StandaloneError> {
-        let shares = Shares::of(config.memory_bytes);
+    pub async fn open(
+        disk: Arc<dyn Disk>,
+        listener: TcpListener,
+        config: StandaloneConfig,
+    ) -> Result<Self, StandaloneError> {
+        let (shares, address) = (Shares::of(config.memory_bytes), listener.local_addr()?.to_string());
         let catalogue = Catalogue::open(&config.catalogue, &config.cluster).await?;
         let storage = StorageConfig {
             catalogue: catalogue.instance(),
@@ -56,38 +58,38 @@ impl Standalone {
             accept_journal_damage: config.accept_journal_damage,
         };
         let node = Arc::new(tokio::task::spawn_blocking(move || StorageNode::open(disk, &storage)).await??);
-        catalogue.register_only_node(node.id(), node.highest_ledger()?).await?;
+        catalogue.check_not_older(node.highest_ledger()?).await?;
+        catalogue.check_only_node(node.id()).await?;
+        catalogue.register_node(node.id(), &address, None).await?;
+        // The ids are the same in each run, so that bundles keep their owner.
+        let member = |id, role| Member { id: MemberId(id), role, address: address.clone(), is_draining: false };
+        let lease = Lease::join(&catalogue, member(1, Role::Owner)).await?;
+        catalogue.join(&member(2, Role::Controller)).await?;
 
-        let ledgers = LedgerClient::new([(node.id(), node.clone() as Arc<dyn StorageService>)]);
-        let owning = OwnerConfig { ledger_bytes: config.ledger_bytes, buffer_bytes: shares.dispatch_buffers };
-        let owner = TopicOwner::new(catalogue.clone(), ledgers.clone(), owning);
-        let routing =
-            RouterConfig { publish_bytes: shares.unanswered_publishes, prefetch_bytes: shares.prefetched_entries };
-        let router = Router::new(catalogue.clone(), Arc::new(owner.clone()), routing);
-
-        let mut background = JoinSet::new();
-        background.spawn(geminga_controller::collect_garbage(catalogue.clone(), ledgers));
-        background.spawn(owner.clone().sweep());
-        background.spawn(router.clone().follow_growth());
-        Ok(Self { catalogue, node, owner, router, background })
+        let mut services = Services::new(catalogue.clone(), config.board).await?;
+        let local_node = node.clone();
+        let storage_nodes: Dial<NodeId, dyn StorageService> = Arc::new(move |_, _| local_node.clone());
+        let ledgers = services.ledgers(storage_nodes.clone());
+        let (ledger_bytes, buffer_bytes) = (config.ledger_bytes, shares.dispatch_buffers);
+        let owning = OwnerConfig { ledger_bytes, buffer_bytes, persistence: Persistence::SINGLE };
+        let owner = services.topic_owner(lease, ledgers.clone(), owning);
+        let local_owner = Arc::new(owner.clone());
+        let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
+        let (router, controller) = (services.router(owners.clone(), &shares), Services::controller(owners, ledgers));
+        services.spawn(async move { controller.act().await });
+        Ok(Self { services, node, owner, backend: Backend { catalogue, router, storage_nodes }, listener })
     }
 
     /// Serves until `stopping` is cancelled, and then stops each service after those that feed it.
-    pub async fn serve(
-        mut self,
-        listener: TcpListener,
-        gateway: GatewayConfig,
-        stopping: CancellationToken,
-    ) -> Result<(), StandaloneError> {
-        let serving = geminga_gateway::serve(listener, gateway, self.catalogue.clone(), self.router, stopping);
-        let served = tokio::select! {
-            result = serving => result.map_err(StandaloneError::from),
-            Some(Err(panic)) = self.background.join_next() => Err(panic.into()),
-        };
-        self.background.shutdown().await;
-        self.owner.stop().await;
-        let stopped = self.node.stop().await;
-        self.catalogue.close().await;
-        served.and(stopped.map_err(Into::into))
+    pub async fn serve(self, gateway: GatewayConfig, stopping: CancellationToken) -> Result<(), StandaloneError> {
+        let Self { mut services, node, owner, backend, listener } = self;
+        let served = services.beside(geminga_gateway::serve(listener, gateway, backend, stopping)).await;
+        owner.stop().await;
+        let catalogue = services.catalogue.clone();
+        drop(services);
+        let stopped = node.stop().await;
+        catalogue.close().await;
+        served??;
+        Ok(stopped?)
     }
 }

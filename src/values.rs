@@ -38,3 +38,16 @@ pub(crate) fn role(text: &str) -> Result<String, NameError> {
 pub(crate) fn cluster(text: &str) -> Result<String, NameError> {
     check_word("cluster", text).map(|()| text.into())
 }
+
+pub(crate) fn rack(text: &str) -> Result<String, NameError> {
+    check_label("rack", text).map(|()| text.into())
+}
+
+/// Not resolved here, since only others need to be able to.
+pub(crate) fn advertised(text: &str) -> Result<String, &'static str> {
+    let is_host =
+        |host: &str| !host.is_empty() && host.chars().all(|it| it.is_ascii_alphanumeric() || ".-_[]:".contains(it));
+    let is_address =
+        text.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse().is_ok_and(|it: u16| it > 0));
+    is_address.then(|| text.into()).ok_or("expected a host and a port, such as node-1.internal:6670")
+}

@@ -10,9 +10,12 @@ mod websocket;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use geminga_auth::TokenVerifier;
-use geminga_metadata::Catalogue;
+use geminga_auth::{Standing, TokenVerifier};
+use geminga_cluster::ClusterMap;
+use geminga_metadata::{Catalogue, Remembered};
+use geminga_protocol::{NodeId, Persistence};
 use geminga_routing::Router;
+use geminga_rpc::{Dial, StorageService};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use access::{AllowedOrigin, OriginError};
@@ -28,6 +31,16 @@ pub struct GatewayConfig {
     /// Refuse requests for other hosts, which is how a web page would reach an open broker by DNS rebinding.
     pub loopback_hosts_only: bool,
     pub message_bytes_max: usize,
+    /// What owners use for topics with no policy.
+    pub persistence: Persistence,
+}
+
+/// What a gateway stands in front of.
+pub struct Backend {
+    pub catalogue: Catalogue,
+    pub router: Router,
+    /// Only to ask them how they are.
+    pub storage_nodes: Dial<NodeId, dyn StorageService>,
 }
 
 /// What every handler can reach.
@@ -35,10 +48,19 @@ struct Context {
     config: GatewayConfig,
     catalogue: Catalogue,
     router: Router,
+    storage_nodes: Dial<NodeId, dyn StorageService>,
+    /// By role, and the names that were asked about.
+    standings: Remembered<[String; 3], Standing>,
     /// This gateway's `host:port`.
     address: String,
     stopping: CancellationToken,
     tasks: TaskTracker,
+}
+
+impl Context {
+    fn map(&self) -> &ClusterMap {
+        self.router.owners().map()
+    }
 }
 
 type Gateway = Arc<Context>;

@@ -10,8 +10,6 @@ use axum::{
     response::Redirect,
     routing::get,
 };
-use geminga_metadata::Catalogue;
-use geminga_routing::Router;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -22,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceBuilder;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use crate::{Context, Gateway, GatewayConfig, access, api::Api, error::ApiError, extract, rest, websocket};
+use crate::{Backend, Context, Gateway, GatewayConfig, access, api::Api, error::ApiError, extract, rest, websocket};
 
 const HEADER_BYTES_MAX: usize = 64 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,12 +47,13 @@ pub fn openapi_json() -> serde_json::Result<String> {
 pub async fn serve(
     listener: TcpListener,
     config: GatewayConfig,
-    catalogue: Catalogue,
-    router: Router,
+    backend: Backend,
     stopping: CancellationToken,
 ) -> io::Result<()> {
     let address = listener.local_addr()?.to_string();
-    let gateway = Arc::new(Context { config, catalogue, router, address, stopping, tasks: TaskTracker::new() });
+    let (Backend { catalogue, router, storage_nodes }, standings, tasks) =
+        (backend, Default::default(), TaskTracker::new());
+    let gateway = Arc::new(Context { config, catalogue, router, storage_nodes, standings, address, stopping, tasks });
     let app = app(&gateway);
     while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
@@ -93,10 +92,12 @@ fn app(gateway: &Gateway) -> axum::Router {
         .with_state(gateway.clone())
 }
 
+/// It does not ask the catalogue, or a load balancer would drop every gateway while topics still flow.
 async fn readiness(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
-    match gateway.catalogue.config_version().await {
-        Ok(_) => (StatusCode::OK, "ok"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the catalogue does not answer"),
+    match gateway.map().view() {
+        view if view.halted.is_some() => (StatusCode::SERVICE_UNAVAILABLE, "the cluster is halted"),
+        view if view.active_owners().is_empty() => (StatusCode::SERVICE_UNAVAILABLE, "no topic owner is running"),
+        _ => (StatusCode::OK, "ok"),
     }
 }
 

@@ -5,11 +5,34 @@ CREATE TABLE catalogue (
     instance       BIGINT NOT NULL,
     -- Rises with every change that running services must notice.
     config_version BIGINT NOT NULL,
-    next_ledger    BIGINT NOT NULL
+    partitions_version BIGINT NOT NULL,
+    -- Set when the catalogue is found to have gone backwards. No ledger is opened or collected until it is cleared.
+    halted         TEXT
 );
 
+-- One row, apart from the one above so that neither waits for the other's lock.
+CREATE TABLE ledger_ids (
+    next_ledger BIGINT NOT NULL
+);
+
+-- Running owners and controllers.
+CREATE TABLE members (
+    id          BIGINT PRIMARY KEY,
+    role        TEXT   NOT NULL,
+    address     TEXT   NOT NULL,
+    is_draining BIGINT NOT NULL,
+    -- The config_version at which it joined.
+    joined      BIGINT NOT NULL,
+    -- Its lease has lapsed when this stops rising.
+    renewals    BIGINT NOT NULL
+);
+
+-- A row for each disk that ever joined.
 CREATE TABLE storage_nodes (
-    id BIGINT PRIMARY KEY
+    id      BIGINT PRIMARY KEY,
+    address TEXT   NOT NULL,
+    rack    TEXT   NOT NULL,
+    state   TEXT   NOT NULL CHECK (state IN ('active', 'leaving', 'replaced', 'retired'))
 );
 
 CREATE TABLE clusters (
@@ -28,6 +51,16 @@ CREATE TABLE namespaces (
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
+CREATE TABLE bundles (
+    namespace   TEXT   NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    lower_bound BIGINT NOT NULL,
+    upper_bound BIGINT NOT NULL,
+    owner       BIGINT REFERENCES members (id) ON DELETE SET NULL,
+    epoch       BIGINT NOT NULL,
+    PRIMARY KEY (namespace, lower_bound)
+);
+CREATE INDEX bundles_by_owner ON bundles (owner) WHERE owner IS NOT NULL;
+
 CREATE TABLE topics (
     name       TEXT   PRIMARY KEY,
     -- Random, so that a topic created again under its old name shares nothing with the old one.
@@ -44,6 +77,8 @@ CREATE TABLE topics (
     end_offset BIGINT NOT NULL DEFAULT 0,
     -- The subscriptions, when no state ledger holds them.
     snapshot   BYTEA,
+    -- Where its producers' latest messages are, as of its last sealed ledger, so that a resend is stored once.
+    counters   BYTEA,
     -- When an owner should load it to delete what has expired, in milliseconds since the Unix epoch.
     sweep_at   BIGINT
 );
@@ -66,10 +101,24 @@ CREATE TABLE ledgers (
     trimmed_to    BIGINT NOT NULL DEFAULT 0,
     trimmed_bytes BIGINT NOT NULL DEFAULT 0,
     -- How much of that the storage nodes have been told.
-    collected_to  BIGINT NOT NULL DEFAULT 0
+    collected_to  BIGINT NOT NULL DEFAULT 0,
+    -- 0 from its seal until all its copies are found. Later, when it is next scrubbed.
+    audit_at      BIGINT
 );
 CREATE INDEX ledgers_by_topic ON ledgers (topic_id);
+CREATE INDEX ledgers_to_audit ON ledgers (audit_at) WHERE audit_at IS NOT NULL;
 CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
+
+CREATE TABLE policies (
+    -- The name in one of the next two.
+    scope     TEXT NOT NULL,
+    namespace TEXT REFERENCES namespaces (name) ON DELETE CASCADE,
+    topic     TEXT REFERENCES topics (name) ON DELETE CASCADE,
+    name      TEXT NOT NULL,
+    value     TEXT NOT NULL,
+    PRIMARY KEY (scope, name)
+);
+CREATE INDEX policies_by_topic ON policies (topic) WHERE topic IS NOT NULL;
 
 CREATE TABLE namespace_grants (
     namespace TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,

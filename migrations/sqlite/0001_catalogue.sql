@@ -5,11 +5,28 @@ CREATE TABLE catalogue (
     cluster        TEXT   NOT NULL,
     instance       BIGINT NOT NULL,
     config_version BIGINT NOT NULL,
-    next_ledger    BIGINT NOT NULL
+    partitions_version BIGINT NOT NULL,
+    halted         TEXT
+);
+
+CREATE TABLE ledger_ids (
+    next_ledger BIGINT NOT NULL
+);
+
+CREATE TABLE members (
+    id          BIGINT PRIMARY KEY,
+    role        TEXT   NOT NULL,
+    address     TEXT   NOT NULL,
+    is_draining BIGINT NOT NULL,
+    joined      BIGINT NOT NULL,
+    renewals    BIGINT NOT NULL
 );
 
 CREATE TABLE storage_nodes (
-    id BIGINT PRIMARY KEY
+    id      BIGINT PRIMARY KEY,
+    address TEXT   NOT NULL,
+    rack    TEXT   NOT NULL,
+    state   TEXT   NOT NULL CHECK (state IN ('active', 'leaving', 'replaced', 'retired'))
 );
 
 CREATE TABLE clusters (
@@ -28,6 +45,16 @@ CREATE TABLE namespaces (
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
+CREATE TABLE bundles (
+    namespace   TEXT   NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    lower_bound BIGINT NOT NULL,
+    upper_bound BIGINT NOT NULL,
+    owner       BIGINT REFERENCES members (id) ON DELETE SET NULL,
+    epoch       BIGINT NOT NULL,
+    PRIMARY KEY (namespace, lower_bound)
+);
+CREATE INDEX bundles_by_owner ON bundles (owner) WHERE owner IS NOT NULL;
+
 CREATE TABLE topics (
     name       TEXT   PRIMARY KEY,
     id         BIGINT NOT NULL UNIQUE,
@@ -39,6 +66,7 @@ CREATE TABLE topics (
     version    BIGINT NOT NULL DEFAULT 0,
     end_offset BIGINT NOT NULL DEFAULT 0,
     snapshot   BLOB,
+    counters   BLOB,
     sweep_at   BIGINT
 );
 CREATE INDEX topics_by_namespace ON topics (namespace);
@@ -57,10 +85,22 @@ CREATE TABLE ledgers (
     last_time    BIGINT NOT NULL DEFAULT 0,
     trimmed_to    BIGINT NOT NULL DEFAULT 0,
     trimmed_bytes BIGINT NOT NULL DEFAULT 0,
-    collected_to  BIGINT NOT NULL DEFAULT 0
+    collected_to  BIGINT NOT NULL DEFAULT 0,
+    audit_at      BIGINT
 );
 CREATE INDEX ledgers_by_topic ON ledgers (topic_id);
+CREATE INDEX ledgers_to_audit ON ledgers (audit_at) WHERE audit_at IS NOT NULL;
 CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
+
+CREATE TABLE policies (
+    scope     TEXT NOT NULL,
+    namespace TEXT REFERENCES namespaces (name) ON DELETE CASCADE,
+    topic     TEXT REFERENCES topics (name) ON DELETE CASCADE,
+    name      TEXT NOT NULL,
+    value     TEXT NOT NULL,
+    PRIMARY KEY (scope, name)
+);
+CREATE INDEX policies_by_topic ON policies (topic) WHERE topic IS NOT NULL;
 
 CREATE TABLE namespace_grants (
     namespace TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,

@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use clap::Args;
 use geminga_auth::{KeyError, TokenVerifier};
 use geminga_gateway::{AllowedOrigin, GatewayConfig};
+use geminga_protocol::Persistence;
 
 use crate::values::{self, MIB};
 
@@ -41,7 +42,7 @@ pub(super) struct GatewayFlags {
 type AddKey = fn(&mut TokenVerifier, &[u8]) -> Result<(), KeyError>;
 
 impl GatewayFlags {
-    pub(super) fn config(&self) -> anyhow::Result<GatewayConfig> {
+    pub(super) fn config(&self, persistence: Persistence) -> anyhow::Result<GatewayConfig> {
         let verifier = self.verifier()?;
         match (&verifier, self.no_auth) {
             (Some(_), true) => bail!("--no-auth and a token key contradict each other; pass one of them"),
@@ -64,6 +65,7 @@ impl GatewayFlags {
             anonymous_role: self.anonymous_role.clone(),
             allowed_origins: self.allow_origin.clone(),
             message_bytes_max: self.max_message_size as usize,
+            persistence,
         })
     }
 

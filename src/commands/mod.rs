@@ -1,10 +1,13 @@
 //! The commands, each in a module with its flags.
 
+mod child;
+mod cluster;
 mod consume;
 mod gateway_flags;
 mod lines;
 mod perf;
 mod produce;
+mod serving;
 mod standalone;
 mod token;
 
@@ -29,6 +32,20 @@ enum Command {
     /// Run a whole broker in this process
     #[command(after_help = SETTINGS_HELP)]
     Standalone(standalone::Flags),
+    /// Run a whole cluster on this machine, for trying it out
+    Cluster(cluster::local::Flags),
+    /// Run a cluster's gateway, which clients connect to
+    #[command(after_help = SETTINGS_HELP)]
+    Gateway(cluster::roles::Gateway),
+    /// Run one of a cluster's topic owners
+    #[command(after_help = SETTINGS_HELP)]
+    TopicOwner(cluster::roles::TopicOwner),
+    /// Run one of a cluster's storage nodes
+    #[command(after_help = SETTINGS_HELP)]
+    StorageNode(cluster::roles::Storage),
+    /// Run a cluster's controller, which places bundles and repairs ledgers
+    #[command(after_help = SETTINGS_HELP)]
+    Controller(cluster::roles::Controller),
     /// Publish messages: each line of a file or of standard input, or each -m
     Produce(produce::Flags),
     /// Print a topic's messages
@@ -44,12 +61,20 @@ enum Command {
 
 impl Program {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let is_broker = matches!(self.command, Command::Standalone(_));
+        let is_broker = matches!(
+            self.command,
+            Command::Standalone(_) | Command::Gateway(_) | Command::TopicOwner(_) | Command::StorageNode(_)
+        );
         let mut builder = if is_broker { Builder::new_multi_thread() } else { Builder::new_current_thread() };
         let runtime = builder.enable_all().build()?;
         let outcome = runtime.block_on(async {
             match self.command {
                 Command::Standalone(flags) => standalone::run(flags).await,
+                Command::Cluster(flags) => cluster::local::run(flags).await,
+                Command::Gateway(role) => role.run().await,
+                Command::TopicOwner(role) => role.run().await,
+                Command::StorageNode(role) => role.run().await,
+                Command::Controller(role) => role.run().await,
                 Command::Produce(flags) => produce::run(flags).await,
                 Command::Consume(flags) => consume::run(flags).await,
                 Command::Token(command) => token::run(command),

@@ -1,31 +1,23 @@
 //! `geminga standalone`
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
-    io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
 use geminga_gateway::GatewayConfig;
 use geminga_metadata::Location;
+use geminga_protocol::Persistence;
 use geminga_storage_node::Folder;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio_util::sync::CancellationToken;
 
-use super::gateway_flags::GatewayFlags;
-use crate::{
-    Standalone, StandaloneConfig, memory,
-    process::{self, StopSignals},
-    values::{self, MIB},
+use super::{
+    gateway_flags::GatewayFlags,
+    serving::{OwnerFlags, ServerFlags, announce, cannot_use, listen, lock_folder},
 };
-
-/// Lets thousands of clients come back at once after a restart.
-const ACCEPT_BACKLOG: u32 = 4096;
+use crate::{Standalone, StandaloneConfig, values};
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -38,77 +30,36 @@ pub(super) struct Flags {
     /// The cluster's name, which is fixed at the first start
     #[arg(long, value_name = "NAME", default_value = "standalone", value_parser = values::cluster)]
     cluster: String,
-    /// The memory for caches and queues [default: a quarter of the cgroup's or the machine's]
-    #[arg(long, value_name = "SIZE", value_parser = values::size_in(memory::BUDGET_MIN..=u64::MAX))]
-    memory: Option<u64>,
-    /// The size at which a topic moves on to a new ledger
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size_in(1024..=65_536 * MIB))]
-    ledger_size: u64,
     /// Start even though a synced part of the journal is lost, and go on without its messages
     #[arg(long)]
     accept_journal_damage: bool,
-    /// error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: tracing::Level,
+    #[command(flatten)]
+    owner: OwnerFlags,
+    #[command(flatten)]
+    server: ServerFlags,
     #[command(flatten)]
     gateway: GatewayFlags,
 }
 
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
-    process::start_logging(flags.log_level);
-    process::raise_open_file_limit();
-    let mut signals = StopSignals::new()?;
-    let gateway = flags.gateway.config()?;
-    let in_folder = || format!("cannot use the data folder {}", flags.data_dir.display());
-    let _lock = lock_folder(&flags.data_dir).with_context(in_folder)?;
-    let address = flags.gateway.http;
-    let listener = listen(address).with_context(|| format!("cannot listen on {address} (set another with --http)"))?;
-    let disk = Folder::open(&flags.data_dir.join("storage")).with_context(in_folder)?;
-    let catalogue = flags.metadata.clone().map(Location::Postgres);
-    let config = StandaloneConfig {
-        catalogue: catalogue.unwrap_or_else(|| Location::Sqlite(flags.data_dir.join("catalogue.sqlite"))),
-        cluster: flags.cluster.clone(),
-        memory_bytes: flags.memory.map_or_else(memory::default_budget, Ok).context("pass --memory")?,
-        ledger_bytes: flags.ledger_size,
-        accept_journal_damage: flags.accept_journal_damage,
+    let serve = async |stopping| {
+        let gateway = flags.gateway.config(Persistence::SINGLE)?;
+        let (_lock, listener) = (lock_folder(&flags.data_dir, "lock")?, listen(flags.gateway.http, "--http")?);
+        let disk = Folder::open(&flags.data_dir.join("storage")).with_context(|| cannot_use(&flags.data_dir))?;
+        let (catalogue, address) = (flags.metadata.clone().map(Location::Postgres), listener.local_addr()?);
+        let config = StandaloneConfig {
+            catalogue: catalogue.unwrap_or_else(|| Location::Sqlite(flags.data_dir.join("catalogue.sqlite"))),
+            board: flags.server.board(&flags.cluster)?,
+            cluster: flags.cluster.clone(),
+            memory_bytes: flags.server.memory()?,
+            ledger_bytes: flags.owner.ledger_size,
+            accept_journal_damage: flags.accept_journal_damage,
+        };
+        let broker = Standalone::open(Arc::new(disk), listener, config).await.context("cannot start")?;
+        announce(banner(&flags, &gateway, address));
+        Ok(broker.serve(gateway, stopping).await?)
     };
-    let broker = Standalone::open(Arc::new(disk), config).await.context("cannot start")?;
-
-    if let Err(error) = io::stdout().write_all(banner(&flags, &gateway, listener.local_addr()?).as_bytes()) {
-        tracing::warn!(%error, "standard output is closed");
-    }
-    let stopping = CancellationToken::new();
-    let serving = broker.serve(listener, gateway, stopping.clone());
-    let interrupted = async {
-        signals.next().await;
-        tracing::info!("stopping; a second signal ends the process at once, and loses nothing that was acknowledged");
-        stopping.cancel();
-        signals.next().await;
-    };
-    tokio::select! {
-        result = serving => Ok(result?),
-        () = interrupted => bail!("stopped before everything had finished"),
-    }
-}
-
-/// The lock lasts as long as the file is open, so it cannot outlive the process.
-fn lock_folder(folder: &Path) -> anyhow::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = File::options().create(true).append(true).open(folder.join("lock"))?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => {
-            bail!("it is in use by another process; stop that, or pass another --data-dir")
-        }
-        Err(TryLockError::Error(error)) => Err(error.into()),
-    }
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(ACCEPT_BACKLOG)
+    flags.server.run(serve).await
 }
 
 fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr) -> String {
@@ -133,7 +84,7 @@ fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr) -> String {
            {first_step}geminga produce greetings -m hello{url}\n  \
            geminga consume greetings -n 1{url}\n\n\
          WebSocket  ws://{address}/ws/v2/producer/persistent/public/default/greetings\n\
-         API docs   http://{address}/docs\n",
+         API docs   http://{address}/docs",
         version = env!("CARGO_PKG_VERSION"),
         data = flags.data_dir.display(),
     )

@@ -50,7 +50,7 @@ pub(super) fn run(command: Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn write_key(path: &Path) -> anyhow::Result<()> {
+pub(super) fn write_key(path: &Path) -> anyhow::Result<()> {
     let mut file = match File::options().write(true).create_new(true).mode(0o600).open(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             bail!("it already exists, and replacing a key would void its tokens; remove it first if you mean to")

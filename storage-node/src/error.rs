@@ -19,9 +19,12 @@ pub enum StoreError {
          different database than before"
     )]
     OtherCatalogue,
+    #[error("the journal is missing or is another store's: its folder was emptied, or --journal-dir has changed")]
+    OtherJournal,
     #[error(
-        "the journal is damaged in {file} near byte {offset}, in a part that had been synced; restore the data folder \
-         from a backup, or start once with --accept-journal-damage to go on without what was written there"
+        "the journal is damaged in {file} near byte {offset}, in a part that had been synced; in a cluster, empty this \
+         node's folders, and it is filled again from the others; a standalone needs its backup, or one start with \
+         --accept-journal-damage to go on without what was written there"
     )]
     JournalDamaged { file: String, offset: u64 },
 }

@@ -12,6 +12,8 @@ use crate::{
 
 const NAME: &str = "identity";
 const DRAFT_NAME: &str = "identity.new";
+/// Goes wherever the journal does, so that a journal on a disk of its own cannot be lost unnoticed.
+const JOURNAL_NAME: &str = "journal.identity";
 const MAGIC: u32 = u32::from_le_bytes(*b"GMGS");
 /// Covers the folder's layout, the index and the ledger files.
 const VERSION: u32 = 1;
@@ -45,7 +47,13 @@ impl Identity {
             return Err(StoreError::Version { what: "storage folder", found, known: VERSION });
         }
         let mut field = || fields.try_get_u64_le().map_err(|_| damaged());
-        Ok(Some(Self { node: NodeId(field()?), catalogue: field()?, salt: field()? }))
+        let identity = Self { node: NodeId(field()?), catalogue: field()?, salt: field()? };
+        let mut journals = [0; 8];
+        match disk.open(JOURNAL_NAME, Access::Cached).and_then(|file| file.read_at(0, &mut journals)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ if journals == identity.node.0.to_le_bytes() => Ok(Some(identity)),
+            _ => Err(StoreError::OtherJournal),
+        }
     }
 
     pub(crate) fn write(&self, disk: &dyn Disk) -> io::Result<()> {
@@ -56,9 +64,11 @@ impl Identity {
             bytes.put_u64_le(field);
         }
         bytes.put_u32_le(crc32c(&bytes));
-        let file = disk.create(DRAFT_NAME, Access::Cached)?;
-        file.write_at(0, &bytes)?;
-        file.sync()?;
+        for (name, contents) in [(JOURNAL_NAME, &self.node.0.to_le_bytes()[..]), (DRAFT_NAME, &bytes)] {
+            let file = disk.create(name, Access::Cached)?;
+            file.write_at(0, contents)?;
+            file.sync()?;
+        }
         disk.sync()?;
         disk.rename(DRAFT_NAME, NAME)?;
         disk.sync()

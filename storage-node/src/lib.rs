@@ -15,12 +15,13 @@ mod read;
 mod records;
 mod space;
 mod store;
+mod survey;
 #[cfg(test)]
 mod tests;
 
 #[cfg(any(test, feature = "simulation"))]
 pub use disk::simulated::SimulatedDisk;
-pub use disk::{Disk, folder::Folder};
+pub use disk::{Disk, folder::Folder, split::SplitFolder};
 pub use error::StoreError;
 pub use journal::measure_sync;
 pub use node::{StorageConfig, StorageNode};

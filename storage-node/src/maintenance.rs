@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -52,6 +52,7 @@ impl Maintenance {
         store.space.refresh()?;
         let reach = store.checkpoint()?;
         let uses = store.index.file_uses()?;
+        store.stored_bytes.store(uses.values().map(|used| used.live_bytes).sum(), Relaxed);
         self.remove_dead_files(reach, &uses, now)?;
         store.space.refresh()?;
 
@@ -102,13 +103,18 @@ impl Maintenance {
         let Store { disk, index, space, .. } = &*self.store;
         let is_small = |file: &ClosedFile| file.size < space.segment_bytes / 16;
         let too_many_small = self.closed.values().filter(|file| is_small(file)).count() > SMALL_FILES_MAX;
+        let (capacity, apart) = (disk.capacity()?, disk.capacity_apart_from_journal()?);
         let mut chosen: Vec<(u64, FileId)> = Vec::new();
         for (&id, file) in &self.closed {
             let FileUse { live_bytes, ledgers } = uses.get(&id).copied().unwrap_or_default();
             let age = now.saturating_duration_since(file.since);
             let mostly_dead = live_bytes + (PAGE as u64) < file.size / 2;
             let scattered = matches!(id, FileId::Journal(_)) && live_bytes < ledgers * SORTED_ENOUGH_BYTES;
-            let due = if space.is_low() {
+            let must_leave_its_disk = matches!(id, FileId::Journal(_))
+                && apart.is_some_and(|it| age >= REWRITE_AFTER || capacity.free < it.free.min(capacity.total / 2));
+            let due = if must_leave_its_disk {
+                true
+            } else if space.is_low() {
                 mostly_dead
             } else if mostly_dead && live_bytes < file.size / 16 {
                 age >= REWRITE_SPARSE_AFTER
@@ -121,7 +127,7 @@ impl Maintenance {
         }
         // The emptiest first: they free the most for the least room.
         chosen.sort();
-        let mut room = (disk.capacity()?.free / 2).min(space.segment_bytes);
+        let mut room = (apart.unwrap_or(capacity).free / 2).min(space.segment_bytes);
         let mut survivors = Vec::new();
         for (live_bytes, file) in chosen {
             let alone_and_fits = survivors.is_empty() && live_bytes < space.spare()?;

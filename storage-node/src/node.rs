@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use geminga_protocol::{Block, BlockHeader, LedgerId, NodeId};
-use geminga_rpc::{AppendKind, ReadOutcome, ReadRequest, StorageError, StorageService};
+use geminga_rpc::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -19,6 +19,7 @@ use crate::{
     read::read,
     records::Marks,
     store::{Change, Store},
+    survey::survey,
 };
 
 const QUEUED_CHANGES_MAX: usize = 4096;
@@ -195,7 +196,15 @@ impl StorageService for StorageNode {
         self.change(Change::Mark(ledger, Marks::DELETED)).await
     }
 
-    fn check_writable(&self, kind: AppendKind) -> Result<(), StorageError> {
-        self.store.check_writable(kind)
+    async fn is_fenced(&self, ledger: LedgerId) -> Result<bool, StorageError> {
+        Ok(self.reading(move |store| store.marks(ledger)).await?.fenced)
+    }
+
+    async fn survey(&self, ledger: LedgerId, from_entry: u64, verify: bool) -> Result<Survey, StorageError> {
+        self.reading(move |store| survey(store, ledger, from_entry, verify)).await
+    }
+
+    async fn status(&self) -> Result<NodeStatus, StorageError> {
+        Ok(self.store.status())
     }
 }

@@ -19,7 +19,10 @@ const SPAN_BYTES_MAX: u64 = 2 << 20;
 pub(crate) fn read(store: &Store, request: &ReadRequest) -> Result<ReadOutcome, StorageError> {
     let mut missing = None;
     loop {
-        let located = store.locate(request)?;
+        let mut next = request.from_entry;
+        let follows_on =
+            |block: &Located| block.header.start.first_entry <= std::mem::replace(&mut next, block.header.end_entry());
+        let located: Vec<_> = store.locate(request)?.into_iter().take_while(follows_on).collect();
         // Asked second: a block that was missed because it has just been trimmed must not count as absent.
         if store.marks(request.ledger)?.trimmed_to > request.from_entry {
             return Err(StorageError::Deleted(request.ledger));
@@ -36,7 +39,7 @@ pub(crate) fn read(store: &Store, request: &ReadRequest) -> Result<ReadOutcome, 
             Err(error) if error.kind() == io::ErrorKind::NotFound && missing != Some(first) => missing = Some(first),
             Err(error) => return Err(unavailable(io::Error::other(format!("{}: {error}", first.file)).into())),
             Ok(()) => {
-                tracing::error!(ledger = %request.ledger, file = %first.file, first.offset, "a block is damaged");
+                store.report_damage(&first);
                 return Ok(ReadOutcome::Damaged(first.header));
             }
         }

@@ -7,7 +7,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -25,6 +25,7 @@ pub(crate) struct Space {
     disk: Arc<dyn Disk>,
     pub(crate) segment_bytes: u64,
     low: AtomicBool,
+    free: AtomicU64,
     has_ballast: Mutex<bool>,
 }
 
@@ -33,13 +34,18 @@ impl Space {
         let share = (disk.capacity()?.total / 64).next_power_of_two();
         let segment_bytes = share.clamp(SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX);
         let has_ballast = Mutex::new(disk.list()?.iter().any(|name| name == BALLAST));
-        let space = Self { disk, segment_bytes, low: AtomicBool::new(false), has_ballast };
+        let space = Self { disk, segment_bytes, low: AtomicBool::new(false), free: AtomicU64::new(0), has_ballast };
         space.refresh()?;
         Ok(space)
     }
 
     pub(crate) fn is_low(&self) -> bool {
         self.low.load(Relaxed)
+    }
+
+    /// What was spare at the last refresh.
+    pub(crate) fn free(&self) -> u64 {
+        self.free.load(Relaxed)
     }
 
     /// How much is free beyond the headroom.
@@ -57,7 +63,8 @@ impl Space {
             *has_ballast = true;
             self.disk.create(BALLAST, Access::Cached)?.extend(0, ballast_bytes)?;
         }
-        let low = self.spare()? == 0;
+        self.free.store(self.spare()?, Relaxed);
+        let low = self.free() == 0;
         match (self.low.swap(low, Relaxed), low) {
             (false, true) => tracing::warn!("the disk is nearly full: publishing is refused until space is freed"),
             (true, false) => tracing::info!("the disk has room again"),

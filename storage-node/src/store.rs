@@ -3,12 +3,15 @@
 //! It has no threads of its own. Nothing is visible to a reader before it is synced.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, OnceLock},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use geminga_protocol::{Block, BlockHeader, LedgerId};
-use geminga_rpc::{AppendKind, ReadRequest, StorageError};
+use geminga_rpc::{AppendKind, NodeStatus, ReadRequest, StorageError};
 use parking_lot::Mutex;
 
 use crate::{
@@ -18,7 +21,7 @@ use crate::{
     identity::Identity,
     index::Index,
     journal::{Group, Journal, replay},
-    records::{Changes, JournalPosition, Located, Marks},
+    records::{BlockKey, Changes, JournalPosition, Located, Marks},
     space::Space,
 };
 
@@ -26,6 +29,7 @@ use crate::{
 const UNINDEXED_BLOCKS_MAX: usize = 500_000;
 const REMEMBERED_MARKS_MAX: usize = 65_536;
 const BLOCKS_PER_READ_MAX: usize = 4096;
+const REPORTED_DAMAGE_MAX: usize = 64;
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -38,6 +42,10 @@ pub(crate) struct Store {
     pub(crate) identity: Identity,
     pub(crate) index: Index,
     pub(crate) space: Space,
+    /// The size of all live blocks, as of the last maintenance.
+    pub(crate) stored_bytes: AtomicU64,
+    /// Blocks that failed their checksum, until they are written again or deleted.
+    damaged: Mutex<BTreeSet<BlockKey>>,
     writer: Mutex<Writer>,
     recent: Mutex<Recent>,
     /// Set for good by a failed write or sync: a retry could report success for data that never reached the disk.
@@ -86,17 +94,40 @@ impl Store {
             identity,
             index,
             space,
+            stored_bytes: AtomicU64::new(0),
+            damaged: Mutex::default(),
             writer: Mutex::new(Writer { journal, marks: HashMap::new() }),
             recent: Mutex::new(Recent { active: Changes::starting_at(replayed.reach), being_indexed: None }),
             failure: OnceLock::new(),
         })
     }
 
+    pub(crate) fn status(&self) -> NodeStatus {
+        let mut damaged_ledgers: Vec<_> = self.damaged.lock().iter().map(|(ledger, _)| LedgerId(*ledger)).collect();
+        damaged_ledgers.dedup();
+        NodeStatus {
+            refusal: self.check_writable(AppendKind::Messages).err(),
+            stored_bytes: self.stored_bytes.load(Relaxed),
+            free_bytes: self.space.free(),
+            damaged_ledgers,
+        }
+    }
+
+    pub(crate) fn report_damage(&self, block: &Located) {
+        let mut damaged = self.damaged.lock();
+        if damaged.len() == REPORTED_DAMAGE_MAX {
+            damaged.pop_first();
+        }
+        if damaged.insert(block.key()) {
+            tracing::error!(ledger = %block.header.start.ledger, file = %block.file, block.offset, "a block is damaged");
+        }
+    }
+
     pub(crate) fn check_writable(&self, kind: AppendKind) -> Result<(), StorageError> {
         if let Some(cause) = self.failure.get() {
             return Err(StorageError::Failed(cause.clone()));
         }
-        if kind == AppendKind::Messages && self.space.is_low() {
+        if !may_use_headroom(kind) && self.space.is_low() {
             return Err(StorageError::Full);
         }
         if self.recent.lock().active.blocks.len() > UNINDEXED_BLOCKS_MAX {
@@ -143,11 +174,11 @@ impl Store {
         };
         match change {
             Change::Append(..) if known == Marks::DELETED => return Err(StorageError::Deleted(ledger)),
-            Change::Append(..) if known.fenced && kind != AppendKind::Recovery => {
+            Change::Append(..) if known.fenced && matches!(kind, AppendKind::Messages | AppendKind::State) => {
                 return Err(StorageError::Fenced(ledger));
             }
             Change::Append(block, _) => {
-                if kind == AppendKind::Messages {
+                if !may_use_headroom(kind) {
                     *message_bytes += block.bytes().len() as u64;
                     // On a small disk, one large group could use up the headroom before the next look at free space.
                     if *message_bytes > self.space.segment_bytes
@@ -182,6 +213,10 @@ impl Store {
                 return Err(StorageError::Failed(self.failure.get_or_init(|| error.to_string()).clone()));
             }
         };
+        self.damaged.lock().retain(|key @ (ledger, end)| {
+            let is_trimmed = group.marks.iter().any(|(id, marks)| id.0 == *ledger && marks.trimmed_to >= *end);
+            !is_trimmed && blocks.iter().all(|block| block.key() != *key)
+        });
         let active = &mut self.recent.lock().active;
         blocks.into_iter().for_each(|block| active.add_block(block));
         group.marks.iter().for_each(|&(ledger, marks)| active.add_marks(ledger, marks));
@@ -194,7 +229,7 @@ impl Store {
         Ok(self.index.marks(ledger).map_err(unavailable)?.merged(recent.unwrap_or_default()))
     }
 
-    /// The consecutive blocks that answer the request; none if its first entry is not here.
+    /// The blocks that the request asks for, with gaps where some are not here.
     pub(crate) fn locate(&self, request: &ReadRequest) -> Result<Vec<Located>, StorageError> {
         let keys = (request.ledger.0, request.from_entry.saturating_add(1))..=(request.ledger.0, u64::MAX);
         let limit = || {
@@ -211,10 +246,7 @@ impl Store {
         }
         let indexed = self.index.blocks(keys, limit()).map_err(unavailable)?;
         let merged: BTreeMap<_, _> = indexed.into_iter().chain(recent).map(|block| (block.key(), block)).collect();
-        let mut next = request.from_entry;
-        let consecutive =
-            |block: &Located| block.header.start.first_entry <= std::mem::replace(&mut next, block.header.end_entry());
-        Ok(merged.into_values().take_while(consecutive).take_while(limit()).collect())
+        Ok(merged.into_values().take_while(limit()).collect())
     }
 
     pub(crate) fn last_block(&self, ledger: LedgerId) -> Result<Option<BlockHeader>, StorageError> {
@@ -251,4 +283,8 @@ impl Store {
 
 pub(crate) fn unavailable(error: StoreError) -> StorageError {
     StorageError::Unavailable(error.to_string())
+}
+
+fn may_use_headroom(kind: AppendKind) -> bool {
+    matches!(kind, AppendKind::State | AppendKind::Recovery)
 }

@@ -30,7 +30,7 @@ fn block(ledger: u64, entry: u64, body: &[u8]) -> Block {
         bytes_before: 0,
         time: Timestamp(0),
     };
-    Block::cut(start, &[EntryRun::opaque(body)])
+    Block::cut(start, &[EntryRun::opaque(body)], &[])
 }
 
 struct Node {

@@ -4,7 +4,8 @@ use std::{path::Path, sync::Arc};
 
 use geminga::{Standalone, StandaloneConfig};
 use geminga_gateway::GatewayConfig;
-use geminga_metadata::Location;
+use geminga_metadata::{Location, MemoryBoard};
+use geminga_protocol::Persistence;
 use geminga_storage_node::SimulatedDisk;
 use rand::RngExt;
 use serde_json::{Value, json};
@@ -25,6 +26,7 @@ impl Machine {
     async fn boot(disk: &SimulatedDisk, folder: &Path) -> Self {
         let config = StandaloneConfig {
             catalogue: Location::Sqlite(folder.join("catalogue")),
+            board: Arc::new(MemoryBoard::default()),
             cluster: "standalone".into(),
             memory_bytes: 128 << 20,
             ledger_bytes: 256 << 10,
@@ -37,15 +39,17 @@ impl Machine {
             allowed_origins: Vec::new(),
             loopback_hosts_only: true,
             message_bytes_max: 1 << 20,
+            persistence: Persistence::SINGLE,
         };
         let (disk, (switch, switched_off), (announce, address)) =
             (disk.clone(), oneshot::channel(), oneshot::channel());
         let thread = std::thread::spawn(move || {
             Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-                let broker = Standalone::open(Arc::new(disk), config).await.unwrap();
                 let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-                announce.send(listener.local_addr().unwrap()).unwrap();
-                tokio::spawn(broker.serve(listener, gateway, CancellationToken::new()));
+                let address = listener.local_addr().unwrap();
+                let broker = Standalone::open(Arc::new(disk), listener, config).await.unwrap();
+                announce.send(address).unwrap();
+                tokio::spawn(broker.serve(gateway, CancellationToken::new()));
                 switched_off.await.ok();
             });
         });

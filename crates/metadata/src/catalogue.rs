@@ -1,19 +1,24 @@
 //! The handle on the catalogue, and what is true of it as a whole.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use geminga_protocol::{LedgerId, NodeId, TenantInfo};
-use sqlx::{AnyPool, query, query_as, query_scalar};
-use tokio::sync::{Mutex, Notify};
+use geminga_protocol::{HashRange, LedgerId, TenantInfo};
+use sqlx::{Any, AnyPool, any::AnyArguments, query, query::Query, query_as, query_scalar};
+use tokio::sync::Notify;
 
 use crate::{
-    Location,
+    BUNDLES_AT_FIRST, ClaimedTopic, Location,
+    batch::Batcher,
+    bundles::insert_bundle,
+    claims::{Claimant, claim_all},
+    commits::{Commit, commit_all},
     connect::connect,
-    error::{CatalogueError, Result},
+    error::{CatalogueError, Result, on_foreign_key},
 };
 
-const OPERATION_TIMEOUT: Duration = Duration::from_secs(15);
-const LEDGER_IDS_PER_FETCH: i64 = 32;
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) type Statement = Query<'static, Any, AnyArguments>;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -25,14 +30,16 @@ pub struct Catalogue {
 pub(crate) struct Shared {
     cluster: String,
     instance: u64,
-    ledger_ids: Mutex<Range<u64>>,
+    ledger_ids: Batcher<(), LedgerId>,
+    pub(crate) claims: Batcher<Claimant, ClaimedTopic>,
+    pub(crate) commits: Batcher<Commit, ()>,
     pub(crate) config_changed: Notify,
     pub(crate) garbage_made: Notify,
 }
 
 /// sqlx has no time-out of its own, so a hung database would hang its callers.
 pub(crate) async fn timed<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
-    let timed_out = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
+    let timed_out = |_| CatalogueError::Unavailable("it did not answer in time".into());
     tokio::time::timeout(OPERATION_TIMEOUT, operation).await.map_err(timed_out)?
 }
 
@@ -52,7 +59,9 @@ impl Catalogue {
         let shared = Shared {
             cluster: stored_cluster,
             instance: instance.cast_unsigned(),
-            ledger_ids: Mutex::new(0..0),
+            ledger_ids: Batcher::start(pool.clone(), take_ledger_ids),
+            claims: Batcher::start(pool.clone(), claim_all),
+            commits: Batcher::start(pool.clone(), commit_all),
             config_changed: Notify::new(),
             garbage_made: Notify::new(),
         };
@@ -72,52 +81,54 @@ impl Catalogue {
         self.shared.instance
     }
 
-    /// Rises whenever a topic gains partitions.
-    pub async fn config_version(&self) -> Result<i64> {
-        timed(async { Ok(query_scalar("SELECT config_version FROM catalogue").fetch_one(&self.pool).await?) }).await
-    }
-
-    /// Returns when this process has raised the version. Only a hint: other processes' changes are found by polling.
-    pub async fn config_hint(&self) {
-        self.shared.config_changed.notified().await;
-    }
-
     /// An id that was never given out, and is greater than `above`.
     pub async fn new_ledger_id(&self, above: LedgerId) -> Result<LedgerId> {
-        let mut ids = self.shared.ledger_ids.lock().await;
-        if ids.is_empty() || ids.start <= above.0 {
-            let fetch = query_scalar("UPDATE catalogue SET next_ledger = next_ledger + $1 RETURNING next_ledger");
-            // All rows, because SQLite commits only when the statement has run to its end.
-            let ends: Vec<i64> =
-                timed(async { Ok(fetch.bind(LEDGER_IDS_PER_FETCH).fetch_all(&self.pool).await?) }).await?;
-            let end = *ends.first().ok_or(sqlx::Error::RowNotFound)?;
-            *ids = (end - LEDGER_IDS_PER_FETCH).cast_unsigned()..end.cast_unsigned();
-        }
-        ids.next().filter(|&id| id > above.0).map(LedgerId).ok_or_else(gone_backwards)
+        Some(self.shared.ledger_ids.submit(()).await?).filter(|id| *id > above).ok_or_else(gone_backwards)
     }
 
-    /// Admits a standalone's one storage node, unless its disk and the catalogue do not belong together.
-    pub async fn register_only_node(&self, node: NodeId, highest_ledger: Option<LedgerId>) -> Result<()> {
+    /// Changes what running processes must notice. Answers with how many rows that changed.
+    pub(crate) async fn reconfigure(&self, statements: Vec<Statement>) -> Result<u64> {
+        self.reconfigure_or(statements, CatalogueError::NotFound("what it is for".into())).await
+    }
+
+    /// Fails with `broken_key` if a foreign key forbids it. The version goes first, and so puts such changes in turn.
+    pub(crate) async fn reconfigure_or(&self, statements: Vec<Statement>, broken_key: CatalogueError) -> Result<u64> {
         timed(async {
-            let next: i64 = query_scalar("SELECT next_ledger FROM catalogue").fetch_one(&self.pool).await?;
-            if highest_ledger >= Some(LedgerId(next.cast_unsigned())) {
-                return Err(gone_backwards());
+            let (mut transaction, mut rows) = (self.pool.begin().await?, 0);
+            query("UPDATE catalogue SET config_version = config_version + 1").execute(&mut *transaction).await?;
+            for statement in statements {
+                let done = statement.execute(&mut *transaction).await;
+                rows += done.map_err(on_foreign_key(broken_key.clone()))?.rows_affected();
             }
-            let first = "INSERT INTO storage_nodes (id) SELECT $1 WHERE NOT EXISTS (SELECT 1 FROM storage_nodes)";
-            query(first).bind(node.0.cast_signed()).execute(&self.pool).await?;
-            let known: Vec<i64> = query_scalar("SELECT id FROM storage_nodes").fetch_all(&self.pool).await?;
-            if known != [node.0.cast_signed()] {
-                let reason = "the catalogue lists messages in another storage folder: this one was emptied or \
-                              replaced, or another broker uses the same catalogue";
-                return Err(CatalogueError::Invalid(reason.into()));
+            if rows == 0 {
+                return Ok(transaction.rollback().await.map(|()| 0)?);
             }
-            Ok(())
+            transaction.commit().await?;
+            self.shared.config_changed.notify_one();
+            Ok(rows)
         })
         .await
     }
+
+    /// What would let a fail-over of Postgres undo a commit, if it has standbys.
+    pub async fn replication_risk(&self) -> Result<Option<&'static str>> {
+        let sql = "SELECT count(*), current_setting('synchronous_standby_names') FROM pg_stat_replication";
+        let (standbys, names): (i64, String) = timed(async { Ok(query_as(sql).fetch_one(&self.pool).await?) }).await?;
+        Ok((standbys > 0 && names.is_empty()).then_some("its standbys are asynchronous"))
+    }
 }
 
-fn gone_backwards() -> CatalogueError {
+/// Takes no more ids than are wanted now, so that the next one shows whether a disk is newer than the catalogue.
+async fn take_ledger_ids(pool: AnyPool, wanted: Vec<()>) -> Result<Vec<Result<LedgerId>>> {
+    let sql = "UPDATE ledger_ids SET next_ledger = next_ledger + $1 \
+               WHERE (SELECT halted FROM catalogue) IS NULL RETURNING next_ledger";
+    // All rows, because SQLite commits only when the statement has run to its end.
+    let ends: Vec<i64> = query_scalar(sql).bind(wanted.len() as i64).fetch_all(&pool).await?;
+    let end = ends.first().ok_or_else(gone_backwards)?.cast_unsigned();
+    Ok((end - wanted.len() as u64..end).map(|id| Ok(LedgerId(id))).collect())
+}
+
+pub(crate) fn gone_backwards() -> CatalogueError {
     let reason = "the catalogue is older than the stored messages; restore both from the same backup";
     CatalogueError::Invalid(reason.into())
 }
@@ -128,13 +139,17 @@ async fn seed(pool: &AnyPool, cluster: &str) -> Result<(String, i64)> {
         return Ok(found);
     }
     let mut transaction = pool.begin().await?;
-    let first = query("INSERT INTO catalogue VALUES (1, $1, $2, 0, 1) ON CONFLICT DO NOTHING");
+    let first = query("INSERT INTO catalogue VALUES (1, $1, $2, 0, 0, NULL) ON CONFLICT DO NOTHING");
     if first.bind(cluster).bind(random_id()).execute(&mut *transaction).await?.rows_affected() > 0 {
         let public = TenantInfo { allowed_clusters: [cluster.to_owned()].into(), ..TenantInfo::default() };
         query("INSERT INTO clusters VALUES ($1, '{}')").bind(cluster).execute(&mut *transaction).await?;
         let tenant = query("INSERT INTO tenants VALUES ('public', $1)").bind(serde_json::to_string(&public)?);
         tenant.execute(&mut *transaction).await?;
         query("INSERT INTO namespaces VALUES ('public/default', 'public')").execute(&mut *transaction).await?;
+        query("INSERT INTO ledger_ids VALUES (1)").execute(&mut *transaction).await?;
+        for range in HashRange::equal_parts(BUNDLES_AT_FIRST) {
+            insert_bundle("public/default", range).execute(&mut *transaction).await?;
+        }
     }
     transaction.commit().await?;
     Ok(read().fetch_one(pool).await?)

@@ -20,7 +20,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[(
 
 /// A frozen process must hold no lock for long.
 const POSTGRES_SESSION: &str = "SET statement_timeout = '10s'; SET lock_timeout = '5s'; \
-     SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning; \
+     SET idle_in_transaction_session_timeout = '2s'; SET client_min_messages = warning; \
      SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
 /// Anything less can lose a commit with the power.
 const SQLITE_SESSION: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
@@ -54,6 +54,13 @@ pub(crate) async fn connect(location: &Location) -> Result<AnyPool> {
     let pool = AnyPoolOptions::new()
         .max_connections(connections)
         .acquire_timeout(Duration::from_secs(10))
+        .test_before_acquire(false)
+        .before_acquire(|connection, about| {
+            Box::pin(async move {
+                let may_be_stale = about.idle_for > Duration::from_secs(1);
+                if may_be_stale { sqlx::Connection::ping(connection).await.map(|()| true) } else { Ok(true) }
+            })
+        })
         .after_connect(move |connection, _| {
             Box::pin(async move { sqlx::raw_sql(session).execute(connection).await.map(drop) })
         })

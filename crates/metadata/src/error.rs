@@ -2,7 +2,7 @@
 
 pub(crate) type Result<T> = std::result::Result<T, CatalogueError>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum CatalogueError {
     #[error("{0} does not exist")]
     NotFound(String),
@@ -17,11 +17,26 @@ pub enum CatalogueError {
     ClaimLost,
     /// A change may or may not have been made.
     #[error("the catalogue is unavailable: {0}")]
-    Unavailable(#[from] sqlx::Error),
+    Unavailable(String),
     #[error("the catalogue's schema could not be migrated: {0}")]
-    Migration(#[from] sqlx::migrate::MigrateError),
+    Migration(String),
     #[error("the catalogue holds a value that this release cannot read: {0}")]
     Unreadable(String),
+}
+
+impl From<sqlx::Error> for CatalogueError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<sqlx::migrate::MigrateError> for CatalogueError {
+    fn from(error: sqlx::migrate::MigrateError) -> Self {
+        match error {
+            sqlx::migrate::MigrateError::Execute(cause) => cause.into(),
+            error => Self::Migration(error.to_string()),
+        }
+    }
 }
 
 impl From<serde_json::Error> for CatalogueError {
@@ -45,6 +60,6 @@ pub(crate) fn on_foreign_key(meaning: CatalogueError) -> impl FnOnce(sqlx::Error
 }
 
 /// Fails with `meaning` if the statement touched no row.
-pub(crate) fn changed_or(result: sqlx::any::AnyQueryResult, meaning: CatalogueError) -> Result<()> {
-    if result.rows_affected() > 0 { Ok(()) } else { Err(meaning) }
+pub(crate) fn changed_or(rows: u64, meaning: CatalogueError) -> Result<()> {
+    if rows > 0 { Ok(()) } else { Err(meaning) }
 }

@@ -18,20 +18,20 @@ use crate::{
 pub type Grants = BTreeMap<String, BTreeSet<Action>>;
 
 #[derive(Debug, Clone, Copy)]
-pub enum GrantScope<'a> {
+pub enum Scope<'a> {
     Namespace(&'a NamespaceName),
     Topic(&'a TopicName),
 }
 
-impl GrantScope<'_> {
-    fn name(&self) -> &str {
+impl Scope<'_> {
+    pub fn name(&self) -> &str {
         match self {
             Self::Namespace(name) => name.as_str(),
             Self::Topic(name) => name.as_str(),
         }
     }
 
-    fn choose(&self, namespace: &'static str, topic: &'static str) -> &'static str {
+    pub(crate) fn choose(&self, namespace: &'static str, topic: &'static str) -> &'static str {
         if matches!(self, Self::Namespace(_)) { namespace } else { topic }
     }
 
@@ -42,7 +42,7 @@ impl GrantScope<'_> {
 
 impl Catalogue {
     /// Replaces what the role was granted there.
-    pub async fn grant(&self, scope: GrantScope<'_>, role: &str, actions: &BTreeSet<Action>) -> Result<()> {
+    pub async fn grant(&self, scope: Scope<'_>, role: &str, actions: &BTreeSet<Action>) -> Result<()> {
         let sql = scope.choose(
             "INSERT INTO namespace_grants VALUES ($1, $2, $3) ON CONFLICT (namespace, role) DO UPDATE SET actions = $3",
             "INSERT INTO topic_grants VALUES ($1, $2, $3) ON CONFLICT (topic, role) DO UPDATE SET actions = $3",
@@ -52,19 +52,19 @@ impl Catalogue {
     }
 
     /// Returns whether there was a grant.
-    pub async fn revoke(&self, scope: GrantScope<'_>, role: &str) -> Result<bool> {
+    pub async fn revoke(&self, scope: Scope<'_>, role: &str) -> Result<bool> {
         let sql = scope.choose(
             "DELETE FROM namespace_grants WHERE namespace = $1 AND role = $2",
             "DELETE FROM topic_grants WHERE topic = $1 AND role = $2",
         );
-        Ok(self.execute(sql, &[scope.name(), role]).await?.rows_affected() > 0)
+        Ok(self.execute(sql, &[scope.name(), role]).await? > 0)
     }
 
     /// What holds in a namespace or, counting its namespace and its partitioned topic, on a topic.
-    pub async fn grants(&self, scope: GrantScope<'_>, only_role: Option<&str>) -> Result<Grants> {
+    pub async fn grants(&self, scope: Scope<'_>, only_role: Option<&str>) -> Result<Grants> {
         let (namespace, topic) = match scope {
-            GrantScope::Namespace(namespace) => (namespace.clone(), None),
-            GrantScope::Topic(topic) => (topic.namespace(), Some(topic)),
+            Scope::Namespace(namespace) => (namespace.clone(), None),
+            Scope::Topic(topic) => (topic.namespace(), Some(topic)),
         };
         let parent = topic.and_then(TopicName::as_partition).map(|(parent, _)| parent);
         let sql = match only_role {
@@ -125,7 +125,7 @@ impl Catalogue {
             for role in roles {
                 let insert = query("INSERT INTO subscription_grants VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
                 let insert = insert.bind(namespace.as_str()).bind(subscription.as_str()).bind(role.as_str());
-                let missing = GrantScope::Namespace(namespace).missing();
+                let missing = Scope::Namespace(namespace).missing();
                 insert.execute(&mut *transaction).await.map_err(on_foreign_key(missing))?;
             }
             Ok(transaction.commit().await?)

@@ -1,41 +1,31 @@
-//! A topic's ledger list, as its owner and the collector see it.
+//! Ledgers, as the controller audits, moves and collects them.
 
-use geminga_protocol::{LedgerId, LedgerSize, Placement, Timestamp, TopicName};
-use sqlx::{AnyConnection, query, query_as, query_scalar};
+use std::ops::RangeInclusive;
+
+use geminga_protocol::{LedgerId, LedgerSize, NodeId, Placement, Timestamp, TopicName};
+use sqlx::{query, query_as, query_scalar};
 
 use crate::{
     Catalogue,
     catalogue::timed,
-    error::{
-        CatalogueError::{ClaimLost, NotFound, Unreadable},
-        Result,
-    },
+    error::{CatalogueError::Unreadable, Result},
 };
 
 const PAGE_ROWS: i64 = 256;
-
-/// The right to change a topic's ledgers, until another owner claims the topic.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Claim {
-    topic_id: i64,
-    epoch: i64,
-    version: i64,
-}
-
-#[derive(Debug)]
-pub struct ClaimedTopic {
-    pub claim: Claim,
-    /// The offset after the last entry of the last ledger that was sealed, even if that has been deleted.
-    pub end_offset: u64,
-    pub snapshot: Option<Vec<u8>>,
-    /// Oldest first.
-    pub ledgers: Vec<LedgerRecord>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LedgerKind {
     Messages,
     State,
+}
+
+impl LedgerKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Messages => "messages",
+            Self::State => "state",
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,17 +51,6 @@ pub struct Trim {
     pub bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum TopicEdit {
-    Open(LedgerId, LedgerKind, Placement),
-    /// Ledgers of messages are sealed in order.
-    Seal(LedgerId, Seal),
-    Trim(LedgerId, Trim),
-    Delete(LedgerId),
-    Snapshot(Option<Vec<u8>>),
-    SweepAt(Option<Timestamp>),
-}
-
 /// Bytes that the catalogue has given up and storage nodes may still hold.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Garbage {
@@ -81,80 +60,102 @@ pub struct Garbage {
     pub before_entry: Option<u64>,
 }
 
-type ClaimRow = (i64, i64, i64, i64, Option<Vec<u8>>);
-type LedgerRow = (i64, String, String, String, i64, i64, i64, i64, i64, i64);
+/// Which of the ledgers that are not deleted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LedgerChoice {
+    One(LedgerId),
+    /// May also find some that only seem to name the node.
+    On(NodeId),
+    /// Sealed, and not yet found to have all their copies.
+    Unaudited,
+    ScrubDue(Timestamp),
+}
+
+/// `K` is whatever names the ledger's topic.
+pub(crate) type LedgerRow<K> = (K, i64, String, String, String, i64, i64, i64, i64, i64, i64);
+
+pub(crate) fn ledger_record<K>(row: LedgerRow<K>) -> Result<(K, LedgerRecord)> {
+    let (topic, id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes) = row;
+    let [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes] =
+        [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes].map(i64::cast_unsigned);
+    let size = LedgerSize { entries, bytes, last_time: Timestamp(last_time) };
+    let known = [LedgerKind::Messages, LedgerKind::State].into_iter().find(|known| known.name() == kind);
+    let record = LedgerRecord {
+        id: LedgerId(id),
+        kind: known.ok_or_else(|| Unreadable(format!("a ledger of kind {kind:?}")))?,
+        placement: serde_json::from_str(&placement)?,
+        seal: (status == "sealed").then_some(Seal { first_offset, size }),
+        trim: Trim { entries: trimmed_to, bytes: trimmed_bytes },
+    };
+    Ok((topic, record))
+}
+
+macro_rules! select_ledgers {
+    ($condition:literal) => {
+        query_as(concat!(
+            "SELECT name, ledgers.id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, \
+             trimmed_bytes FROM ledgers JOIN topics ON topics.id = topic_id WHERE status <> 'deleted' AND ",
+            $condition,
+            " AND ledgers.id > $1 ORDER BY ledgers.id LIMIT 256"
+        ))
+    };
+}
 
 impl Catalogue {
-    /// Ends every earlier claim. The topic is due for a sweep until its owner says otherwise, in case the owner dies.
-    pub async fn claim_topic(&self, name: &TopicName) -> Result<ClaimedTopic> {
+    /// A page of ledgers with their topics, by id.
+    pub async fn ledgers(&self, choice: LedgerChoice, after: LedgerId) -> Result<Vec<(TopicName, LedgerRecord)>> {
+        let after = after.0.cast_signed();
+        let due = |times: RangeInclusive<u64>| {
+            let select = select_ledgers!("audit_at BETWEEN $2 AND $3").bind(after);
+            select.bind(times.start().cast_signed()).bind(times.end().cast_signed())
+        };
+        let select = match choice {
+            LedgerChoice::One(id) => select_ledgers!("ledgers.id = $2").bind(after).bind(id.0.cast_signed()),
+            LedgerChoice::On(node) => select_ledgers!("placement LIKE $2").bind(after).bind(format!("%{}%", node.0)),
+            LedgerChoice::Unaudited => due(0..=0),
+            LedgerChoice::ScrubDue(now) => due(1..=now.0),
+        };
+        let rows: Vec<LedgerRow<String>> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        rows.into_iter()
+            .map(|row| ledger_record(row).and_then(|(topic, ledger)| Ok((topic.parse()?, ledger))))
+            .collect()
+    }
+
+    /// Gives a sealed ledger a new placement, unless it was deleted or moved meanwhile. Answers whether it did.
+    pub async fn move_ledger(&self, ledger: LedgerId, from: &Placement, to: &Placement) -> Result<bool> {
         timed(async {
-            let sql = "UPDATE topics SET epoch = epoch + 1, version = version + 1, sweep_at = 0 \
-                       WHERE name = $1 AND partitions = 0 RETURNING id, epoch, version, end_offset, snapshot";
-            let mut rows: Vec<ClaimRow> = query_as(sql).bind(name.as_str()).fetch_all(&self.pool).await?;
-            let (topic_id, epoch, version, end_offset, snapshot) =
-                rows.pop().ok_or(NotFound(format!("topic {name}")))?;
-            let sql = "SELECT id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, \
-                       trimmed_bytes FROM ledgers WHERE topic_id = $1 AND status <> 'deleted' ORDER BY id";
-            let rows: Vec<LedgerRow> = query_as(sql).bind(topic_id).fetch_all(&self.pool).await?;
-            Ok(ClaimedTopic {
-                claim: Claim { topic_id, epoch, version },
-                end_offset: end_offset.cast_unsigned(),
-                snapshot,
-                ledgers: rows.into_iter().map(ledger_record).collect::<Result<_>>()?,
-            })
+            // Compared as values first, since another release may have written the same placement in other words.
+            let select = query_scalar("SELECT placement FROM ledgers WHERE id = $1").bind(ledger.0.cast_signed());
+            let is_expected = |text: &String| serde_json::from_str::<Placement>(text).is_ok_and(|it| it == *from);
+            let Some(from) = select.fetch_optional(&self.pool).await?.filter(is_expected) else { return Ok(false) };
+            let update =
+                query("UPDATE ledgers SET placement = $3 WHERE id = $1 AND placement = $2 AND status = 'sealed'");
+            let update = update.bind(ledger.0.cast_signed()).bind(from).bind(serde_json::to_string(to)?);
+            Ok(update.execute(&self.pool).await?.rows_affected() > 0)
         })
         .await
     }
 
-    /// Makes all the edits or none, and returns the claim for the next commit. After an unknown outcome, call it
-    /// again with the same claim and edits: they are made once.
-    pub async fn commit(&self, claim: Claim, edits: &[TopicEdit]) -> Result<Claim> {
-        let next = Claim { version: claim.version + 1, ..claim };
-        timed(async {
-            let mut transaction = self.pool.begin().await?;
-            let advance = query("UPDATE topics SET version = $3 + 1 WHERE id = $1 AND epoch = $2 AND version = $3");
-            let advance = advance.bind(claim.topic_id).bind(claim.epoch).bind(claim.version);
-            if advance.execute(&mut *transaction).await?.rows_affected() == 0 {
-                let select = query_as("SELECT epoch, version FROM topics WHERE id = $1").bind(claim.topic_id);
-                let found: Option<(i64, i64)> = select.fetch_optional(&mut *transaction).await?;
-                return if found == Some((next.epoch, next.version)) { Ok(()) } else { Err(ClaimLost) };
-            }
-            for edit in edits {
-                apply(&mut transaction, claim.topic_id, edit).await?;
-            }
-            Ok(transaction.commit().await?)
-        })
-        .await?;
-        if edits.iter().any(|edit| matches!(edit, TopicEdit::Delete(_) | TopicEdit::Trim(..))) {
-            self.shared.garbage_made.notify_one();
-        }
-        Ok(next)
+    /// Sets when the ledger is next scrubbed, unless it was sealed since it was read.
+    pub async fn finish_audit(&self, ledger: &LedgerRecord, next: Timestamp) -> Result<()> {
+        let update = query("UPDATE ledgers SET audit_at = $3 WHERE id = $1 AND status = $2");
+        let status = if ledger.seal.is_some() { "sealed" } else { "open" };
+        let update = update.bind(ledger.id.0.cast_signed()).bind(status).bind(next.0.cast_signed());
+        timed(async { Ok(update.execute(&self.pool).await.map(drop)?) }).await
     }
 
-    /// Deletes a plain topic or a partition, and leaves tombstones of its ledgers. Only its owner may call this.
-    pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
-        timed(async {
-            let mut transaction = self.pool.begin().await?;
-            let delete = query_scalar("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id");
-            let ids: Vec<i64> = delete.bind(name.as_str()).fetch_all(&mut *transaction).await?;
-            let id = *ids.first().ok_or(NotFound(format!("topic {name}")))?;
-            query("UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1")
-                .bind(id)
-                .execute(&mut *transaction)
-                .await?;
-            Ok(transaction.commit().await?)
-        })
-        .await?;
-        self.shared.garbage_made.notify_one();
-        Ok(())
+    /// Makes every ledger due for a scrub.
+    pub async fn request_scrub(&self) -> Result<()> {
+        Ok(self.execute("UPDATE ledgers SET audit_at = 1 WHERE status <> 'deleted'", &[]).await.map(drop)?)
     }
 
-    /// A page of the topics whose sweep is due, in an order that `after` continues.
-    pub async fn topics_to_sweep(&self, now: Timestamp, after: Option<&TopicName>) -> Result<Vec<TopicName>> {
-        let select = query_scalar("SELECT name FROM topics WHERE sweep_at <= $1 AND name > $2 ORDER BY name LIMIT $3");
-        let select = select.bind(now.0.cast_signed()).bind(after.map_or("", TopicName::as_str)).bind(PAGE_ROWS);
-        let names: Vec<String> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
-        names.iter().map(|name| Ok(name.parse()?)).collect()
+    /// How many ledgers await an audit of their copies, and how many a scrub.
+    pub async fn audits_due(&self, now: Timestamp) -> Result<(u64, u64)> {
+        let sql = "SELECT count(CASE WHEN audit_at = 0 THEN 1 END), count(CASE WHEN audit_at > 0 THEN 1 END) \
+                   FROM ledgers WHERE status <> 'deleted' AND audit_at <= $1";
+        let select = query_as(sql).bind(now.0.cast_signed());
+        let (audits, scrubs): (i64, i64) = timed(async { Ok(select.fetch_one(&self.pool).await?) }).await?;
+        Ok((audits.cast_unsigned(), scrubs.cast_unsigned()))
     }
 
     /// Returns when this process has made garbage. Only a hint: other processes' is found by polling.
@@ -162,10 +163,10 @@ impl Catalogue {
         self.shared.garbage_made.notified().await;
     }
 
-    /// A page of garbage, by ledger id.
+    /// A page of garbage, by ledger id. A catalogue that is halted has none.
     pub async fn garbage(&self, after: LedgerId) -> Result<Vec<Garbage>> {
-        let sql = "SELECT id, status, placement, trimmed_to FROM ledgers \
-                   WHERE (status = 'deleted' OR trimmed_to > collected_to) AND id > $1 ORDER BY id LIMIT $2";
+        let sql = "SELECT id, status, placement, trimmed_to FROM ledgers, catalogue WHERE halted IS NULL \
+                   AND (status = 'deleted' OR trimmed_to > collected_to) AND id > $1 ORDER BY id LIMIT $2";
         let select = query_as(sql).bind(after.0.cast_signed()).bind(PAGE_ROWS);
         let rows: Vec<(i64, String, String, i64)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
         let garbage = |(id, status, placement, trimmed_to): (i64, String, String, i64)| {
@@ -178,16 +179,26 @@ impl Catalogue {
         rows.into_iter().map(garbage).collect()
     }
 
-    /// Records that every storage node has freed these.
-    pub async fn forget_garbage(&self, collected: &[Garbage]) -> Result<()> {
+    /// Records that these were freed, each on all its nodes but the ones listed.
+    ///
+    /// A tombstone stays for those. A trim does not, since the ledger's deletion will cover it.
+    pub async fn forget_garbage(&self, collected: &[(Garbage, Vec<NodeId>)]) -> Result<()> {
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            for garbage in collected {
+            for (garbage, left) in collected {
                 let id = garbage.ledger.0.cast_signed();
                 let statement = match garbage.before_entry {
-                    None => query("DELETE FROM ledgers WHERE id = $1 AND status = 'deleted'").bind(id),
                     Some(entry) => {
                         query("UPDATE ledgers SET collected_to = $2 WHERE id = $1").bind(id).bind(entry.cast_signed())
+                    }
+                    None if left.is_empty() => {
+                        query("DELETE FROM ledgers WHERE id = $1 AND status = 'deleted'").bind(id)
+                    }
+                    None => {
+                        let strays = left.iter().copied().collect();
+                        let placement = Placement { fragments: Vec::new(), strays, ..garbage.placement };
+                        let update = query("UPDATE ledgers SET placement = $2 WHERE id = $1 AND status = 'deleted'");
+                        update.bind(id).bind(serde_json::to_string(&placement)?)
                     }
                 };
                 statement.execute(&mut *transaction).await?;
@@ -196,55 +207,4 @@ impl Catalogue {
         })
         .await
     }
-}
-
-fn ledger_record(row: LedgerRow) -> Result<LedgerRecord> {
-    let (id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes) = row;
-    let [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes] =
-        [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes].map(i64::cast_unsigned);
-    let size = LedgerSize { entries, bytes, last_time: Timestamp(last_time) };
-    Ok(LedgerRecord {
-        id: LedgerId(id),
-        kind: match kind.as_str() {
-            "messages" => LedgerKind::Messages,
-            "state" => LedgerKind::State,
-            _ => return Err(Unreadable(format!("a ledger of kind {kind:?}"))),
-        },
-        placement: serde_json::from_str(&placement)?,
-        seal: (status == "sealed").then_some(Seal { first_offset, size }),
-        trim: Trim { entries: trimmed_to, bytes: trimmed_bytes },
-    })
-}
-
-async fn apply(connection: &mut AnyConnection, topic_id: i64, edit: &TopicEdit) -> Result<()> {
-    let with = |sql: &'static str, numbers: &[u64]| {
-        numbers.iter().fold(query(sql).bind(topic_id), |statement, number| statement.bind(number.cast_signed()))
-    };
-    let statement = match edit {
-        TopicEdit::Open(id, kind, placement) => {
-            let sql = "INSERT INTO ledgers (topic_id, id, kind, placement, status) VALUES ($1, $2, $3, $4, 'open')";
-            let kind = if *kind == LedgerKind::Messages { "messages" } else { "state" };
-            with(sql, &[id.0]).bind(kind).bind(serde_json::to_string(placement)?)
-        }
-        TopicEdit::Seal(id, Seal { first_offset, size }) => {
-            let end = with("UPDATE topics SET end_offset = $2 WHERE id = $1", &[first_offset + size.entries]);
-            end.execute(&mut *connection).await?;
-            let sql = "UPDATE ledgers SET status = 'sealed', first_offset = $3, entries = $4, bytes = $5, \
-                       last_time = $6 WHERE topic_id = $1 AND id = $2 AND status = 'open'";
-            with(sql, &[id.0, *first_offset, size.entries, size.bytes, size.last_time.0])
-        }
-        TopicEdit::Trim(id, trim) => {
-            let sql = "UPDATE ledgers SET trimmed_to = $3, trimmed_bytes = $4 WHERE topic_id = $1 AND id = $2";
-            with(sql, &[id.0, trim.entries, trim.bytes])
-        }
-        TopicEdit::Delete(id) => with("UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1 AND id = $2", &[id.0]),
-        TopicEdit::Snapshot(Some(bytes)) => {
-            with("UPDATE topics SET snapshot = $2 WHERE id = $1", &[]).bind(bytes.clone())
-        }
-        TopicEdit::Snapshot(None) => with("UPDATE topics SET snapshot = NULL WHERE id = $1", &[]),
-        TopicEdit::SweepAt(Some(time)) => with("UPDATE topics SET sweep_at = $2 WHERE id = $1", &[time.0]),
-        TopicEdit::SweepAt(None) => with("UPDATE topics SET sweep_at = NULL WHERE id = $1", &[]),
-    };
-    statement.execute(connection).await?;
-    Ok(())
 }

@@ -1,18 +1,35 @@
-//! The catalogue: tenants, namespaces, topics, grants and ledger lists, on Postgres or SQLite.
+//! The catalogue, on Postgres or SQLite, and the load board, on Redis or in memory.
 //!
-//! Each query is written once and runs on both. Publishing, dispatching and acknowledging never come here.
+//! Each query is written once and runs on both databases. Publishing, dispatching and acknowledging never come here.
 
+mod arbiter;
+mod batch;
+mod bundles;
 mod catalogue;
+mod claims;
+mod commits;
 mod connect;
 mod error;
 mod grants;
 mod ledgers;
+mod load_board;
+mod members;
+mod remembered;
+mod state;
 mod tenants;
 mod topics;
 
+pub use arbiter::Arbiter;
+pub use bundles::{BUNDLES_AT_FIRST, BUNDLES_MAX, Bundle};
 pub use catalogue::Catalogue;
+pub use claims::{Claim, ClaimedTopic};
+pub use commits::TopicEdit;
 pub use connect::Location;
 pub use error::CatalogueError;
-pub use grants::{GrantScope, Grants};
-pub use ledgers::{Claim, ClaimedTopic, Garbage, LedgerKind, LedgerRecord, Seal, TopicEdit, Trim};
+pub use grants::{Grants, Scope};
+pub use ledgers::{Garbage, LedgerChoice, LedgerKind, LedgerRecord, Seal, Trim};
+pub use load_board::{BundleLoad, LoadBoard, LoadBoardError, LoadReport, MemoryBoard, RedisBoard, bundle_load};
+pub use members::{Member, NodeState, Role, StorageNodeRecord};
+pub use remembered::Remembered;
+pub use state::{ClusterState, Revision};
 pub use topics::{PARTITIONS_MAX, TopicRecord};

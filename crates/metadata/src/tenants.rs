@@ -1,10 +1,11 @@
 //! Clusters, tenants and namespaces.
 
-use geminga_protocol::{ClusterData, NamespaceName, TenantInfo, TenantName};
+use geminga_protocol::{ClusterData, HashRange, NamespaceName, TenantInfo, TenantName};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::{
     Catalogue,
+    bundles::insert_bundle,
     catalogue::timed,
     error::{
         CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
@@ -21,15 +22,11 @@ impl Catalogue {
         Ok(names)
     }
 
-    /// Runs a statement that takes only text.
-    pub(crate) async fn execute(
-        &self,
-        sql: &'static str,
-        arguments: &[&str],
-    ) -> std::result::Result<sqlx::any::AnyQueryResult, sqlx::Error> {
+    /// Runs a statement that takes only text, and answers with how many rows it changed.
+    pub(crate) async fn execute(&self, sql: &'static str, arguments: &[&str]) -> std::result::Result<u64, sqlx::Error> {
         let statement = arguments.iter().fold(query(sql), |statement, &argument| statement.bind(argument));
         match timed(async { Ok(statement.execute(&self.pool).await) }).await {
-            Ok(result) => result,
+            Ok(result) => result.map(|done| done.rows_affected()),
             Err(_) => Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())),
         }
     }
@@ -121,20 +118,28 @@ impl Catalogue {
         if found.is_empty() { Err(NotFound(format!("namespace {name}"))) } else { Ok(()) }
     }
 
-    pub async fn create_namespace(&self, name: &NamespaceName) -> Result<()> {
+    pub async fn create_namespace(&self, name: &NamespaceName, bundles: &[HashRange]) -> Result<()> {
         let tenant = name.tenant();
         if !self.tenant(&tenant).await?.allowed_clusters.contains(self.cluster()) {
             return Err(Invalid(format!("the allowedClusters of tenant {tenant} leave out this cluster")));
         }
-        let sql = "INSERT INTO namespaces (name, tenant) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        let created = self.execute(sql, &[name.as_str(), tenant.as_str()]).await;
-        let no_tenant = NotFound(format!("tenant {tenant}"));
-        changed_or(created.map_err(on_foreign_key(no_tenant))?, Exists(format!("namespace {name}")))
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            let insert = query("INSERT INTO namespaces (name, tenant) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            let created = insert.bind(name.as_str()).bind(tenant.as_str()).execute(&mut *transaction).await;
+            let created = created.map_err(on_foreign_key(NotFound(format!("tenant {tenant}"))))?;
+            changed_or(created.rows_affected(), Exists(format!("namespace {name}")))?;
+            for range in bundles {
+                insert_bundle(name.as_str(), *range).execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
     }
 
     pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
-        let deleted = self.execute("DELETE FROM namespaces WHERE name = $1", &[name.as_str()]).await;
+        let delete = query("DELETE FROM namespaces WHERE name = $1").bind(name.as_str());
         let in_use = NotEmpty(format!("namespace {name} still has topics"));
-        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("namespace {name}")))
+        changed_or(self.reconfigure_or(vec![delete], in_use).await?, NotFound(format!("namespace {name}")))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use geminga_protocol::{NamespaceName, Properties, TopicName};
-use sqlx::{AnyConnection, query, query_as};
+use geminga_protocol::{NamespaceName, Properties, Timestamp, TopicName};
+use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use crate::{
-    Catalogue,
+    Catalogue, Scope,
     catalogue::{random_id, timed},
     error::{
         CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const PARTITIONS_MAX: u32 = 1024;
+const PAGE_ROWS: i64 = 256;
 const PROPERTIES_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -69,7 +70,10 @@ impl Catalogue {
             let insert = query(sql).bind(name.as_str()).bind(random_id()).bind(namespace.as_str());
             let inserted = insert.bind(i64::from(record.partitions)).bind(properties).execute(&mut *transaction).await;
             let no_namespace = NotFound(format!("namespace {namespace}"));
-            changed_or(inserted.map_err(on_foreign_key(no_namespace))?, Exists(format!("topic {name}")))?;
+            changed_or(
+                inserted.map_err(on_foreign_key(no_namespace))?.rows_affected(),
+                Exists(format!("topic {name}")),
+            )?;
             insert_partitions(&mut transaction, name, 0..record.partitions).await?;
             Ok(transaction.commit().await?)
         })
@@ -89,23 +93,42 @@ impl Catalogue {
 
     /// Never lowers the count.
     pub async fn raise_partition_count(&self, parent: &TopicName, count: u32) -> Result<()> {
-        timed(async {
-            let mut transaction = self.pool.begin().await?;
-            let raise = query("UPDATE topics SET partitions = $2 WHERE name = $1 AND partitions BETWEEN 1 AND $2");
-            raise.bind(parent.as_str()).bind(i64::from(count)).execute(&mut *transaction).await?;
-            query("UPDATE catalogue SET config_version = config_version + 1").execute(&mut *transaction).await?;
-            Ok(transaction.commit().await?)
-        })
-        .await?;
-        self.shared.config_changed.notify_one();
-        Ok(())
+        let raise = query("UPDATE topics SET partitions = $2 WHERE name = $1 AND partitions BETWEEN 1 AND $2");
+        let announce = query("UPDATE catalogue SET partitions_version = partitions_version + 1");
+        self.reconfigure(vec![raise.bind(parent.as_str()).bind(i64::from(count)), announce]).await.map(drop)
     }
 
     /// Its partitions go first, each through its owner.
     pub async fn delete_partitioned_topic(&self, name: &TopicName) -> Result<()> {
-        let deleted = self.execute("DELETE FROM topics WHERE name = $1 AND partitions > 0", &[name.as_str()]).await;
+        let delete = query("DELETE FROM topics WHERE name = $1 AND partitions > 0").bind(name.as_str());
         let in_use = NotEmpty(format!("{name} gained partitions while it was being deleted"));
-        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("partitioned topic {name}")))
+        changed_or(self.reconfigure_or(vec![delete], in_use).await?, NotFound(format!("partitioned topic {name}")))
+    }
+
+    /// Deletes a plain topic or a partition, and leaves tombstones of its ledgers. Only its owner may call this.
+    pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
+        // A topic made anew under the name must not inherit the policies that processes have copies of.
+        self.set_persistence(Scope::Topic(name), None).await?;
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            let delete = query_scalar("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id");
+            let ids: Vec<i64> = delete.bind(name.as_str()).fetch_all(&mut *transaction).await?;
+            let id = *ids.first().ok_or(NotFound(format!("topic {name}")))?;
+            let bury = query("UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1").bind(id);
+            bury.execute(&mut *transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await?;
+        self.shared.garbage_made.notify_one();
+        Ok(())
+    }
+
+    /// A page of the topics whose sweep is due, in an order that `after` continues.
+    pub async fn topics_to_sweep(&self, now: Timestamp, after: Option<&TopicName>) -> Result<Vec<TopicName>> {
+        let select = query_scalar("SELECT name FROM topics WHERE sweep_at <= $1 AND name > $2 ORDER BY name LIMIT $3");
+        let select = select.bind(now.0.cast_signed()).bind(after.map_or("", TopicName::as_str)).bind(PAGE_ROWS);
+        let names: Vec<String> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        names.iter().map(|name| Ok(name.parse()?)).collect()
     }
 
     /// `edit` runs again if another change gets there first.
@@ -117,7 +140,7 @@ impl Catalogue {
                 edit(&mut properties);
                 let after = encode_properties(&properties)?;
                 let sql = "UPDATE topics SET properties = $3 WHERE name = $1 AND properties = $2";
-                if self.execute(sql, &[name.as_str(), &before, &after]).await?.rows_affected() > 0 {
+                if self.execute(sql, &[name.as_str(), &before, &after]).await? > 0 {
                     return Ok(());
                 }
             }

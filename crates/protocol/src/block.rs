@@ -1,7 +1,8 @@
 //! A block is a run of consecutive entries of one ledger. Its owner cuts it once, and every hop copies it unchanged,
-//! so its checksums hold from end to end.
+//! so its checksums hold from end to end. After the entries come the owner's notes, which only owners read.
 
 use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
 
 use crate::{Entry, EntryRun, LedgerId, LedgerSize, Timestamp, crc32c};
 
@@ -30,16 +31,19 @@ pub struct BlockStart {
     pub time: Timestamp,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Bytes", into = "Bytes")]
 pub struct BlockHeader {
     pub start: BlockStart,
     pub entry_count: u32,
+    /// The entries and the notes.
     body_bytes: u32,
+    notes_bytes: u32,
     body_checksum: u32,
 }
 
 impl BlockHeader {
-    pub const BYTES: usize = 60;
+    pub const BYTES: usize = 64;
 
     /// The entry after the block's last.
     pub fn end_entry(&self) -> u64 {
@@ -51,9 +55,13 @@ impl BlockHeader {
         Self::BYTES + self.body_bytes as usize
     }
 
+    fn entry_bytes(&self) -> usize {
+        self.body_bytes.saturating_sub(self.notes_bytes) as usize
+    }
+
     /// The size of the ledger if this is its last block.
     pub fn ledger_size(&self) -> LedgerSize {
-        let bytes = self.start.bytes_before + u64::from(self.body_bytes);
+        let bytes = self.start.bytes_before + self.entry_bytes() as u64;
         LedgerSize { entries: self.end_entry(), bytes, last_time: self.start.time }
     }
 
@@ -69,6 +77,7 @@ impl BlockHeader {
         rest.put_u64_le(self.start.bytes_before);
         rest.put_u64_le(self.start.time.0);
         rest.put_u32_le(self.body_bytes);
+        rest.put_u32_le(self.notes_bytes);
         rest.put_u32_le(self.body_checksum);
         checksum.copy_from_slice(&crc32c(fields).to_le_bytes());
         bytes
@@ -95,29 +104,33 @@ impl BlockHeader {
                 time: Timestamp(fields.get_u64_le()),
             },
             body_bytes: fields.get_u32_le(),
+            notes_bytes: fields.get_u32_le(),
             body_checksum: fields.get_u32_le(),
         })
     }
 }
 
 /// A block whose checksums are known to be right.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Bytes", into = "Bytes")]
 pub struct Block {
     header: BlockHeader,
     bytes: Bytes,
 }
 
 impl Block {
-    pub fn cut(start: BlockStart, runs: &[EntryRun]) -> Self {
-        let body_bytes: usize = runs.iter().map(EntryRun::size).sum();
+    pub fn cut(start: BlockStart, runs: &[EntryRun], notes: &[u8]) -> Self {
+        let body_bytes = runs.iter().map(EntryRun::size).sum::<usize>() + notes.len();
         let mut bytes = Vec::with_capacity(BlockHeader::BYTES + body_bytes);
         bytes.resize(BlockHeader::BYTES, 0);
         for run in runs {
             bytes.put_slice(&run.bytes);
         }
+        bytes.put_slice(notes);
         let (head, body) = bytes.split_at_mut(BlockHeader::BYTES);
         let entry_count = runs.iter().map(EntryRun::count).sum();
-        let header = BlockHeader { start, entry_count, body_bytes: body_bytes as u32, body_checksum: crc32c(body) };
+        let (body_bytes, notes_bytes) = (body_bytes as u32, notes.len() as u32);
+        let header = BlockHeader { start, entry_count, body_bytes, notes_bytes, body_checksum: crc32c(body) };
         head.copy_from_slice(&header.encode());
         Self { header, bytes: bytes.into() }
     }
@@ -142,7 +155,40 @@ impl Block {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
-        EntryRun { bytes: self.bytes.slice(BlockHeader::BYTES..), count: self.header.entry_count }.entries()
+        let bytes = self.bytes.slice(BlockHeader::BYTES..BlockHeader::BYTES + self.header.entry_bytes());
+        EntryRun { bytes, count: self.header.entry_count }.entries()
+    }
+
+    pub fn notes(&self) -> &[u8] {
+        &self.bytes[BlockHeader::BYTES + self.header.entry_bytes()..]
+    }
+}
+
+impl TryFrom<Bytes> for Block {
+    type Error = BlockError;
+
+    fn try_from(bytes: Bytes) -> Result<Self, BlockError> {
+        Self::decode(bytes)
+    }
+}
+
+impl From<Block> for Bytes {
+    fn from(block: Block) -> Self {
+        block.bytes
+    }
+}
+
+impl TryFrom<Bytes> for BlockHeader {
+    type Error = BlockError;
+
+    fn try_from(bytes: Bytes) -> Result<Self, BlockError> {
+        Self::decode(&bytes)
+    }
+}
+
+impl From<BlockHeader> for Bytes {
+    fn from(header: BlockHeader) -> Self {
+        Self::copy_from_slice(&header.encode())
     }
 }
 
@@ -159,7 +205,8 @@ mod tests {
             bytes_before: 9,
             time: Timestamp(5),
         };
-        let block = Block::cut(start, &[EntryRun::opaque(b"paid"), EntryRun::opaque(b"")]);
+        let block = Block::cut(start, &[EntryRun::opaque(b"paid"), EntryRun::opaque(b"")], b"notes");
+        assert_eq!(block.notes(), b"notes");
         assert_eq!(Block::decode(block.bytes().clone()).as_ref(), Ok(&block));
         assert_eq!(block.entries().map(|entry| entry.bytes().to_vec()).collect::<Vec<_>>(), [&b"paid"[..], b""]);
 

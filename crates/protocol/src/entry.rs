@@ -3,6 +3,7 @@
 use base64::Engine;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     BASE64, CompressionError, KeySlot, compression, crc32c,
@@ -23,7 +24,7 @@ pub enum EntryError {
     Compression(#[from] CompressionError),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry(Bytes);
 
 impl Entry {
@@ -77,7 +78,7 @@ impl Entry {
 }
 
 /// Consecutive entries in one buffer, each behind its length: the unit in which producers send.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryRun {
     pub(crate) bytes: Bytes,
     pub(crate) count: u32,
@@ -98,6 +99,19 @@ impl EntryRun {
 
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Takes off the first entries: this many, or all that there are.
+    #[must_use]
+    pub fn split_off_front(&mut self, count: u64) -> Self {
+        let (count, size) = match u32::try_from(count) {
+            Ok(count) if count < self.count => {
+                (count, self.entries().take(count as usize).map(|entry| LENGTH_BYTES + entry.0.len()).sum())
+            }
+            _ => (self.count, self.size()),
+        };
+        self.count -= count;
+        Self { bytes: self.bytes.split_to(size), count }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {

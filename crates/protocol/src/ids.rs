@@ -1,4 +1,4 @@
-//! Ids of ledgers, storage nodes and messages.
+//! Ids of ledgers, processes, sessions and messages.
 
 use std::{fmt, str::FromStr};
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BASE64, proto::MessageIdData};
 
 /// Unique across topics, never used twice, and rising within a topic.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LedgerId(pub u64);
 
 impl fmt::Display for LedgerId {
@@ -28,8 +28,23 @@ impl fmt::Display for NodeId {
     }
 }
 
+/// Names one run of a topic owner or a controller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
+
+/// Names a client's producer or consumer, whichever owner it is attached to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SessionId(pub u64);
+
 /// Where an entry is stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "(u64, u64)", into = "(u64, u64)")]
 pub struct Position {
     pub ledger: LedgerId,
     pub entry: u64,
@@ -43,6 +58,18 @@ impl Position {
     #[must_use]
     pub fn advanced(self, entries: u64) -> Self {
         Self { ledger: self.ledger, entry: self.entry.saturating_add(entries) }
+    }
+}
+
+impl From<(u64, u64)> for Position {
+    fn from((ledger, entry): (u64, u64)) -> Self {
+        Self::new(ledger, entry)
+    }
+}
+
+impl From<Position> for (u64, u64) {
+    fn from(position: Position) -> Self {
+        (position.ledger.0, position.entry)
     }
 }
 

@@ -1,11 +1,13 @@
 //! The vocabulary that every service shares: names, ids, entries, blocks and policies. Does no I/O.
 
 mod block;
+mod bundles;
 mod compression;
 mod entry;
 mod hashing;
 mod ids;
 mod names;
+mod placement;
 mod policies;
 pub mod stats;
 mod time;
@@ -20,12 +22,14 @@ use std::sync::LazyLock;
 use base64::engine::{DecodePaddingMode, GeneralPurposeConfig};
 
 pub use block::{Block, BlockError, BlockHeader, BlockStart};
+pub use bundles::{BundleName, HashRange, HashRangeError};
 pub use compression::{CompressionError, compress};
 pub use entry::{Entry, EntryError, EntryRun, EntryRunBuilder};
 pub use hashing::{HashingScheme, KeySlot};
-pub use ids::{LedgerId, MessageId, MessageIdError, NodeId, Position};
+pub use ids::{LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
 pub use names::{NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
-pub use policies::{Action, ClusterData, LedgerSize, Placement, Properties, SubscriptionType, TenantInfo};
+pub use placement::{Fragment, Persistence, PersistenceError, Placement, WriteSet};
+pub use policies::{Action, ClusterData, LedgerSize, Properties, SubscriptionType, TenantInfo};
 pub use time::{TimeError, Timestamp};
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{NodeId, Timestamp};
+use crate::Timestamp;
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -21,7 +21,7 @@ pub enum Action {
     Packages,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub enum SubscriptionType {
     #[default]
     Exclusive,
@@ -77,21 +77,6 @@ pub struct ClusterData {
     pub broker_service_url_tls: Option<String>,
     #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeSet::is_empty")]
     pub peer_cluster_names: BTreeSet<String>,
-}
-
-/// The storage nodes that hold a ledger. Each is sent every block.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Placement {
-    pub nodes: Vec<NodeId>,
-    /// How many of them must sync a block before it is confirmed.
-    pub ack_quorum: usize,
-}
-
-impl Placement {
-    /// The fewest nodes that share a member with every ack quorum.
-    pub fn blocking_quorum(&self) -> usize {
-        (self.nodes.len() + 1).saturating_sub(self.ack_quorum)
-    }
 }
 
 /// How far a ledger reaches.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Properties, SubscriptionType};
 
-#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicStats {
     #[serde(flatten)]
@@ -22,11 +22,11 @@ pub struct TopicStats {
     /// Replicators, by remote cluster.
     #[schema(value_type = Object)]
     pub replication: BTreeMap<String, ()>,
-    pub deduplication_status: &'static str,
+    pub deduplication_status: String,
 }
 
 /// Counters start when the topic is loaded. Rates cover the last ten seconds or so.
-#[derive(Debug, Clone, Copy, Default, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Inbound {
     pub msg_rate_in: f64,
@@ -36,7 +36,7 @@ pub struct Inbound {
     pub average_msg_size: f64,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outbound {
     pub msg_rate_out: f64,
@@ -45,19 +45,19 @@ pub struct Outbound {
     pub bytes_out_counter: u64,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PublisherStats {
     pub producer_id: u64,
     pub producer_name: String,
-    pub access_mode: &'static str,
+    pub access_mode: String,
     pub address: String,
     pub connected_since: String,
     #[serde(flatten)]
     pub inbound: Inbound,
 }
 
-#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionStats {
     /// Absent until a consumer attaches.
@@ -83,7 +83,7 @@ pub struct SubscriptionStats {
     pub durable: bool,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerStats {
     pub consumer_name: String,
@@ -96,7 +96,7 @@ pub struct ConsumerStats {
     pub outbound: Outbound,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InternalStats {
     pub entries_added_counter: u64,
@@ -106,12 +106,12 @@ pub struct InternalStats {
     pub current_ledger_size: u64,
     pub pending_add_entries_count: u64,
     pub last_confirmed_entry: String,
-    pub state: &'static str,
+    pub state: String,
     pub ledgers: Vec<LedgerStats>,
     pub cursors: BTreeMap<String, CursorStats>,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LedgerStats {
     pub ledger_id: u64,
@@ -121,7 +121,7 @@ pub struct LedgerStats {
     pub timestamp: u64,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CursorStats {
     pub mark_delete_position: String,

@@ -1,9 +1,12 @@
-//! A lane's acknowledgements, from the client's command until the owner's answer.
+//! A lane's acknowledgements, from the client's command until the owner has saved them.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use geminga_protocol::{MessageId, Position};
 use geminga_rpc::{AckError, AckKind, Acknowledgement};
+
+/// Past this, the oldest acks are left to the owner that has them.
+const UNSAVED_MAX: usize = 1 << 17;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("message {id}: {cause}")]
@@ -24,6 +27,10 @@ pub(crate) struct AckBatch<T> {
     pub(crate) positions: Vec<Position>,
     /// One for each position if the client asked for receipts, and otherwise none.
     tags: Vec<T>,
+    /// An earlier owner may have applied it, and then deleted its messages.
+    pub(crate) is_resent: bool,
+    /// It is sent again only to be saved.
+    pub(crate) is_answered: bool,
 }
 
 impl<T> AckBatch<T> {
@@ -45,21 +52,34 @@ impl<T> AckBatch<T> {
 pub(crate) struct Acks<T> {
     unsent: VecDeque<AckBatch<T>>,
     sent: BTreeMap<u64, AckBatch<T>>,
+    /// Answered, by id.
+    unsaved: VecDeque<(u64, AckKind, Vec<Position>)>,
+    unsaved_count: usize,
     last_id: u64,
 }
 
 impl<T> Acks<T> {
     pub(crate) fn new() -> Self {
-        Self { unsent: VecDeque::new(), sent: BTreeMap::new(), last_id: 0 }
+        Self { unsent: VecDeque::new(), sent: BTreeMap::new(), unsaved: VecDeque::new(), unsaved_count: 0, last_id: 0 }
     }
 
     pub(crate) fn push(&mut self, kind: AckKind, position: Position, tag: Option<T>) {
-        match self.unsent.back_mut().filter(|batch| batch.kind == kind && batch.tags.is_empty() == tag.is_none()) {
+        match self
+            .unsent
+            .back_mut()
+            .filter(|batch| !batch.is_resent && batch.kind == kind && batch.tags.is_empty() == tag.is_none())
+        {
             Some(batch) => {
                 batch.positions.push(position);
                 batch.tags.extend(tag);
             }
-            None => self.unsent.push_back(AckBatch { kind, positions: vec![position], tags: Vec::from_iter(tag) }),
+            None => self.unsent.push_back(AckBatch {
+                kind,
+                positions: vec![position],
+                tags: Vec::from_iter(tag),
+                is_resent: false,
+                is_answered: false,
+            }),
         }
     }
 
@@ -72,14 +92,45 @@ impl<T> Acks<T> {
         Some(command)
     }
 
-    pub(crate) fn take_answered(&mut self, id: u64) -> Option<AckBatch<T>> {
-        self.sent.remove(&id)
+    /// Unless the answer itself means that it is saved, a durable subscription's ack is kept until that is said.
+    pub(crate) fn take_answered(
+        &mut self,
+        id: u64,
+        is_durable: bool,
+        refused: &[(usize, AckError)],
+    ) -> Option<AckBatch<T>> {
+        let batch = self.sent.remove(&id)?;
+        if is_durable && batch.tags.is_empty() && batch.kind != AckKind::Check {
+            let is_accepted = |index: &usize| refused.binary_search_by_key(index, |(index, _)| *index).is_err();
+            let accepted = (0..batch.positions.len()).filter(is_accepted).map(|index| batch.positions[index]);
+            self.unsaved_count += self.unsaved.push_back_mut((id, batch.kind, accepted.collect())).2.len();
+            self.forget_saved(0);
+        }
+        Some(batch)
     }
 
-    /// The owner will answer no more. An ack can safely be made twice.
+    pub(crate) fn forget_saved(&mut self, through: u64) {
+        let is_over = |count| count > UNSAVED_MAX;
+        while let Some((.., positions)) =
+            self.unsaved.pop_front_if(|(id, ..)| *id <= through || is_over(self.unsaved_count))
+        {
+            self.unsaved_count -= positions.len();
+        }
+    }
+
+    /// The owner will answer and save no more. An ack can safely be made twice.
     pub(crate) fn resend(&mut self) {
         while let Some((_, batch)) = self.sent.pop_last() {
-            self.unsent.push_front(batch);
+            self.unsent.push_front(AckBatch { is_resent: true, ..batch });
         }
+        while let Some((_, kind, positions)) = self.unsaved.pop_back() {
+            self.unsent.push_front(AckBatch { kind, positions, tags: Vec::new(), is_resent: true, is_answered: true });
+        }
+        self.unsaved_count = 0;
+    }
+
+    /// What the next owner will be told of.
+    pub(crate) fn unsent(&self, kind: AckKind) -> impl Iterator<Item = Position> {
+        self.unsent.iter().filter(move |batch| batch.kind == kind).flat_map(|batch| &batch.positions).copied()
     }
 }

@@ -4,17 +4,17 @@
 
 use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
-use geminga_protocol::{Entry, LedgerId, MessageId, Position, TopicName};
+use futures_util::FutureExt;
+use geminga_protocol::{Entry, LedgerId, MessageId, Position, SessionId, TopicName};
 use geminga_rpc::{
-    AckError, AckKind, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, EventSink, OwnerError, StartPosition,
+    AckError, AckKind, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, EventSink, Holdings, StartPosition,
     TopicRequest,
 };
 use tokio::time::Instant;
 
 use crate::{
     acks::{AckAnswer, AckRefusal, Acks},
-    lanes::{Attached, Lanes, News, Role},
+    lanes::{Attach, Lanes, News, Role},
     positions::{PositionSet, Timers},
     router::{Router, RoutingError},
 };
@@ -69,6 +69,10 @@ struct Inflow<T> {
     to_redeliver: Vec<Position>,
     /// After the last entry that the client was given, or for a reader the last that has arrived.
     reached: Option<Position>,
+    /// After the last entry that ever arrived.
+    furthest: Position,
+    /// What the next attachment brings from the last.
+    holdings: Option<Holdings>,
 }
 
 impl<T> Inflow<T> {
@@ -81,16 +85,12 @@ impl<T> Inflow<T> {
 impl<T> Role for Inflow<T> {
     type Command = ConsumerCommand;
     type Event = ConsumerEvent;
-    type Greeting = Position;
 
-    fn attach(
-        &self,
-        router: &Router,
-        topic: TopicName,
-        events: EventSink<ConsumerEvent>,
-    ) -> BoxFuture<'static, Result<Attached<Self>, OwnerError>> {
-        let (owner, spec) = (router.shared.owner.clone(), self.spec.clone());
-        async move { owner.attach_consumer(&topic, spec, events).await.map(|it| (it.commands, it.start)) }.boxed()
+    fn attach(&mut self, session: SessionId, events: EventSink<ConsumerEvent>) -> Attach<ConsumerCommand> {
+        let (spec, holdings) = (self.spec.clone(), self.holdings.clone());
+        Box::new(move |owner, topic| {
+            async move { owner.attach_consumer(&topic, session, spec, holdings, events).await }.boxed()
+        })
     }
 }
 
@@ -126,7 +126,7 @@ impl<T> Consumer<T> {
         router.shared.consumers.fetch_add(1, Relaxed);
         while !consumer.lanes.are_all_attached() {
             match consumer.lanes.next().await? {
-                (_, News::Unreachable(error)) => return Err(error),
+                (_, News::Unreachable(error)) if consumer.lanes.fails_opening(&error) => return Err(error),
                 (lane, news) => consumer.handle(lane, news),
             }
         }
@@ -286,6 +286,8 @@ impl<T> Consumer<T> {
             News::Wanted => self.add_lane(index),
             News::Attached(start) => self.lanes.all[index].role.spec.start = StartPosition::At(start),
             News::Event(ConsumerEvent::Deliver(deliveries)) => {
+                let furthest = &mut self.lanes.all[index].role.furthest;
+                *furthest = deliveries.iter().map(|it| it.position.advanced(1)).fold(*furthest, Position::max);
                 if let Some(last) = deliveries.last().filter(|_| self.is_reader()) {
                     self.lanes.all[index].role.reached = Some(last.position.advanced(1));
                     self.push_ack(index, AckKind::Cumulative, last.position, None);
@@ -294,6 +296,7 @@ impl<T> Consumer<T> {
             }
             News::Event(ConsumerEvent::Rewound) => self.forget_deliveries(index),
             News::Event(ConsumerEvent::Acknowledged { id, refused }) => self.handle_acknowledged(index, id, refused),
+            News::Event(ConsumerEvent::Saved { through }) => self.lanes.all[index].role.acks.forget_saved(through),
             News::Lost => self.handle_lost(index),
             News::Unreachable(error) => tracing::debug!(%error, "a consumer will attach later"),
         }
@@ -313,12 +316,18 @@ impl<T> Consumer<T> {
             acks: Acks::new(),
             to_redeliver: Vec::new(),
             reached: None,
+            furthest: Position::new(0, 0),
+            holdings: None,
         });
     }
 
-    fn handle_acknowledged(&mut self, index: usize, id: u64, refused: Vec<(usize, AckError)>) {
+    fn handle_acknowledged(&mut self, index: usize, id: u64, mut refused: Vec<(usize, AckError)>) {
         let lane = &mut self.lanes.all[index];
-        let Some(batch) = lane.role.acks.take_answered(id) else { return };
+        let batch = lane.role.acks.take_answered(id, self.options.spec.durable, &refused);
+        let Some(batch) = batch.filter(|batch| !batch.is_answered) else { return };
+        let was_delivered = |index: usize| batch.positions.get(index).is_some_and(|it| *it < lane.role.furthest);
+        refused
+            .retain(|(index, cause)| !(batch.is_resent && *cause == AckError::NoSuchMessage && was_delivered(*index)));
         self.unanswered_acks -= batch.positions.len();
         let kind = batch.kind;
         for (position, answer) in batch.answers(lane.partition, refused) {
@@ -340,14 +349,33 @@ impl<T> Consumer<T> {
             let known = inflow.to_redeliver.iter().copied().chain(held).chain(inflow.reached).min();
             inflow.spec.start = known.map_or(inflow.spec.start, StartPosition::At);
         }
+        self.lanes.all[index].role.acks.resend();
         if !self.is_reader() {
-            self.forget_deliveries(index);
+            self.ready.retain(|(lane, _)| *lane != index);
+            self.lanes.all[index].role.holdings = Some(self.holdings(index));
         }
         let inflow = &mut self.lanes.all[index].role;
         let kept = self.ready.iter().filter(|(lane, _)| *lane == index).map(|(_, delivery)| delivery.cost());
         (inflow.permits, inflow.bytes) = kept.fold((0, 0), |(count, bytes), cost| (count + 1, bytes + cost as i64));
-        inflow.acks.resend();
         self.lanes.attach(index);
+    }
+
+    /// All that the client was given and that the next owner would otherwise send again.
+    fn holdings(&mut self, index: usize) -> Holdings {
+        let mut all = PositionSet::default();
+        self.sets().flat_map(|set| set.in_lane(index)).for_each(|position| all.insert(index, position));
+        let Inflow { acks, to_redeliver, furthest, spec, .. } = &self.lanes.all[index].role;
+        let acknowledged = acks.unsent(AckKind::Individual).filter(|position| position < furthest);
+        acknowledged.chain(to_redeliver.iter().copied()).for_each(|position| all.insert(index, position));
+        let mut runs: Vec<(Position, u64)> = Vec::new();
+        for position in all.in_lane(index) {
+            match runs.last_mut() {
+                Some((first, count)) if first.advanced(*count) == position => *count += 1,
+                _ => runs.push((position, 1)),
+            }
+        }
+        let cumulative = acks.unsent(AckKind::Cumulative).filter(|it| it < furthest && spec.kind.is_single_active());
+        Holdings { runs, acknowledged_through: cumulative.max() }
     }
 
     /// The owner will send again whatever is unacknowledged.

@@ -1,34 +1,32 @@
 //! Keeps one attachment alive for each partition of a topic.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use geminga_protocol::TopicName;
-use geminga_rpc::{Attachment, AttachmentTag, DetachReason, EventSink, Events, OwnerError, Signal};
-use tokio::sync::watch;
+use geminga_metadata::CatalogueError;
+use geminga_protocol::{Position, SessionId, TopicName};
+use geminga_rpc::{
+    Attached, Attachment, AttachmentTag, DetachReason, EventSink, Events, Greeting, OwnerError, OwnerService, Signal,
+};
+use tokio::{sync::watch, time::Instant};
 
-use crate::router::{Router, RoutingError, timed};
+use crate::router::{CALL_TIMEOUT, Router, RoutingError};
 
 /// A client that reconnects at once may find that its last socket has not been cleared away yet.
-const BUSY_ATTEMPTS: u32 = 5;
-const RETRY_DELAY_FIRST: Duration = Duration::from_millis(20);
-const RETRY_DELAY_MAX: Duration = Duration::from_secs(2);
+const BUSY_ATTEMPTS: u32 = 7;
+const RETRY_DELAY_FIRST: Duration = Duration::from_millis(5);
+const RETRY_DELAY_MAX: Duration = Duration::from_millis(500);
 
-pub(crate) type Attached<R> = (Attachment<<R as Role>::Command>, <R as Role>::Greeting);
+/// Attaches to an owner, once one is found.
+pub(crate) type Attach<C> =
+    Box<dyn FnOnce(Arc<dyn OwnerService>, TopicName) -> BoxFuture<'static, Result<Attached<C>, OwnerError>> + Send>;
 
 /// What a producer or a consumer keeps for one lane.
 pub(crate) trait Role: Sized {
     type Command: Send + 'static;
     type Event: Send + 'static;
-    /// What the owner answers an attach with.
-    type Greeting: Send + 'static;
 
-    fn attach(
-        &self,
-        router: &Router,
-        topic: TopicName,
-        events: EventSink<Self::Event>,
-    ) -> BoxFuture<'static, Result<Attached<Self>, OwnerError>>;
+    fn attach(&mut self, session: SessionId, events: EventSink<Self::Event>) -> Attach<Self::Command>;
 }
 
 pub(crate) struct Lane<R: Role> {
@@ -38,6 +36,8 @@ pub(crate) struct Lane<R: Role> {
     link: Option<Attachment<R::Command>>,
     generation: u32,
     failures: u32,
+    refusals: u32,
+    last_greeting: Option<Greeting>,
     /// The owner's last word, if it came before the answer to the attach.
     ended_early: Option<DetachReason>,
 }
@@ -58,7 +58,8 @@ impl<R: Role> Lane<R> {
 
 pub(crate) enum News<R: Role> {
     Event(R::Event),
-    Attached(R::Greeting),
+    /// With where a consumer starts.
+    Attached(Position),
     /// The owner has forgotten the attachment. Call [`Lanes::attach`].
     Lost,
     /// An attempt to attach failed, and another follows.
@@ -71,13 +72,15 @@ pub(crate) struct Lanes<R: Role> {
     pub(crate) router: Router,
     pub(crate) all: Vec<Lane<R>>,
     topic: TopicName,
+    session: SessionId,
+    created: Instant,
     wanted: usize,
     counts: Option<watch::Receiver<u32>>,
     events: Events<R::Event>,
     attaching: FuturesUnordered<BoxFuture<'static, Attempt<R>>>,
 }
 
-type Attempt<R> = (usize, Result<Attached<R>, RoutingError>);
+type Attempt<R> = (usize, Result<Attached<<R as Role>::Command>, RoutingError>);
 
 impl<R: Role> Lanes<R> {
     /// Creates the topic if need be. Each lane is then reported as wanted.
@@ -87,6 +90,8 @@ impl<R: Role> Lanes<R> {
             router: router.clone(),
             all: Vec::new(),
             topic: topic.clone(),
+            session: router.new_session(),
+            created: Instant::now(),
             wanted: count.max(1) as usize,
             counts,
             events: Events::with_capacity(events_max),
@@ -102,6 +107,11 @@ impl<R: Role> Lanes<R> {
         self.all.len() == self.wanted && self.attaching.is_empty()
     }
 
+    /// Whether a client that is still connecting should be told of this failure, and not be kept waiting.
+    pub(crate) fn fails_opening(&self, error: &RoutingError) -> bool {
+        !matches!(error, RoutingError::Owner(OwnerError::Moved)) || self.created.elapsed() > CALL_TIMEOUT
+    }
+
     /// Whether the topic has a partition that has no lane yet.
     pub(crate) fn wants_more(&mut self) -> bool {
         if let Some(counts) = self.counts.as_mut().filter(|counts| counts.has_changed().unwrap_or(false)) {
@@ -114,7 +124,17 @@ impl<R: Role> Lanes<R> {
         let index = self.all.len();
         let topic = if self.is_partitioned() { self.topic.partition(index as u32) } else { self.topic.clone() };
         let partition = topic.as_partition().map(|(_, index)| index);
-        self.all.push(Lane { topic, partition, role, link: None, generation: 0, failures: 0, ended_early: None });
+        self.all.push(Lane {
+            topic,
+            partition,
+            role,
+            link: None,
+            generation: 0,
+            failures: 0,
+            refusals: 0,
+            last_greeting: None,
+            ended_early: None,
+        });
         self.attach(index);
     }
 
@@ -122,15 +142,23 @@ impl<R: Role> Lanes<R> {
         let lane = &mut self.all[index];
         lane.generation += 1;
         lane.ended_early = None;
-        let delay = lane.failures.checked_sub(1).map(|n| RETRY_DELAY_MAX.min(RETRY_DELAY_FIRST * (1 << n.min(10))));
+        let delay = (lane.failures + lane.refusals)
+            .checked_sub(2)
+            .map(|n| RETRY_DELAY_MAX.min(RETRY_DELAY_FIRST * (1 << n.min(10))));
         let sink = self.events.sink(AttachmentTag { lane: index as u32, generation: lane.generation });
-        let attach = sink.map(|sink| lane.role.attach(&self.router, lane.topic.clone(), sink));
+        let attach = sink.map(|sink| lane.role.attach(self.session, sink));
+        let (owners, topic) = (self.router.owners().clone(), lane.topic.clone());
         let attempt = async move {
             if let Some(delay) = delay {
                 tokio::time::sleep(delay).await;
             }
             let Some(attach) = attach else { return (index, Err(OwnerError::Moved.into())) };
-            (index, timed(attach).await)
+            let attach = async { Ok(attach(owners.find(&topic).await?, topic).await?) };
+            let result = tokio::time::timeout(CALL_TIMEOUT, attach).await.unwrap_or(Err(RoutingError::TimedOut));
+            if let Err(RoutingError::Owner(OwnerError::Moved)) = result {
+                owners.catch_up().await;
+            }
+            (index, result)
         };
         self.attaching.push(attempt.boxed());
     }
@@ -196,24 +224,33 @@ impl<R: Role> Lanes<R> {
     fn handle_attempt(
         &mut self,
         index: usize,
-        result: Result<Attached<R>, RoutingError>,
+        result: Result<Attached<R::Command>, RoutingError>,
     ) -> Result<Option<(usize, News<R>)>, RoutingError> {
         let is_partitioned = self.is_partitioned();
         let lane = &mut self.all[index];
         let news = match (result, lane.ended_early.take()) {
-            (Ok((link, greeting)), None) => {
-                (lane.link, lane.failures) = (Some(link), 0);
-                return Ok(Some((index, News::Attached(greeting))));
+            (Ok(new), _) if lane.last_greeting.is_some_and(|last| last.topic_id != new.greeting.topic_id) => {
+                return Err(RoutingError::Ended(DetachReason::TopicDeleted));
+            }
+            (Ok(new), _) if lane.last_greeting.is_some_and(|last| last.epoch > new.greeting.epoch) => None,
+            (Ok(Attached { commands, greeting }), None) => {
+                (lane.link, lane.last_greeting, lane.failures, lane.refusals) = (Some(commands), Some(greeting), 0, 0);
+                return Ok(Some((index, News::Attached(greeting.start))));
             }
             (Ok(_), Some(DetachReason::Moved)) => None,
             (Ok(_), Some(reason)) => return Err(RoutingError::Ended(reason)),
-            (Err(RoutingError::Owner(OwnerError::Busy(_))), _) if lane.failures < BUSY_ATTEMPTS => None,
+            (Err(RoutingError::Owner(OwnerError::Busy(_))), _) if lane.refusals < BUSY_ATTEMPTS => {
+                lane.refusals += 1;
+                self.attach(index);
+                return Ok(None);
+            }
             (Err(RoutingError::Owner(OwnerError::TopicNotFound(topic))), _) if is_partitioned => {
                 return Err(RoutingError::MissingPartition(topic));
             }
             (
                 Err(
                     error @ (RoutingError::TimedOut
+                    | RoutingError::Catalogue(CatalogueError::Unavailable(_) | CatalogueError::Invalid(_))
                     | RoutingError::Owner(OwnerError::Moved | OwnerError::Unavailable(_))),
                 ),
                 _,
@@ -228,10 +265,6 @@ impl<R: Role> Lanes<R> {
     /// Detaches, ahead of any attachment that is asked for after this returns.
     pub(crate) async fn close(&mut self) {
         self.attaching.clear();
-        for lane in &mut self.all {
-            if let Some(link) = lane.link.take() {
-                link.detach().await;
-            }
-        }
+        futures_util::future::join_all(self.all.iter_mut().filter_map(|lane| Some(lane.link.take()?.detach()))).await;
     }
 }

@@ -5,11 +5,13 @@
 mod acks;
 mod consumer;
 mod lanes;
+mod owners;
 mod positions;
 mod producer;
 mod router;
 
 pub use acks::{AckAnswer, AckRefusal};
 pub use consumer::{Consumer, ConsumerOptions, Pacing, Received};
+pub use owners::Owners;
 pub use producer::{Producer, ProducerOptions, Receipt, RoutingMode};
 pub use router::{Router, RouterConfig, RoutingError};

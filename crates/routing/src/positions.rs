@@ -54,6 +54,11 @@ impl PositionSet {
         Some(Position { ledger: *ledger, entry: entries.min()? })
     }
 
+    pub(crate) fn in_lane(&self, lane: usize) -> impl Iterator<Item = Position> {
+        let ledgers = self.entries.range((lane, LedgerId(0))..(lane + 1, LedgerId(0)));
+        ledgers.flat_map(|(&(_, ledger), entries)| entries.iter().map(move |entry| Position { ledger, entry }))
+    }
+
     pub(crate) fn into_iter(self) -> impl Iterator<Item = (usize, Position)> {
         let of_ledger = |((lane, ledger), entries): (_, RoaringTreemap)| {
             entries.into_iter().map(move |entry| (lane, Position { ledger, entry }))

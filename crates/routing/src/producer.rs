@@ -6,20 +6,24 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
-use geminga_protocol::{EntryRun, EntryRunBuilder, HashingScheme, MessageId, TopicName, proto::MessageMetadata};
-use geminga_rpc::{Attachment, EventSink, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use futures_util::FutureExt;
+use geminga_protocol::{
+    EntryRun, EntryRunBuilder, HashingScheme, MessageId, Position, SessionId, TopicName, proto::MessageMetadata,
+};
+use geminga_rpc::{EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
 use tokio::time::Instant;
 
 use crate::{
-    lanes::{Lanes, News, Role},
+    lanes::{Attach, Lanes, News, Role},
     router::{Router, RoutingError},
 };
 
 const RUN_BYTES_MAX: usize = 256 << 10;
 const UNANSWERED_BYTES_MAX: usize = 8 << 20;
 const UNANSWERED_MESSAGES_MAX: usize = 16_384;
-/// Each run is answered by one event. Past the limit on messages, one more frame's runs and last words must fit.
+/// An owner forgets after ten minutes what it stored, and would store it again.
+const RESEND_TIME_MAX: Duration = Duration::from_mins(8);
+/// Each message is answered by at most one event. Past the limit on messages, one more frame's runs and last words must fit.
 const EVENTS_MAX: usize = 2 * UNANSWERED_MESSAGES_MAX;
 
 /// Where messages with no key go.
@@ -49,32 +53,33 @@ pub struct Receipt<T> {
 struct Batch<T> {
     /// Empty once it has been answered as timed out.
     tags: Vec<T>,
-    count: usize,
-    bytes: usize,
+    /// Of its first message.
+    number: u64,
+    run: EntryRun,
     since: Instant,
+    /// An earlier owner may have stored it.
+    is_resent: bool,
 }
 
 struct Outflow<T> {
     spec: Arc<ProducerSpec>,
     builder: EntryRunBuilder,
     tags: Vec<T>,
-    unsent: VecDeque<(Batch<T>, EntryRun)>,
-    sent: VecDeque<Batch<T>>,
+    next_number: u64,
+    /// In order, those that were sent on the present attachment before those that were not.
+    batches: VecDeque<Batch<T>>,
+    sent: usize,
+    /// Why the lane is not attached, if that is known.
+    obstacle: Option<String>,
 }
 
 impl<T> Role for Outflow<T> {
     type Command = ProducerCommand;
     type Event = ProducerEvent;
-    type Greeting = ();
 
-    fn attach(
-        &self,
-        router: &Router,
-        topic: TopicName,
-        events: EventSink<ProducerEvent>,
-    ) -> BoxFuture<'static, Result<(Attachment<ProducerCommand>, ()), OwnerError>> {
-        let (owner, spec) = (router.shared.owner.clone(), ProducerSpec::clone(&self.spec));
-        async move { Ok((owner.attach_producer(&topic, spec, events).await?, ())) }.boxed()
+    fn attach(&mut self, session: SessionId, events: EventSink<ProducerEvent>) -> Attach<ProducerCommand> {
+        let spec = ProducerSpec::clone(&self.spec);
+        Box::new(move |owner, topic| async move { owner.attach_producer(&topic, session, spec, events).await }.boxed())
     }
 }
 
@@ -99,15 +104,15 @@ struct Unanswered {
 
 impl Unanswered {
     fn add<T>(&mut self, batch: &Batch<T>) {
-        self.messages += batch.count;
-        self.bytes += batch.bytes;
-        self.router.shared.unanswered_bytes.fetch_add(batch.bytes, Relaxed);
+        self.messages += batch.run.count() as usize;
+        self.bytes += batch.run.size();
+        self.router.shared.unanswered_bytes.fetch_add(batch.run.size(), Relaxed);
     }
 
     fn remove<T>(&mut self, batch: &Batch<T>) {
-        self.messages -= batch.count;
-        self.bytes -= batch.bytes;
-        self.router.shared.unanswered_bytes.fetch_sub(batch.bytes, Relaxed);
+        self.messages -= batch.run.count() as usize;
+        self.bytes -= batch.run.size();
+        self.router.shared.unanswered_bytes.fetch_sub(batch.run.size(), Relaxed);
     }
 }
 
@@ -130,7 +135,7 @@ impl<T> Producer<T> {
         };
         while !producer.lanes.are_all_attached() {
             match producer.lanes.next().await? {
-                (_, News::Unreachable(error)) => return Err(error),
+                (_, News::Unreachable(error)) if producer.lanes.fails_opening(&error) => return Err(error),
                 (lane, news) => producer.handle(lane, news),
             }
         }
@@ -188,10 +193,12 @@ impl<T> Producer<T> {
         let outflow = &mut self.lanes.all[lane].role;
         let Some(run) = outflow.builder.take() else { return };
         let tags = std::mem::take(&mut outflow.tags);
-        let batch = Batch { count: tags.len(), tags, bytes: run.size(), since: Instant::now() };
+        let number = outflow.next_number;
+        outflow.next_number += u64::from(run.count());
+        let batch = Batch { tags, number, run, since: Instant::now(), is_resent: false };
         self.timeout_check = self.timeout_check.or(self.options.send_timeout.map(|timeout| batch.since + timeout));
         self.unanswered.add(&batch);
-        outflow.unsent.push_back((batch, run));
+        outflow.batches.push_back(batch);
     }
 
     /// Sends what has been pushed, on the lanes that are attached. Call it after each [`Self::wait`] too.
@@ -199,10 +206,12 @@ impl<T> Producer<T> {
         for index in 0..self.lanes.all.len() {
             self.cut_run(index);
             let lane = &mut self.lanes.all[index];
-            while let Some(run) = lane.role.unsent.front().map(|(_, run)| run.clone())
-                && lane.send(ProducerCommand::Send(run)).await
-            {
-                lane.role.sent.extend(lane.role.unsent.pop_front().map(|(batch, _)| batch));
+            while let Some(Batch { number, run, .. }) = lane.role.batches.get(lane.role.sent) {
+                let oldest_unanswered = lane.role.batches[0].number;
+                if !lane.send(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone() }).await {
+                    break;
+                }
+                lane.role.sent += 1;
             }
         }
     }
@@ -216,8 +225,8 @@ impl<T> Producer<T> {
         let result = self.take_news().await;
         if let Err(error) = &result {
             for lane in 0..self.lanes.all.len() {
-                self.fail_sent(lane, &error.to_string());
-                self.fail_unsent(lane, &error.to_string());
+                self.take_back(lane);
+                self.fail_unsent(lane, &error.to_string(), |_| true);
             }
         }
         result
@@ -240,41 +249,68 @@ impl<T> Producer<T> {
     fn handle(&mut self, index: usize, news: News<Outflow<T>>) {
         match news {
             News::Wanted => {
-                let (builder, tags, unsent, sent) = Default::default();
-                self.lanes.add(Outflow { spec: self.spec.clone(), builder, tags, unsent, sent });
+                let (builder, tags, next_number, batches, sent, obstacle) = Default::default();
+                self.lanes.add(Outflow {
+                    spec: self.spec.clone(),
+                    builder,
+                    tags,
+                    next_number,
+                    batches,
+                    sent,
+                    obstacle,
+                });
             }
-            News::Attached(()) => {}
-            News::Event(event) => {
-                let lane = &mut self.lanes.all[index];
-                let outcome = match event {
-                    ProducerEvent::Stored { first } => Ok(MessageId::new(first, lane.partition)),
-                    ProducerEvent::Failed(error) => Err(error),
-                };
-                if let Some(batch) = lane.role.sent.pop_front() {
-                    self.answer(batch, outcome);
-                }
+            News::Attached(_) => {
+                self.lanes.all[index].role.obstacle = None;
+                let is_stale = |batch: &Batch<T>| batch.is_resent && batch.since.elapsed() > RESEND_TIME_MAX;
+                self.fail_unsent(index, "the topic had no owner for too long", is_stale);
             }
+            News::Event(ProducerEvent::Stored { first, count }) => self.answer_sent(index, count, Ok(first)),
+            News::Event(ProducerEvent::Failed { error, count }) => self.answer_sent(index, count, Err(error)),
             News::Lost => {
-                self.fail_sent(index, "the topic's owner went away");
+                self.take_back(index);
                 self.lanes.attach(index);
             }
-            News::Unreachable(error) => self.fail_unsent(index, &error.to_string()),
+            News::Unreachable(error) => self.lanes.all[index].role.obstacle = Some(error.to_string()),
         }
+    }
+
+    fn answer_sent(&mut self, index: usize, count: u32, outcome: Result<Position, PublishError>) {
+        let lane = &mut self.lanes.all[index];
+        let Some(oldest) = lane.role.batches.front_mut().filter(|_| lane.role.sent > 0) else { return };
+        let later_tags = oldest.tags.split_off(oldest.tags.len().min(count as usize));
+        let (tags, run) = (std::mem::replace(&mut oldest.tags, later_tags), oldest.run.split_off_front(count.into()));
+        let answered = Batch { tags, run, ..*oldest };
+        oldest.number += u64::from(count);
+        lane.role.sent -= usize::from(lane.role.batches.pop_front_if(|batch| batch.run.count() == 0).is_some());
+        let outcome = outcome.map(|first| MessageId::new(first, lane.partition));
+        self.answer(answered, outcome);
     }
 
     fn answer(&mut self, batch: Batch<T>, outcome: Result<MessageId, PublishError>) {
         self.unanswered.remove(&batch);
+        let outcome = outcome.map_err(|error| match error {
+            PublishError::NotStored(cause) if batch.is_resent => PublishError::PossiblyStored(cause),
+            error => error,
+        });
         self.receipts.push_back(Receipt { tags: batch.tags, outcome });
     }
 
-    fn fail_sent(&mut self, lane: usize, cause: &str) {
-        while let Some(batch) = self.lanes.all[lane].role.sent.pop_front() {
-            self.answer(batch, Err(PublishError::PossiblyStored(cause.into())));
-        }
+    /// The attachment will answer no more. What it was sent is sent again, unless its client has had an answer.
+    fn take_back(&mut self, lane: usize) {
+        let outflow = &mut self.lanes.all[lane].role;
+        outflow.batches.iter_mut().take(std::mem::take(&mut outflow.sent)).for_each(|batch| batch.is_resent = true);
+        self.fail_unsent(lane, "", |batch| batch.tags.is_empty());
     }
 
-    fn fail_unsent(&mut self, lane: usize, cause: &str) {
-        while let Some((batch, _)) = self.lanes.all[lane].role.unsent.pop_front() {
+    /// Fails the oldest batches that the present attachment has not been sent, for as long as they are chosen.
+    fn fail_unsent(&mut self, lane: usize, cause: &str, is_chosen: impl Fn(&Batch<T>) -> bool) {
+        loop {
+            let Outflow { batches, sent, .. } = &mut self.lanes.all[lane].role;
+            let Some(batch) = batches.get(*sent).is_some_and(&is_chosen).then(|| batches.remove(*sent)).flatten()
+            else {
+                return;
+            };
             self.answer(batch, Err(PublishError::NotStored(cause.into())));
         }
     }
@@ -286,21 +322,18 @@ impl<T> Producer<T> {
         if self.timeout_check.is_none_or(|check| now < check) {
             return;
         }
-        let cause = format!("no answer within the send timeout of {} ms", timeout.as_millis());
         let is_late = |batch: &Batch<T>| batch.since + timeout <= now;
         for index in 0..self.lanes.all.len() {
-            for batch in self.lanes.all[index].role.sent.iter_mut().take_while(|batch| is_late(batch)) {
+            let Outflow { batches, sent, obstacle, .. } = &mut self.lanes.all[index].role;
+            let obstacle = obstacle.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+            let cause = format!("no answer within the send timeout of {} ms{obstacle}", timeout.as_millis());
+            for batch in batches.iter_mut().take(*sent).take_while(|batch| is_late(batch)) {
                 let outcome = Err(PublishError::PossiblyStored(cause.clone()));
                 self.receipts.push_back(Receipt { tags: std::mem::take(&mut batch.tags), outcome });
             }
-            while let Some((batch, _)) = self.lanes.all[index].role.unsent.pop_front_if(|(batch, _)| is_late(batch)) {
-                self.answer(batch, Err(PublishError::NotStored(cause.clone())));
-            }
+            self.fail_unsent(index, &cause, is_late);
         }
-        let oldest = |outflow: &Outflow<T>| {
-            let mut batches = outflow.sent.iter().chain(outflow.unsent.iter().map(|(batch, _)| batch));
-            batches.find(|batch| !is_late(batch)).map(|batch| batch.since + timeout)
-        };
+        let oldest = |outflow: &Outflow<T>| outflow.batches.iter().find(|it| !is_late(it)).map(|it| it.since + timeout);
         self.timeout_check = self.lanes.all.iter().filter_map(|lane| oldest(&lane.role)).min();
     }
 

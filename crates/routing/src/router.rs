@@ -3,19 +3,24 @@
 use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use geminga_metadata::{Catalogue, CatalogueError, TopicRecord};
-use geminga_protocol::{Properties, SubscriptionName, TopicName};
-use geminga_rpc::{DetachReason, OwnerError, OwnerService, StartPosition, TopicReply, TopicRequest};
+use geminga_metadata::{Arbiter, CatalogueError, Remembered, TopicRecord};
+use geminga_protocol::{Properties, SessionId, SubscriptionName, TopicName};
+use geminga_rpc::{DetachReason, OwnerError, StartPosition, TopicReply, TopicRequest};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const GROWTH_POLL_INTERVAL: Duration = Duration::from_secs(1);
+use crate::Owners;
+
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const GROWTH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const CONCURRENT_REQUESTS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +43,8 @@ pub struct RouterConfig {
     pub publish_bytes: usize,
     /// The memory for entries that consumers have not yet been given.
     pub prefetch_bytes: usize,
+    /// Random, so that no two routers' sessions share an id.
+    pub first_session: SessionId,
 }
 
 /// Cheap to clone.
@@ -47,41 +54,49 @@ pub struct Router {
 }
 
 pub(crate) struct Shared {
-    pub(crate) owner: Arc<dyn OwnerService>,
+    pub(crate) owners: Owners,
     pub(crate) config: RouterConfig,
     pub(crate) unanswered_bytes: AtomicUsize,
     pub(crate) consumers: AtomicUsize,
-    catalogue: Catalogue,
+    sessions: AtomicU64,
+    catalogue: Arc<dyn Arbiter>,
+    known_counts: Remembered<TopicName, u32>,
     partition_counts: Mutex<HashMap<TopicName, watch::Sender<u32>>>,
 }
 
-pub(crate) async fn timed<T>(call: impl Future<Output = Result<T, OwnerError>>) -> Result<T, RoutingError> {
-    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| RoutingError::TimedOut)??)
-}
-
 impl Router {
-    pub fn new(catalogue: Catalogue, owner: Arc<dyn OwnerService>, config: RouterConfig) -> Self {
-        let (unanswered_bytes, consumers, partition_counts) = Default::default();
-        Self { shared: Arc::new(Shared { owner, config, unanswered_bytes, consumers, catalogue, partition_counts }) }
+    pub fn new(owners: Owners, config: RouterConfig) -> Self {
+        let (unanswered_bytes, consumers, known_counts, partition_counts) = Default::default();
+        let (catalogue, sessions) = (owners.map().catalogue().clone(), AtomicU64::new(config.first_session.0));
+        let shared =
+            Shared { owners, config, unanswered_bytes, consumers, sessions, catalogue, known_counts, partition_counts };
+        Self { shared: Arc::new(shared) }
+    }
+
+    pub fn owners(&self) -> &Owners {
+        &self.shared.owners
+    }
+
+    pub(crate) fn new_session(&self) -> SessionId {
+        SessionId(self.shared.sessions.fetch_add(1, Relaxed))
     }
 
     /// Creates a plain topic if there is none of that name.
-    pub async fn find_or_create(&self, topic: &TopicName) -> Result<TopicRecord, RoutingError> {
+    pub async fn find_or_create(&self, topic: &TopicName) -> Result<TopicRecord, CatalogueError> {
         let catalogue = &self.shared.catalogue;
         match catalogue.topic(topic).await {
             Err(CatalogueError::NotFound(_)) if topic.as_partition().is_none() => {}
-            found => return Ok(found?),
+            found => return found,
         }
         match catalogue.create_topic(topic, &TopicRecord::default()).await {
-            Ok(()) => Ok(TopicRecord::default()),
-            Err(CatalogueError::Exists(_)) => Ok(catalogue.topic(topic).await?),
-            Err(error) => Err(error.into()),
+            Err(CatalogueError::Exists(_)) => catalogue.topic(topic).await,
+            created => created.map(|()| TopicRecord::default()),
         }
     }
 
     /// Asks a plain topic or one partition.
     pub async fn request(&self, topic: &TopicName, request: TopicRequest) -> Result<TopicReply, RoutingError> {
-        timed(self.shared.owner.request(topic, request)).await
+        self.owners().request(topic, request).await
     }
 
     /// Asks each of some topics, and answers in their order. One's failure does not keep the request from another.
@@ -147,7 +162,8 @@ impl Router {
     pub(crate) async fn resolve(&self, topic: &TopicName) -> Result<(u32, Option<watch::Receiver<u32>>), RoutingError> {
         // Listening comes first, so that no growth falls between the two.
         let counts = self.shared.partition_counts.lock().entry(topic.clone()).or_default().subscribe();
-        let count = self.find_or_create(topic).await?.partitions;
+        let count = async { Ok(self.find_or_create(topic).await?.partitions) };
+        let count = self.shared.known_counts.ask(topic.clone(), count).await?;
         Ok((count, (count > 0).then_some(counts)))
     }
 
@@ -166,26 +182,24 @@ impl Router {
 
     /// Tells live producers and consumers when their topics gain partitions.
     pub async fn follow_growth(self) -> Infallible {
-        let (mut announced, mut was_failing) = (None, false);
+        let (map, mut announced) = (self.owners().map(), None);
         loop {
+            let view = map.view();
             self.shared.partition_counts.lock().retain(|_, counts| counts.receiver_count() > 0);
-            let result = self.announce_counts(&mut announced).await;
-            if let (Err(error), false) = (&result, was_failing) {
-                tracing::warn!(%error, "new partitions will be noticed once the catalogue answers");
+            if announced != Some(view.partitions_version) {
+                match self.announce_counts().await {
+                    Ok(()) => announced = Some(view.partitions_version),
+                    Err(error) => tracing::warn!(%error, "new partitions will be noticed once the catalogue answers"),
+                }
             }
-            was_failing = result.is_err();
-            tokio::time::timeout(GROWTH_POLL_INTERVAL, self.shared.catalogue.config_hint()).await.ok();
+            tokio::time::timeout(GROWTH_RETRY_INTERVAL, map.changed(&view)).await.ok();
         }
     }
 
-    async fn announce_counts(&self, announced: &mut Option<i64>) -> Result<(), CatalogueError> {
-        let version = self.shared.catalogue.config_version().await?;
-        if *announced != Some(version) {
-            let topics: Vec<TopicName> = self.shared.partition_counts.lock().keys().cloned().collect();
-            for topic in &topics {
-                self.announce_count(topic).await?;
-            }
-            *announced = Some(version);
+    async fn announce_counts(&self) -> Result<(), CatalogueError> {
+        let topics: Vec<TopicName> = self.shared.partition_counts.lock().keys().cloned().collect();
+        for topic in &topics {
+            self.announce_count(topic).await?;
         }
         Ok(())
     }

@@ -4,9 +4,10 @@
 //! gateway bounds its own queue of events.
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum DetachReason {
     /// Attach again.
     #[error("the topic was unloaded or has a new owner")]
@@ -25,7 +26,7 @@ pub struct AttachmentTag {
     pub generation: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Signal<E> {
     Event(E),
     /// The last signal of an attachment.
@@ -81,6 +82,10 @@ impl<E> EventSink<E> {
         }
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.last_word.is_none()
+    }
+
     pub fn close(&mut self, reason: DetachReason) {
         if let Some(permit) = self.last_word.take() {
             permit.send((self.tag, Signal::Detached(reason)));
@@ -98,13 +103,13 @@ impl<E> Drop for EventSink<E> {
 #[derive(Debug)]
 pub struct Undelivered;
 
-/// Dropping it detaches, soon.
+/// Dropping it detaches, soon, as a lost connection does: the owner expects the session back.
 #[async_trait]
 pub trait CommandSink<C>: Send + Sync {
     /// Commands are handled in the order sent.
     async fn send(&self, command: C) -> Result<(), Undelivered>;
 
-    /// Detaches, ahead of any attachment that is asked for after this returns.
+    /// Ends the session, ahead of any attachment that is asked for after this returns.
     async fn detach(self: Box<Self>);
 }
 

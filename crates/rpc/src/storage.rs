@@ -1,19 +1,24 @@
 //! What a storage node offers to ledger clients.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use geminga_protocol::{Block, BlockHeader, LedgerId};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AppendKind {
     /// Refused first when the disk fills.
     Messages,
     /// Subscription state. It may use the disk's headroom, because acknowledgements are what frees space.
     State,
-    /// A copy made by recovery. It passes a fence.
+    /// A copy made by recovery. It passes a fence, and may use the headroom.
     Recovery,
+    /// A copy made by repair. It passes a fence.
+    Repair,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadRequest {
     pub ledger: LedgerId,
     pub from_entry: u64,
@@ -25,7 +30,7 @@ pub struct ReadRequest {
     pub fence: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReadOutcome {
     /// Consecutive blocks, of which the first holds the entry asked for.
     Blocks(Vec<Block>),
@@ -35,7 +40,7 @@ pub enum ReadOutcome {
     Absent,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum StorageError {
     #[error("ledger {0} was fenced by another owner")]
     Fenced(LedgerId),
@@ -57,10 +62,32 @@ impl StorageError {
     }
 }
 
+/// What a node holds of a ledger, from some entry on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    /// In order. Entries that were trimmed count as held.
+    pub held: Vec<Range<u64>>,
+    /// Blocks that are here but fail their checksum. They are not among `held`.
+    pub damaged: Vec<Range<u64>>,
+    /// Where the next survey goes on, unless this one reached the end.
+    pub rest: Option<u64>,
+    pub bytes_read: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// Why messages would be refused just now, if they would.
+    pub refusal: Option<StorageError>,
+    pub stored_bytes: u64,
+    pub free_bytes: u64,
+    /// Some ledgers in which a read has met damage that is not yet mended.
+    pub damaged_ledgers: Vec<LedgerId>,
+}
+
 /// Every change is synced to disk before it is answered.
 #[async_trait]
 pub trait StorageService: Send + Sync {
-    /// Blocks may arrive in any order, and more than once.
+    /// Blocks may arrive in any order, and more than once. The last copy stands.
     async fn append(&self, block: Block, kind: AppendKind) -> Result<(), StorageError>;
 
     async fn read(&self, request: ReadRequest) -> Result<ReadOutcome, StorageError>;
@@ -74,6 +101,10 @@ pub trait StorageService: Send + Sync {
     /// Frees the ledger, and refuses its id for good.
     async fn delete(&self, ledger: LedgerId) -> Result<(), StorageError>;
 
-    /// Why an append of this kind would be refused just now, if it would.
-    fn check_writable(&self, kind: AppendKind) -> Result<(), StorageError>;
+    async fn is_fenced(&self, ledger: LedgerId) -> Result<bool, StorageError>;
+
+    /// Unless `verify` is set, it consults only the index, and finds no damage.
+    async fn survey(&self, ledger: LedgerId, from_entry: u64, verify: bool) -> Result<Survey, StorageError>;
+
+    async fn status(&self) -> Result<NodeStatus, StorageError>;
 }

@@ -7,7 +7,7 @@ use axum::{
     response::Response,
 };
 use geminga_auth::{Need, Standing, authorize};
-use geminga_metadata::{CatalogueError, GrantScope};
+use geminga_metadata::{CatalogueError, Scope};
 use geminga_protocol::{NameError, NamespaceName, SubscriptionName, TenantName, TopicName};
 
 use super::authenticate;
@@ -69,6 +69,16 @@ fn parse_names(parameters: &RawPathParams) -> Result<Extensions, NameError> {
     Ok(names)
 }
 
+fn question(role: &str, names: &Extensions) -> [String; 3] {
+    let places = [
+        named(names).map(TopicName::as_str),
+        named(names).map(NamespaceName::as_str),
+        named(names).map(TenantName::as_str),
+    ];
+    let (place, subscription) = (places.into_iter().flatten().next(), named(names).map(SubscriptionName::as_str));
+    [role, place.unwrap_or_default(), subscription.unwrap_or_default()].map(str::to_owned)
+}
+
 /// Looks up no more than it takes to decide. A tenant that does not exist gives no right, like any other's.
 async fn standing(gateway: &Gateway, role: &str, names: &Extensions) -> Result<Standing, CatalogueError> {
     let mut standing = Standing { is_superuser: gateway.config.superusers.contains(role), ..Standing::default() };
@@ -81,7 +91,7 @@ async fn standing(gateway: &Gateway, role: &str, names: &Extensions) -> Result<S
     let Some(namespace) = named::<NamespaceName>(names).filter(|_| !standing.is_tenant_admin) else {
         return Ok(standing);
     };
-    let scope = named(names).map_or(GrantScope::Namespace(namespace), GrantScope::Topic);
+    let scope = named(names).map_or(Scope::Namespace(namespace), Scope::Topic);
     standing.granted = gateway.catalogue.grants(scope, Some(role)).await?.remove(role).unwrap_or_default();
     if let Some(subscription) = named::<SubscriptionName>(names) {
         let kept_for = gateway.catalogue.subscription_roles(namespace).await?.remove(subscription.as_str());
@@ -101,7 +111,8 @@ pub(crate) async fn guard(
     let parameters = parameters.map_err(|_| ApiError::new(guard.bad_name, "a name in the path is not UTF-8"))?;
     let names = parse_names(&parameters).map_err(|error| ApiError::new(guard.bad_name, error))?;
     if let Some(identity) = &caller.0 {
-        let standing = standing(&gateway, &identity.role, &names).await?;
+        let asked = question(&identity.role, &names);
+        let standing = gateway.standings.ask(asked, standing(&gateway, &identity.role, &names)).await?;
         if !authorize(guard.need, &standing) {
             let lack = match standing.is_barred_from_subscription {
                 true => "the subscription is kept for other roles".to_owned(),

@@ -5,19 +5,18 @@ use std::time::Duration;
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode, header::HOST},
+    http::{HeaderMap, header::HOST},
 };
 use geminga_auth::Need::{ProduceOrConsume, Superuser};
-use geminga_metadata::CatalogueError;
+use geminga_metadata::{BUNDLES_AT_FIRST, CatalogueError};
 use geminga_protocol::{
-    HashingScheme, SubscriptionType, TenantInfo, Timestamp, TopicName, check_word, proto::MessageMetadata,
+    HashRange, HashingScheme, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata,
 };
 use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions, RoutingMode};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Last;
 use crate::{
     Gateway,
     access::Named,
@@ -32,22 +31,12 @@ const LOOKUP: &str = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}";
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct BrokerInfo {
-    broker_id: String,
-    service_url: String,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
 struct Lookup {
     http_url: String,
 }
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("brokers");
-    api.get("/admin/v2/brokers", Superuser, "List brokers", list).gives::<Vec<String>>();
-    api.get("/admin/v2/brokers/{cluster}", Superuser, "List a cluster's brokers", list_of).gives::<Vec<String>>();
-    api.get("/admin/v2/brokers/leaderBroker", Superuser, "Show the leading broker", leader).gives::<BrokerInfo>();
     api.get("/admin/v2/brokers/health", Superuser, "Check health", health)
         .details("Publishes a message and reads it back. `/healthz` and `/readyz` need no token.")
         .gives_raw("text/plain");
@@ -55,31 +44,12 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get("/admin/v2/brokers/version", Superuser, "Show the version", env!("CARGO_PKG_VERSION"))
         .gives_raw("text/plain");
     api.get(LOOKUP, ProduceOrConsume, "Look up a topic", look_up).gives::<Lookup>();
-    api.get(format!("{LOOKUP}/bundle"), Superuser, "Look up a topic's bundle", "0x00000000_0xffffffff")
-        .details("One owner serves a namespace's whole range.")
-        .gives_raw("text/plain");
-}
-
-async fn list(State(gateway): State<Gateway>) -> Json<Vec<String>> {
-    Json(vec![gateway.address.clone()])
-}
-
-async fn list_of(state: State<Gateway>, Last(cluster): Last) -> ApiResult<Json<Vec<String>>> {
-    check_word("cluster", &cluster)?;
-    if cluster != state.catalogue.cluster() {
-        let reason = format!("this is the cluster {}, and it knows only its own brokers", state.catalogue.cluster());
-        return Err(ApiError::new(StatusCode::NOT_FOUND, reason));
-    }
-    Ok(list(state).await)
+    api.get(format!("{LOOKUP}/bundle"), Superuser, "Look up a topic's bundle", bundle).gives_raw("text/plain");
 }
 
 /// The address that the client used, which also holds behind a load balancer or a mapped port.
-fn own_url(gateway: &Gateway, headers: &HeaderMap) -> String {
+pub(super) fn own_url(gateway: &Gateway, headers: &HeaderMap) -> String {
     format!("http://{}", headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(&gateway.address))
-}
-
-async fn leader(State(gateway): State<Gateway>, headers: HeaderMap) -> Json<BrokerInfo> {
-    Json(BrokerInfo { broker_id: gateway.address.clone(), service_url: own_url(&gateway, &headers) })
 }
 
 async fn look_up(
@@ -89,6 +59,11 @@ async fn look_up(
 ) -> ApiResult<Json<Lookup>> {
     gateway.catalogue.check_namespace(&topic.namespace()).await?;
     Ok(Json(Lookup { http_url: own_url(&gateway, &headers) }))
+}
+
+async fn bundle(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<String> {
+    let ranges = gateway.catalogue.bundles(&topic.namespace()).await?.into_iter().map(|bundle| bundle.name.range);
+    Ok(ranges.filter(|range| range.contains(topic.bundle_hash())).map(|range| range.to_string()).collect())
 }
 
 async fn health(State(gateway): State<Gateway>) -> ApiResult<&'static str> {
@@ -104,9 +79,10 @@ async fn health_topic(gateway: &Gateway) -> ApiResult<TopicName> {
     let namespace = topic.namespace();
     if catalogue.check_namespace(&namespace).await.is_err() {
         let info = TenantInfo { allowed_clusters: [catalogue.cluster().to_owned()].into(), ..TenantInfo::default() };
-        for created in
-            [catalogue.create_tenant(&namespace.tenant(), &info).await, catalogue.create_namespace(&namespace).await]
-        {
+        for created in [
+            catalogue.create_tenant(&namespace.tenant(), &info).await,
+            catalogue.create_namespace(&namespace, &HashRange::equal_parts(BUNDLES_AT_FIRST)).await,
+        ] {
             created.or_else(|error| if let CatalogueError::Exists(_) = error { Ok(()) } else { Err(error) })?;
         }
     }
@@ -129,6 +105,7 @@ async fn publish_and_read(gateway: &Gateway) -> ApiResult<()> {
             break receipt.outcome.map_err(ApiError::internal)?;
         }
     };
+    producer.close().await;
 
     let (subscription, kind, start) = (name.parse()?, SubscriptionType::Exclusive, StartPosition::At(id.position));
     let spec = ConsumerSpec { subscription, kind, durable: false, start, name, priority: 0, address };

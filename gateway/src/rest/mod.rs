@@ -1,12 +1,17 @@
 //! Pulsar's admin API.
 
 mod brokers;
+mod bundles;
 mod clusters;
 mod namespaces;
+mod owners;
 mod partitions;
 mod peek;
 mod permissions;
+mod persistence;
+mod place;
 mod stats;
+mod storage_nodes;
 mod subscriptions;
 mod tenants;
 mod topics;
@@ -33,8 +38,12 @@ const DONE: ApiResult<StatusCode> = Ok(StatusCode::NO_CONTENT);
 pub(crate) fn add_routes(api: &mut Api) {
     clusters::add_routes(api);
     brokers::add_routes(api);
+    owners::add_routes(api);
+    storage_nodes::add_routes(api);
     tenants::add_routes(api);
     namespaces::add_routes(api);
+    bundles::add_routes(api);
+    persistence::add_routes(api);
     permissions::add_routes(api);
     topics::add_routes(api);
     partitions::add_routes(api);

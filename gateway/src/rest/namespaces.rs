@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
-use geminga_metadata::GrantScope;
-use geminga_protocol::{Action, NamespaceName, TenantName};
+use geminga_metadata::Scope;
+use geminga_protocol::{Action, NamespaceName, Persistence, TenantName};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{DONE, NAMESPACE, partitions, texts, topics};
+use super::{DONE, NAMESPACE, bundles::BundlesData, partitions, persistence::PersistenceBody, texts, topics};
 use crate::{
     Gateway,
     access::Named,
@@ -23,6 +23,9 @@ use crate::{
 struct Policies {
     auth_policies: AuthPolicies,
     replication_clusters: Vec<String>,
+    bundles: BundlesData,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    persistence: Option<Persistence>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -36,7 +39,8 @@ pub(super) fn add_routes(api: &mut Api) {
     api.group("namespaces");
     api.get("/admin/v2/namespaces/{tenant}", TenantAdmin, "List namespaces", list).gives::<Vec<String>>();
     api.get(NAMESPACE, TenantAdmin, "Show a namespace's policies", show).gives::<Policies>();
-    api.put(NAMESPACE, TenantAdmin, "Create a namespace", create).details("A body that sets a policy gets 501.");
+    api.put(NAMESPACE, TenantAdmin, "Create a namespace", create)
+        .details("The body may set `bundles` and `persistence`. Any other policy gets 501.");
     api.delete(NAMESPACE, TenantAdmin, "Delete a namespace", delete).query::<bool>("force", "Delete its topics too.");
     api.get(format!("{NAMESPACE}/topics"), Consume, "List a namespace's topics", list_topics)
         .query::<String>("mode", "PERSISTENT (the default), NON_PERSISTENT or ALL.")
@@ -51,11 +55,14 @@ async fn show(State(gateway): State<Gateway>, Named(namespace): Named<NamespaceN
     let catalogue = &gateway.catalogue;
     catalogue.check_namespace(&namespace).await?;
     let auth_policies = AuthPolicies {
-        namespace_auth: catalogue.grants(GrantScope::Namespace(&namespace), None).await?,
+        namespace_auth: catalogue.grants(Scope::Namespace(&namespace), None).await?,
         destination_auth: catalogue.topic_grants_in(&namespace).await?,
         subscription_auth_roles: catalogue.subscription_roles(&namespace).await?,
     };
-    Ok(Json(Policies { auth_policies, replication_clusters: vec![catalogue.cluster().to_owned()] }))
+    let (bundles, view) = (BundlesData::of(&gateway, &namespace).await?, gateway.map().refresh().await?);
+    let (persistence, replication_clusters) =
+        (view.persistence_set_on(namespace.as_str()), vec![catalogue.cluster().to_owned()]);
+    Ok(Json(Policies { auth_policies, replication_clusters, bundles, persistence }))
 }
 
 /// Some clients send a whole policies object with nothing set in it.
@@ -75,17 +82,21 @@ async fn create(
     Named(namespace): Named<NamespaceName>,
     Body(policies): Body<Option<BTreeMap<String, Value>>>,
 ) -> ApiResult<StatusCode> {
-    for (policy, value) in policies.unwrap_or_default() {
-        let holds_anyway = match policy.as_str() {
-            "replication_clusters" => value == json!([gateway.catalogue.cluster()]),
-            "bundles" => value["numBundles"] == 1,
-            _ => false,
-        };
-        if !holds_anyway && !sets_nothing(&value) {
-            return Err(ApiError::unbuilt(format_args!("the policy {}", quoted(&policy))));
+    let (mut bundles, mut persistence) = (BundlesData::default(), None);
+    for (policy, value) in policies.unwrap_or_default().into_iter().filter(|(_, value)| !sets_nothing(value)) {
+        let malformed = |error| ApiError::bad_request(format!("the policy {policy} is malformed: {error}"));
+        match policy.as_str() {
+            "replication_clusters" if value == json!([gateway.catalogue.cluster()]) => {}
+            "bundles" => bundles = serde_json::from_value(value).map_err(malformed)?,
+            "persistence" => {
+                let body: PersistenceBody = serde_json::from_value(value).map_err(malformed)?;
+                persistence = Some(body.checked(&gateway).await?);
+            }
+            _ => return Err(ApiError::unbuilt(format_args!("the policy {}", quoted(&policy)))),
         }
     }
-    gateway.catalogue.create_namespace(&namespace).await?;
+    gateway.catalogue.create_namespace(&namespace, &bundles.ranges()?).await?;
+    gateway.catalogue.set_persistence(Scope::Namespace(&namespace), persistence).await?;
     DONE
 }
 

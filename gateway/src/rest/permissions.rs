@@ -8,10 +8,10 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use geminga_auth::Need::TenantAdmin;
-use geminga_metadata::{GrantScope, Grants};
-use geminga_protocol::{Action, NamespaceName, SubscriptionName, TopicName, check_label};
+use geminga_metadata::Grants;
+use geminga_protocol::{Action, SubscriptionName, check_label};
 
-use super::{DONE, Last, NAMESPACE, TOPIC};
+use super::{DONE, Last, NAMESPACE, TOPIC, place::Place};
 use crate::{
     Gateway,
     access::Named,
@@ -43,33 +43,18 @@ pub(super) fn add_routes(api: &mut Api) {
     .details("A subscription with no role left is open to every consumer.");
 }
 
-/// The namespace or the topic in the path, which exists.
-struct Place {
-    namespace: NamespaceName,
-    topic: Option<TopicName>,
-}
+/// Where a grant is to be changed, on a broker that would enforce it.
+struct Enforced(Place);
 
-impl Place {
-    fn scope(&self) -> GrantScope<'_> {
-        self.topic.as_ref().map_or(GrantScope::Namespace(&self.namespace), GrantScope::Topic)
-    }
-}
-
-impl FromRequestParts<Gateway> for Place {
+impl FromRequestParts<Gateway> for Enforced {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
-        let Named(namespace) = Named::from_request_parts(parts, gateway).await?;
-        let topic = parts.extensions.get().cloned().map(|Named(topic)| topic);
-        if !parts.method.is_safe() && gateway.config.verifier.is_none() {
+        if gateway.config.verifier.is_none() {
             let reason = "the broker has no token key, so no permission would be enforced; pass --token-secret-key";
             return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, reason));
         }
-        match &topic {
-            Some(topic) => drop(gateway.catalogue.topic(topic).await?),
-            None => gateway.catalogue.check_namespace(&namespace).await?,
-        }
-        Ok(Self { namespace, topic })
+        Place::from_request_parts(parts, gateway).await.map(Self)
     }
 }
 
@@ -79,7 +64,7 @@ async fn list(State(gateway): State<Gateway>, place: Place) -> ApiResult<Json<Gr
 
 async fn grant(
     State(gateway): State<Gateway>,
-    place: Place,
+    Enforced(place): Enforced,
     Last(role): Last,
     Body(actions): Body<BTreeSet<Action>>,
 ) -> ApiResult<StatusCode> {
@@ -88,7 +73,7 @@ async fn grant(
     DONE
 }
 
-async fn revoke(State(gateway): State<Gateway>, place: Place, Last(role): Last) -> ApiResult<StatusCode> {
+async fn revoke(State(gateway): State<Gateway>, Enforced(place): Enforced, Last(role): Last) -> ApiResult<StatusCode> {
     check_label("role", &role)?;
     if !gateway.catalogue.revoke(place.scope(), &role).await? && place.topic.is_some() {
         let reason = format!("the role {role:?} has no grant on the topic itself");
@@ -106,7 +91,7 @@ async fn list_kept(
 
 async fn keep(
     State(gateway): State<Gateway>,
-    place: Place,
+    Enforced(place): Enforced,
     Named(subscription): Named<SubscriptionName>,
     Body(roles): Body<BTreeSet<String>>,
 ) -> ApiResult<StatusCode> {
@@ -117,7 +102,7 @@ async fn keep(
 
 async fn drop_role(
     State(gateway): State<Gateway>,
-    place: Place,
+    Enforced(place): Enforced,
     Named(subscription): Named<SubscriptionName>,
     Last(role): Last,
 ) -> ApiResult<StatusCode> {

@@ -8,13 +8,12 @@ use axum::{
 use crate::{Gateway, access::authenticate, error::ApiError, extract::quoted};
 
 /// How the segments that follow a namespace, a topic or a subscription begin in the routes that are not built.
-const UNBUILT: [&str; 37] = [
+const UNBUILT: [&str; 35] = [
     "0x",
     "all_subscription",
     "antiAffinity",
     "auto",
     "backlog",
-    "bundles",
     "clearBacklog",
     "clusterSubscribeRate",
     "compaction",
@@ -44,7 +43,6 @@ const UNBUILT: [&str; 37] = [
     "terminate",
     "trim",
     "truncate",
-    "unload",
     "unsubscribe",
 ];
 
@@ -69,7 +67,7 @@ pub(crate) async fn answer_unknown_route(State(gateway): State<Gateway>, headers
         ["admin", "v2", "persistent", _, _, _, "subscription", _, next, ..]
         | ["admin", "v2", "persistent", _, _, _, next, ..]
         | ["admin", "v2", "namespaces", _, _, next, ..] => is_unbuilt(next),
-        ["admin", "v2", "schemas" | "bookies", ..] | ["admin", "v2", "clusters" | "brokers", _, _, ..] => true,
+        ["admin", "v2", "schemas", ..] | ["admin", "v2", "clusters" | "brokers", _, _, ..] => true,
         ["admin", "v3", ..] | ["topics", "persistent" | "non-persistent", ..] => true,
         _ => false,
     };

@@ -5,50 +5,54 @@
 use std::{convert::Infallible, time::Duration};
 
 use futures_util::future::join_all;
-use geminga_ledger::{LedgerClient, LedgerError};
-use geminga_metadata::{Catalogue, CatalogueError};
-use geminga_protocol::LedgerId;
+use geminga_cluster::View;
+use geminga_ledger::Health;
+use geminga_metadata::{CatalogueError, Garbage};
+use geminga_protocol::{LedgerId, NodeId};
 
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
+use crate::{Complaint, Controller};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets the garbage of many topics gather into one round.
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(200);
 
-#[derive(Debug, thiserror::Error)]
-enum CollectError {
-    #[error(transparent)]
-    Catalogue(#[from] CatalogueError),
-    #[error(transparent)]
-    Ledger(#[from] LedgerError),
-}
-
-/// Runs until it is dropped, which is safe at any moment. So is running several.
-pub async fn collect_garbage(catalogue: Catalogue, ledgers: LedgerClient) -> Infallible {
-    loop {
-        if let Err(error) = collect_once(&catalogue, &ledgers).await {
-            tracing::warn!(%error, "could not free deleted ledgers yet");
-        }
-        tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
-        tokio::select! {
-            () = catalogue.garbage_hint() => {}
-            () = tokio::time::sleep(POLL_INTERVAL) => {}
+impl Controller {
+    pub(crate) async fn collect_garbage(&self) -> Infallible {
+        let mut complaint = Complaint::default();
+        loop {
+            tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
+            complaint.note("freeing deleted ledgers", self.collect_once().await);
+            tokio::time::timeout(POLL_INTERVAL, self.catalogue().garbage_hint()).await.ok();
         }
     }
-}
 
-async fn collect_once(catalogue: &Catalogue, ledgers: &LedgerClient) -> Result<(), CollectError> {
-    let (mut after, mut outcome) = (LedgerId(0), Ok(()));
-    loop {
-        let page = catalogue.garbage(after).await?;
-        let Some(last) = page.last() else { return outcome };
-        after = last.ledger;
-        let freeing = page.iter().map(|garbage| ledgers.free(garbage.ledger, &garbage.placement, garbage.before_entry));
-        let mut freed = Vec::new();
-        for (result, garbage) in join_all(freeing).await.into_iter().zip(&page) {
-            match result {
-                Ok(()) => freed.push(garbage.clone()),
-                Err(error) => outcome = Err(error.into()),
+    async fn collect_once(&self) -> Result<(), CatalogueError> {
+        let mut after = LedgerId(0);
+        loop {
+            let page = self.catalogue().garbage(after).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.ledger;
+            // Read after the page, so that a node which it lacks is one that was retired.
+            let view = self.map().refresh().await?;
+            let freed = join_all(page.into_iter().map(|garbage| self.free(garbage, &view))).await;
+            let freed: Vec<_> = freed.into_iter().flatten().collect();
+            if !freed.is_empty() {
+                self.catalogue().forget_garbage(&freed).await?;
             }
         }
-        catalogue.forget_garbage(&freed).await?;
+    }
+
+    /// Answers with the nodes that still hold it, unless that is all of them.
+    async fn free(&self, garbage: Garbage, view: &View) -> Option<(Garbage, Vec<NodeId>)> {
+        let holders = &garbage.placement.members() | &garbage.placement.strays;
+        let still_holds = async |node: NodeId| match view.node(node) {
+            None => false,
+            Some(_) if self.ledgers.health(node) == Health::Down => true,
+            Some(_) => self.ledgers.free(node, garbage.ledger, garbage.before_entry).await.is_err(),
+        };
+        let verdicts = join_all(holders.iter().copied().map(still_holds)).await;
+        let left: Vec<NodeId> =
+            holders.iter().zip(verdicts).filter_map(|(node, holds)| holds.then_some(*node)).collect();
+        (left.len() < holders.len().max(1)).then_some((garbage, left))
     }
 }

@@ -11,10 +11,14 @@ use std::{
 
 use geminga_ledger::{LedgerWriter, WriteFailure, WriteProgress};
 use geminga_metadata::TopicEdit;
-use geminga_protocol::{Block, EntryRun, LedgerId, Placement, Timestamp};
+use geminga_protocol::{Block, EntryRun, LedgerId, Placement, Position, SessionId, Timestamp};
 use tokio::time::Instant;
 
-use crate::{AttachmentId, ledger_list::LedgerList};
+use crate::{
+    AttachmentId,
+    counters::{Counters, Known, Run},
+    ledger_list::LedgerList,
+};
 
 const BLOCK_BYTES_MAX: usize = 512 << 10;
 const BLOCKS_IN_FLIGHT_MAX: usize = 8;
@@ -22,132 +26,214 @@ const BLOCKS_IN_FLIGHT_MAX: usize = 8;
 const LEDGER_AGE_MAX: Duration = Duration::from_hours(4);
 const ROLLOVER_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// A run that awaits its answer.
-pub(crate) struct Sent {
+pub(crate) struct Send {
+    pub(crate) producer: AttachmentId,
+    pub(crate) session: SessionId,
+    /// Of its first message.
+    pub(crate) number: u64,
+    pub(crate) run: EntryRun,
+}
+
+/// What some messages of a send will be told once all that was written before them is confirmed.
+pub(crate) struct Answer {
     pub(crate) producer: AttachmentId,
     pub(crate) count: u32,
+    /// `None` if later messages have overtaken them.
+    pub(crate) first: Option<Position>,
+    /// Zero for messages that were stored before.
     pub(crate) bytes: usize,
 }
 
+/// A producer, and how many of its messages.
+pub(crate) type Unanswered = Vec<(AttachmentId, u32)>;
+
 pub(crate) enum AppendOutcome {
-    /// The block holds these runs, in order.
-    Confirmed(Block, Vec<Sent>),
+    Confirmed { block: Block, answers: Vec<Answer>, holds_counters: bool },
+    Proposed(LedgerId, Placement),
     Failed(WriteFailure),
+}
+
+struct Open {
+    writer: LedgerWriter,
+    since: Instant,
+    confirmed_entries: u64,
+    is_spent: bool,
 }
 
 pub(crate) struct Appender {
     ledger_bytes: u64,
-    writer: Option<(LedgerWriter, Instant)>,
-    next: Option<(LedgerWriter, Placement)>,
+    open: Option<Open>,
+    next: Option<LedgerWriter>,
     /// A ledger that failed, until its seal is committed.
     unsettled: Option<LedgerId>,
     retry_rollover_at: Option<Instant>,
     /// Bounded by the memory that gateways allow for unanswered sends.
-    queued: VecDeque<(AttachmentId, EntryRun)>,
-    in_flight: VecDeque<Vec<Sent>>,
+    queued: VecDeque<Send>,
+    /// For each block, also whether it holds the counters' table.
+    in_flight: VecDeque<(Vec<Answer>, bool)>,
+    pub(crate) counters: Counters,
     last_time: Timestamp,
 }
 
 impl Appender {
-    pub(crate) fn new(ledger_bytes: u64, last_time: Timestamp) -> Self {
-        let (writer, next, unsettled, retry_rollover_at, queued, in_flight) = Default::default();
-        Self { ledger_bytes, writer, next, unsettled, retry_rollover_at, queued, in_flight, last_time }
+    pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp) -> Self {
+        let (open, next, unsettled, retry_rollover_at, queued, in_flight) = Default::default();
+        Self { ledger_bytes, open, next, unsettled, retry_rollover_at, queued, in_flight, counters, last_time }
     }
 
-    pub(crate) fn queue(&mut self, producer: AttachmentId, run: EntryRun) {
-        self.queued.push_back((producer, run));
+    pub(crate) fn queue(&mut self, send: Send) {
+        self.queued.extend(Some(send).filter(|send| send.run.count() > 0));
     }
 
     /// Drops what is not yet written for a producer that is gone, since nobody accounts for its memory any more.
     pub(crate) fn forget(&mut self, producer: AttachmentId) {
-        self.queued.retain(|(id, _)| *id != producer);
+        self.queued.retain(|send| send.producer != producer);
     }
 
     pub(crate) fn is_idle(&self) -> bool {
         self.queued.is_empty() && self.in_flight.is_empty()
     }
 
-    pub(crate) fn unconfirmed_entries(&self) -> u64 {
-        let queued = self.queued.iter().map(|(_, run)| run.count());
-        queued.chain(self.in_flight.iter().flatten().map(|sent| sent.count)).map(u64::from).sum()
+    /// Whether nothing more will be confirmed unless a ledger is opened.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_idle() || self.open.is_none() && self.next.is_none()
     }
 
-    pub(crate) fn wants_ledger(&self, now: Instant) -> bool {
+    pub(crate) fn unconfirmed_entries(&self) -> u64 {
+        let written = self.in_flight.iter().flat_map(|(answers, _)| answers).map(|answer| answer.count);
+        self.queued.iter().map(|send| send.run.count()).chain(written).map(u64::from).sum()
+    }
+
+    /// With when it was opened.
+    pub(crate) fn writer(&self) -> Option<(&LedgerWriter, Instant)> {
+        self.open.as_ref().map(|open| (&open.writer, open.since))
+    }
+
+    pub(crate) fn roll_over(&mut self) {
+        self.open.iter_mut().for_each(|open| open.is_spent = true);
+    }
+
+    /// A topic with producers keeps a ledger open, so that they can publish while the catalogue is away.
+    pub(crate) fn wants_ledger(&self, has_producers: bool, now: Instant) -> bool {
+        let may_try = self.retry_rollover_at.is_none_or(|time| now >= time);
         self.next.is_none()
-            && self.writer.as_ref().map_or(!self.queued.is_empty(), |(writer, opened)| {
-                let bytes = writer.written().bytes;
-                (bytes >= self.ledger_bytes || bytes > 0 && now >= *opened + LEDGER_AGE_MAX)
-                    && self.retry_rollover_at.is_none_or(|time| now >= time)
+            && self.open.as_ref().map_or(!self.queued.is_empty() || has_producers && may_try, |open| {
+                let bytes = open.writer.written().bytes;
+                may_try
+                    && (open.is_spent || bytes >= self.ledger_bytes || bytes > 0 && now >= open.since + LEDGER_AGE_MAX)
             })
     }
 
-    pub(crate) fn take_ledger(&mut self, writer: LedgerWriter, placement: Placement) {
-        self.next = Some((writer, placement));
+    pub(crate) fn take_ledger(&mut self, writer: LedgerWriter) {
+        self.next = Some(writer);
     }
 
-    /// There will be no new ledger for now. Answers with the producer of each run that so cannot be written.
-    pub(crate) fn go_without_ledger(&mut self, now: Instant) -> Vec<AttachmentId> {
+    /// There will be no new ledger for now. Answers with what so cannot be written.
+    pub(crate) fn go_without_ledger(&mut self, now: Instant) -> Unanswered {
         self.retry_rollover_at = Some(now + ROLLOVER_RETRY_DELAY);
-        if self.writer.is_some() { Vec::new() } else { self.abandon().1 }
+        if self.open.is_some() { Vec::new() } else { self.abandon().1 }
     }
 
-    pub(crate) fn note_committed(&mut self, edits: &[TopicEdit]) {
-        self.unsettled
-            .take_if(|id| edits.iter().any(|edit| matches!(edit, TopicEdit::Seal(sealed, _) if sealed == id)));
-    }
-
-    /// Writes what is queued, as far as it can. Answers with the seal of a ledger that it has left.
-    pub(crate) fn advance(&mut self, list: &mut LedgerList, now: Instant) -> Option<TopicEdit> {
-        let mut seal = None;
-        if let Some((writer, placement)) = self.next.take_if(|_| self.in_flight.is_empty() && self.unsettled.is_none())
-        {
-            seal = list.seal();
-            list.add_open(writer.id(), placement);
-            self.writer = Some((writer, now));
+    pub(crate) fn note_committed(&mut self, edit: &TopicEdit) {
+        match (edit, &mut self.open) {
+            (TopicEdit::Seal(id, _), _) => _ = self.unsettled.take_if(|unsettled| unsettled == id),
+            (TopicEdit::Place(id, _), Some(open)) if open.writer.id() == *id => open.writer.handle_placed(),
+            _ => {}
         }
-        while let Some((writer, _)) = &mut self.writer
+    }
+
+    /// Ends the list's open ledger after its confirmed entries. Nothing may be in flight.
+    pub(crate) fn seal(&self, list: &mut LedgerList) -> impl Iterator<Item = TopicEdit> + use<> {
+        list.seal().map(|seal| [seal, TopicEdit::Counters(self.counters.table())]).into_iter().flatten()
+    }
+
+    /// Moves on to the next ledger if it can. Answers with the edits that seal the last.
+    pub(crate) fn switch_ledger(&mut self, list: &mut LedgerList, now: Instant) -> Vec<TopicEdit> {
+        let Some(writer) = self.next.take_if(|_| self.in_flight.is_empty() && self.unsettled.is_none()) else {
+            return Vec::new();
+        };
+        let edits = self.seal(list).collect();
+        list.add_open(writer.id(), writer.placement().clone());
+        self.counters.start_ledger();
+        self.open = Some(Open { writer, since: now, confirmed_entries: 0, is_spent: false });
+        edits
+    }
+
+    /// Writes what is queued, as far as it can. Answers with what needs no write and waits for none.
+    pub(crate) fn write_queued(&mut self, time: Timestamp) -> Vec<Answer> {
+        while self.open.is_some()
             && self.next.is_none()
             && self.in_flight.len() < BLOCKS_IN_FLIGHT_MAX
             && !self.queued.is_empty()
         {
-            let (mut runs, mut sent, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while let Some((producer, run)) =
-                self.queued.pop_front_if(|(_, run)| runs.is_empty() || bytes + run.size() <= BLOCK_BYTES_MAX)
-            {
-                bytes += run.size();
-                sent.push(Sent { producer, count: run.count(), bytes: run.size() });
-                runs.push(run);
+            self.last_time = self.last_time.max(time);
+            match (self.write_block(), self.in_flight.back_mut()) {
+                (answers, Some((earlier, _))) => earlier.extend(answers),
+                (answers, None) => return answers,
             }
-            self.last_time = self.last_time.max(Timestamp::now());
-            writer.append(&runs, self.last_time);
-            self.in_flight.push_back(sent);
         }
-        seal
+        Vec::new()
+    }
+
+    fn write_block(&mut self) -> Vec<Answer> {
+        let Some(Open { writer, .. }) = &mut self.open else { return Vec::new() };
+        let (start, room) =
+            (Position { ledger: writer.id(), entry: writer.written().entries }, writer.entries_left_in_stripe());
+        let (mut pieces, mut runs, mut answers, mut entries, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
+        while let Some(Send { producer, session, number, run }) = self.queued.front_mut() {
+            let answer = match self.counters.look_up(*session, *number) {
+                Known::Stored { first, count } => (run.split_off_front(count).count(), Some(first), 0),
+                Known::Overtaken { count } => (run.split_off_front(count).count(), None, 0),
+                Known::New if entries == room || entries > 0 && bytes + run.size() > BLOCK_BYTES_MAX => break,
+                Known::New => {
+                    let (piece, first) = (run.split_off_front(room - entries), start.advanced(entries));
+                    self.counters
+                        .add(*runs.push_mut(Run::new(*session, *number, piece.count(), first)), self.last_time);
+                    (entries, bytes) = (entries + u64::from(piece.count()), bytes + piece.size());
+                    (piece.count(), Some(first), pieces.push_mut(piece).size())
+                }
+            };
+            let (count, first, bytes) = answer;
+            answers.push(Answer { producer: *producer, count, first, bytes });
+            *number += u64::from(count);
+            self.queued.pop_front_if(|send| send.run.count() == 0);
+        }
+        if entries > 0 {
+            let (notes, holds_counters) = self.counters.notes(start.entry, runs, bytes);
+            writer.append(&pieces, &notes, self.last_time);
+            self.in_flight.push_back((Vec::new(), holds_counters));
+        }
+        answers
     }
 
     /// After a failure, call [`Self::abandon`] and seal the ledger.
     pub(crate) fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<AppendOutcome> {
-        let Some((writer, _)) = &mut self.writer else { return Poll::Pending };
-        Poll::Ready(match ready!(writer.poll_progress(context)) {
+        let Some(open) = &mut self.open else { return Poll::Pending };
+        Poll::Ready(match ready!(open.writer.poll_progress(context)) {
             WriteProgress::Confirmed(block) => {
-                AppendOutcome::Confirmed(block, self.in_flight.pop_front().unwrap_or_default())
+                open.confirmed_entries = block.header().end_entry();
+                let (answers, holds_counters) = self.in_flight.pop_front().unwrap_or_default();
+                AppendOutcome::Confirmed { block, answers, holds_counters }
             }
+            WriteProgress::Proposed(placement) => AppendOutcome::Proposed(open.writer.id(), placement),
             WriteProgress::Failed(failure) => {
-                self.unsettled = Some(writer.id());
+                self.unsettled = Some(open.writer.id());
                 AppendOutcome::Failed(failure)
             }
         })
     }
 
-    /// Gives up the open ledger. Answers with the producer of each run that was written, and of each that was not.
-    pub(crate) fn abandon(&mut self) -> (Vec<AttachmentId>, Vec<AttachmentId>) {
-        self.writer = None;
-        let written = self.in_flight.drain(..).flatten().map(|sent| sent.producer).collect();
-        (written, self.queued.drain(..).map(|(producer, _)| producer).collect())
+    /// Gives up the open ledger. Answers with what was written and not confirmed, and with what was not written.
+    pub(crate) fn abandon(&mut self) -> (Unanswered, Unanswered) {
+        if let Some(open) = self.open.take() {
+            self.counters.forget_from(Position { ledger: open.writer.id(), entry: open.confirmed_entries });
+        }
+        let written = self.in_flight.drain(..).flat_map(|(answers, _)| answers).map(|it| (it.producer, it.count));
+        (written.collect(), self.queued.drain(..).map(|send| (send.producer, send.run.count())).collect())
     }
 
     /// The ledger that was opened for a rollover and is still empty.
     pub(crate) fn spare_ledger(&self) -> Option<LedgerId> {
-        self.next.as_ref().map(|(writer, _)| writer.id())
+        self.next.as_ref().map(LedgerWriter::id)
     }
 }

@@ -1,19 +1,23 @@
 //! Takes a topic's edits to the catalogue, in order, while the topic goes on serving.
 
 use std::{
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
-use geminga_metadata::{Catalogue, CatalogueError, Claim, LedgerKind, TopicEdit};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use geminga_metadata::{Arbiter, CatalogueError, Claim, LedgerKind, TopicEdit};
 use geminga_protocol::{LedgerId, Placement};
 use tokio::time::Instant;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Committer {
-    catalogue: Catalogue,
+    catalogue: Arc<dyn Arbiter>,
     claim: Claim,
     highest_ledger: LedgerId,
     edits: Vec<TopicEdit>,
@@ -22,13 +26,13 @@ pub(crate) struct Committer {
 
 pub(crate) struct Committed {
     claim: Claim,
-    /// The last opens the ledger that was asked for, unless `not_opened` says why not.
+    /// The last open the ledgers that were asked for, unless `not_opened` says why not.
     pub(crate) edits: Vec<TopicEdit>,
-    pub(crate) not_opened: Option<(LedgerKind, CatalogueError)>,
+    pub(crate) not_opened: Vec<(LedgerKind, CatalogueError)>,
 }
 
 impl Committer {
-    pub(crate) fn new(catalogue: Catalogue, claim: Claim, highest_ledger: LedgerId) -> Self {
+    pub(crate) fn new(catalogue: Arc<dyn Arbiter>, claim: Claim, highest_ledger: LedgerId) -> Self {
         Self { catalogue, claim, highest_ledger, edits: Vec::new(), commit: None }
     }
 
@@ -36,26 +40,32 @@ impl Committer {
         self.edits.extend(edits);
     }
 
+    pub(crate) fn claim(&self) -> Claim {
+        self.claim
+    }
+
     pub(crate) fn busy_since(&self) -> Option<Instant> {
         self.commit.as_ref().map(|(_, since)| *since)
     }
 
-    /// Commits what is queued, and opens a ledger if asked. It must not be busy.
-    pub(crate) fn start(&mut self, open: Option<(LedgerKind, Placement)>, now: Instant) {
-        if open.is_none() && self.edits.is_empty() {
+    /// Commits what is queued, and opens the ledgers asked for. It must not be busy.
+    pub(crate) fn start(&mut self, open: Vec<(LedgerKind, Placement)>, now: Instant) {
+        if open.is_empty() && self.edits.is_empty() {
             return;
         }
         let (catalogue, highest) = (self.catalogue.clone(), self.highest_ledger);
-        let mut outcome = Committed { claim: self.claim, edits: std::mem::take(&mut self.edits), not_opened: None };
+        let mut outcome =
+            Committed { claim: self.claim, edits: std::mem::take(&mut self.edits), not_opened: Vec::new() };
         let commit = async move {
-            if let Some((kind, placement)) = open {
-                match catalogue.new_ledger_id(highest).await {
+            let ids = join_all(open.iter().map(|_| catalogue.new_ledger_id(highest))).await;
+            for ((kind, placement), id) in open.into_iter().zip(ids) {
+                match id {
                     Ok(id) => outcome.edits.push(TopicEdit::Open(id, kind, placement)),
-                    Err(error) => outcome.not_opened = Some((kind, error)),
+                    Err(error) => outcome.not_opened.push((kind, error)),
                 }
             }
             if !outcome.edits.is_empty() {
-                outcome.claim = commit_until_known(&catalogue, outcome.claim, &outcome.edits).await?;
+                outcome.claim = commit_until_known(&*catalogue, outcome.claim, &outcome.edits).await?;
             }
             Ok(outcome)
         };
@@ -69,8 +79,10 @@ impl Committer {
         self.commit = None;
         if let Ok(committed) = &outcome {
             self.claim = committed.claim;
-            if let Some(TopicEdit::Open(id, ..)) = committed.edits.last() {
-                self.highest_ledger = *id;
+            for edit in &committed.edits {
+                if let TopicEdit::Open(id, ..) = edit {
+                    self.highest_ledger = self.highest_ledger.max(*id);
+                }
             }
         }
         Poll::Ready(outcome)
@@ -88,7 +100,11 @@ impl Committer {
     }
 }
 
-async fn commit_until_known(catalogue: &Catalogue, claim: Claim, edits: &[TopicEdit]) -> Result<Claim, CatalogueError> {
+async fn commit_until_known(
+    catalogue: &dyn Arbiter,
+    claim: Claim,
+    edits: &[TopicEdit],
+) -> Result<Claim, CatalogueError> {
     loop {
         match catalogue.commit(claim, edits).await {
             Err(error @ CatalogueError::Unavailable(_)) => tracing::warn!(%error, "a ledger list will be saved later"),

@@ -68,6 +68,11 @@ impl Cursor {
         if rest.is_empty() { 0 } else { rest.end - rest.start - self.acked.range_cardinality(rest) }
     }
 
+    pub(crate) fn unacked_among(&self, mut offsets: RoaringTreemap) -> RoaringTreemap {
+        offsets.remove_range(..self.mark);
+        offsets - &self.acked
+    }
+
     /// The unacknowledged offset that has `index` others before it, or `end` if there are too few.
     pub(crate) fn nth_unacked(&self, index: u64, end: Offset) -> Offset {
         let (mut low, mut high) = (self.mark.min(end), end);

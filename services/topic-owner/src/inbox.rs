@@ -1,10 +1,10 @@
 //! What a topic's task can be told, and the attachments through which gateways tell it.
 
 use async_trait::async_trait;
-use geminga_protocol::{Position, SubscriptionName, Timestamp};
+use geminga_protocol::{Position, SessionId, SubscriptionName, Timestamp};
 use geminga_rpc::{
-    CommandSink, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, OwnerError, ProducerCommand, ProducerEvent,
-    ProducerSpec, TopicReply, TopicRequest, Undelivered,
+    CommandSink, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, OwnerError,
+    ProducerCommand, ProducerEvent, ProducerSpec, TopicReply, TopicRequest, Undelivered,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -20,21 +20,30 @@ pub(crate) fn answer<T>(reply: Reply<T>, result: Result<T, OwnerError>) {
 pub(crate) enum Message {
     Produce(AttachmentId, ProducerCommand),
     Consume(AttachmentId, ConsumerCommand),
-    Detach(AttachmentId),
+    Detach { id: AttachmentId, ends_session: bool },
+    CheckFences,
     Call(Box<Call>),
 }
 
 /// A message that is answered.
 pub(crate) enum Call {
-    AttachProducer(AttachmentId, ProducerSpec, Sink<ProducerEvent>, Reply<()>),
-    AttachConsumer(AttachmentId, ConsumerSpec, Sink<ConsumerEvent>, Reply<Position>),
+    AttachProducer(AttachmentId, SessionId, ProducerSpec, Sink<ProducerEvent>, Reply<Greeting>),
+    AttachConsumer(Arrival),
     /// Holds no start by time and no peek: the caller turns those into positions, so that it does the reading.
     Request(TopicRequest, Reply<TopicReply>),
     /// Answers with the ledger to search for a time, or else with the position of the topic's end.
     LocateTime(Timestamp, Reply<Result<Extent, Position>>),
     LocateUnacked(SubscriptionName, u64, Reply<Extent>),
-    /// Unloads the topic, which lets go of what has expired, unless anyone else has used it.
-    Sweep(Reply<TopicReply>),
+}
+
+/// A consumer that asks to attach.
+pub(crate) struct Arrival {
+    pub(crate) id: AttachmentId,
+    pub(crate) session: SessionId,
+    pub(crate) spec: ConsumerSpec,
+    pub(crate) holdings: Option<Holdings>,
+    pub(crate) sink: Sink<ConsumerEvent>,
+    pub(crate) reply: Reply<Greeting>,
 }
 
 /// Holds an event sink until a topic accepts the attachment, so that the call can be made again if it is moving.
@@ -44,8 +53,8 @@ impl Call {
     pub(crate) fn refuse(self, error: OwnerError) {
         match self {
             Self::AttachProducer(.., reply) => answer(reply, Err(error)),
-            Self::AttachConsumer(.., reply) => answer(reply, Err(error)),
-            Self::Request(_, reply) | Self::Sweep(reply) => answer(reply, Err(error)),
+            Self::AttachConsumer(arrival) => answer(arrival.reply, Err(error)),
+            Self::Request(_, reply) => answer(reply, Err(error)),
             Self::LocateTime(_, reply) => answer(reply, Err(error)),
             Self::LocateUnacked(.., reply) => answer(reply, Err(error)),
         }
@@ -89,7 +98,7 @@ impl<C: Command> CommandSink<C> for Link {
 
     async fn detach(mut self: Box<Self>) {
         // A topic that has closed its inbox detaches everyone itself.
-        self.inbox.send(Message::Detach(self.id)).await.ok();
+        self.inbox.send(Message::Detach { id: self.id, ends_session: true }).await.ok();
         self.is_detached = true;
     }
 }
@@ -97,7 +106,8 @@ impl<C: Command> CommandSink<C> for Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if !self.is_detached
-            && let Err(mpsc::error::TrySendError::Full(message)) = self.inbox.try_send(Message::Detach(self.id))
+            && let Err(mpsc::error::TrySendError::Full(message)) =
+                self.inbox.try_send(Message::Detach { id: self.id, ends_session: false })
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let inbox = self.inbox.clone();

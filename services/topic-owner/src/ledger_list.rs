@@ -1,6 +1,6 @@
 //! A topic's ledgers of messages. Maps positions to offsets, and decides what may be deleted.
 
-use std::{collections::VecDeque, ops::Range, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use geminga_metadata::{Seal, TopicEdit, Trim};
 use geminga_protocol::{LedgerId, LedgerSize, Placement, Position, Timestamp};
@@ -18,7 +18,7 @@ const REMEMBERED_DELETIONS: usize = 256;
 #[derive(Debug)]
 pub(crate) struct Ledger {
     pub(crate) id: LedgerId,
-    placement: Placement,
+    placement: Arc<Placement>,
     first_offset: Offset,
     /// Counts only confirmed entries.
     pub(crate) size: LedgerSize,
@@ -32,7 +32,7 @@ pub(crate) struct Ledger {
 #[derive(Debug, Clone)]
 pub(crate) struct Extent {
     pub(crate) ledger: LedgerId,
-    pub(crate) placement: Placement,
+    pub(crate) placement: Arc<Placement>,
     pub(crate) entries: Range<u64>,
     /// The offset of the ledger's entry zero.
     pub(crate) first_offset: Offset,
@@ -87,23 +87,38 @@ impl LedgerList {
 
     pub(crate) fn add_sealed(&mut self, id: LedgerId, placement: Placement, seal: Seal, trim: Trim) {
         let Seal { first_offset, size } = seal;
-        let trim_points = VecDeque::new();
+        let (placement, trim_points) = (Arc::new(placement), VecDeque::new());
         self.ledgers.push(Ledger { id, placement, first_offset, size, trim, trim_points, is_open: false });
         self.end = self.end.max(first_offset + size.entries);
     }
 
     pub(crate) fn add_open(&mut self, id: LedgerId, placement: Placement) {
         let (size, trim, trim_points) = Default::default();
-        self.ledgers.push(Ledger { id, placement, first_offset: self.end, size, trim, trim_points, is_open: true });
+        self.ledgers.push(Ledger {
+            id,
+            placement: placement.into(),
+            first_offset: self.end,
+            size,
+            trim,
+            trim_points,
+            is_open: true,
+        });
     }
 
-    /// The open ledger has been confirmed up to this size.
-    pub(crate) fn grow(&mut self, size: LedgerSize) {
+    /// The open ledger has been confirmed up to this size. Recovery replays from a block that holds the producers'
+    /// counters, so it is trimmed only to the start of such a block.
+    pub(crate) fn grow(&mut self, size: LedgerSize, holds_counters: bool) {
         let Some(ledger) = self.ledgers.last_mut() else { return };
-        ledger.size = size;
+        let before = std::mem::replace(&mut ledger.size, size);
         self.end = ledger.offsets().end;
-        if size.bytes >= ledger.trim_points.back().unwrap_or(&ledger.trim).bytes + TRIM_STEP_BYTES {
-            ledger.trim_points.push_back(Trim { entries: size.entries, bytes: size.bytes });
+        if holds_counters && before.bytes >= ledger.trim_points.back().unwrap_or(&ledger.trim).bytes + TRIM_STEP_BYTES {
+            ledger.trim_points.push_back(Trim { entries: before.entries, bytes: before.bytes });
+        }
+    }
+
+    pub(crate) fn place_open(&mut self, placement: Placement) {
+        if let Some(ledger) = self.ledgers.last_mut() {
+            ledger.placement = Arc::new(placement);
         }
     }
 
@@ -219,9 +234,9 @@ mod tests {
         let mut list = LedgerList::ending_at(0);
         for id in 1..=3 {
             list.seal();
-            list.add_open(LedgerId(id), Placement { nodes: Vec::new(), ack_quorum: 1 });
+            list.add_open(LedgerId(id), Placement::new(geminga_protocol::Persistence::SINGLE, 1, Vec::new()));
             for entries in 1..=10 {
-                list.grow(LedgerSize { entries, bytes: entries * entry_bytes, last_time: hour(id) });
+                list.grow(LedgerSize { entries, bytes: entries * entry_bytes, last_time: hour(id) }, true);
             }
         }
         list

@@ -5,8 +5,10 @@
 mod appender;
 mod buffer;
 mod committer;
+mod counters;
 mod cursor;
 mod dispatch;
+mod duties;
 mod inbox;
 mod ledger_list;
 mod meter;

@@ -6,6 +6,7 @@ use geminga_protocol::{
 };
 
 const PERIOD_MILLIS: u64 = 5_000;
+const BYTES_PER_UNIT_OF_WORK: u64 = 1024;
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Tally {
@@ -28,6 +29,11 @@ impl Meter {
             tally.messages += messages;
             tally.bytes += bytes;
         }
+    }
+
+    /// All that it has counted, in messages of the cost of a small one.
+    pub(crate) fn work(&self) -> u64 {
+        self.total.messages + self.total.bytes / BYTES_PER_UNIT_OF_WORK
     }
 
     fn turn_to(&mut self, now: Timestamp) {

@@ -1,23 +1,21 @@
 //! Finds or starts the task of a topic, and passes calls on to it.
 
 use std::{
-    collections::HashMap,
-    convert::Infallible,
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
+use geminga_cluster::{ClusterMap, Lease};
 use geminga_ledger::LedgerClient;
-use geminga_metadata::{Catalogue, CatalogueError};
-use geminga_protocol::{Position, Timestamp, TopicName};
+use geminga_protocol::{Persistence, Position, SessionId, TopicName};
 use geminga_rpc::{
-    Attachment, ConsumerAttached, ConsumerEvent, ConsumerSpec, EventSink, OwnerError, OwnerService, ProducerCommand,
-    ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
+    Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, OwnerError, OwnerService,
+    ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -26,15 +24,16 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AttachmentId,
     buffer::BufferBudget,
-    inbox::{Call, Link, Message, Reply},
+    inbox::{Arrival, Call, Command, Link, Message, Reply},
     reader::Reader,
     topic::{self, Services, unavailable},
 };
 
 const INBOX_MESSAGES: usize = 1024;
-const CONCURRENT_LOADS: usize = 16;
+const CONCURRENT_LOADS: usize = 128;
+/// A topic pauses from its unload until its next load, so few go at a time.
+const CONCURRENT_UNLOADS: usize = 16;
 const CALL_ATTEMPTS: usize = 5;
-const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct OwnerConfig {
@@ -42,25 +41,30 @@ pub struct OwnerConfig {
     pub ledger_bytes: u64,
     /// The memory for entries on their way to consumers.
     pub buffer_bytes: usize,
+    /// For topics with no policy.
+    pub persistence: Persistence,
 }
 
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct TopicOwner {
-    services: Arc<Services>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) lease: Lease,
     registry: Arc<Mutex<Registry>>,
     attachments: Arc<AtomicU64>,
 }
 
 #[derive(Default)]
 struct Registry {
-    topics: HashMap<TopicName, Handle>,
+    topics: BTreeMap<TopicName, Handle>,
     is_stopping: bool,
 }
 
 #[derive(Clone)]
-struct Handle {
-    inbox: mpsc::Sender<Message>,
+pub(crate) struct Handle {
+    pub(crate) inbox: mpsc::Sender<Message>,
+    /// All that the topic has taken in and sent out since it was loaded.
+    pub(crate) work: Arc<AtomicU64>,
     ended: CancellationToken,
 }
 
@@ -79,77 +83,68 @@ impl Drop for Registration {
 }
 
 impl TopicOwner {
-    pub fn new(catalogue: Catalogue, ledgers: LedgerClient, config: OwnerConfig) -> Self {
-        let services = Services {
-            catalogue,
-            reader: Reader::new(ledgers.clone()),
+    pub fn new(map: ClusterMap, lease: Lease, ledgers: LedgerClient, config: OwnerConfig) -> Self {
+        let services = Arc::new(Services {
+            id: lease.member().id,
+            reader: Reader::new(ledgers.clone(), map.catalogue().clone()),
+            map,
             ledgers,
             buffers: BufferBudget::new(config.buffer_bytes),
             loads: Semaphore::new(CONCURRENT_LOADS),
-            ledger_bytes: config.ledger_bytes,
-        };
-        Self { services: Arc::new(services), registry: Arc::default(), attachments: Arc::new(AtomicU64::new(1)) }
-    }
-
-    /// Gives back the space of topics that nobody loads: those whose messages expire, and those left by a crash.
-    pub async fn sweep(self) -> Infallible {
-        loop {
-            if let Err(error) = self.sweep_once().await {
-                tracing::warn!(%error, "unloaded topics will be swept later");
-            }
-            tokio::time::sleep(SWEEP_INTERVAL).await;
-        }
-    }
-
-    async fn sweep_once(&self) -> Result<(), CatalogueError> {
-        let mut after = None;
-        loop {
-            let mut due = self.services.catalogue.topics_to_sweep(Timestamp::now(), after.as_ref()).await?;
-            for topic in &due {
-                let is_loaded = self.registry.lock().topics.contains_key(topic);
-                if !is_loaded && let Err(error) = self.call(topic, Call::Sweep).await {
-                    tracing::warn!(%topic, %error, "the topic will be swept later");
-                }
-            }
-            let Some(last) = due.pop() else { return Ok(()) };
-            after = Some(last);
-        }
+            config,
+        });
+        Self { services, lease, registry: Arc::default(), attachments: Arc::new(AtomicU64::new(1)) }
     }
 
     /// Finishes what every topic has taken on, saves it and unloads it. Loads none after.
     pub async fn stop(&self) {
-        let handles: Vec<Handle> = {
-            let mut registry = self.registry.lock();
-            registry.is_stopping = true;
-            registry.topics.values().cloned().collect()
-        };
+        self.registry.lock().is_stopping = true;
+        self.unload_where(|_| true).await;
+    }
+
+    pub(crate) fn handles(&self) -> Vec<(TopicName, Handle)> {
+        self.registry.lock().topics.iter().map(|(topic, handle)| (topic.clone(), handle.clone())).collect()
+    }
+
+    pub(crate) async fn unload_where(&self, is_chosen: impl Fn(&TopicName) -> bool) {
+        let chosen: Vec<Handle> =
+            self.handles().into_iter().filter(|(topic, _)| is_chosen(topic)).map(|it| it.1).collect();
         let unload = |handle: Handle| async move {
             // The topic logs a failure itself, and is recovered when it is next loaded.
             ask(&handle, |reply| Call::Request(TopicRequest::Unload, reply)).await.ok();
             handle.ended.cancelled().await;
         };
-        stream::iter(handles).for_each_concurrent(None, unload).await;
+        stream::iter(chosen).for_each_concurrent(CONCURRENT_UNLOADS, unload).await;
+    }
+
+    /// Spares the catalogue a claim that it would refuse. The claim itself decides.
+    async fn check_ownership(&self, topic: &TopicName, is_doubted: bool) -> Result<(), OwnerError> {
+        let (map, id) = (&self.services.map, Some(self.services.id));
+        let is_loaded = self.registry.lock().topics.contains_key(topic);
+        let is_own = !is_doubted && (is_loaded || map.view().owner_of(topic) == id)
+            || map.refresh().await.map_err(unavailable)?.owner_of(topic) == id;
+        is_own.then_some(()).ok_or(OwnerError::Moved)
     }
 
     fn handle(&self, topic: &TopicName) -> Result<Handle, OwnerError> {
         let (handle, messages) = {
             let mut registry = self.registry.lock();
-            if registry.is_stopping {
-                return Err(unavailable("the broker is stopping"));
-            }
             if let Some(handle) = registry.topics.get(topic) {
                 return Ok(handle.clone());
             }
+            if registry.is_stopping {
+                return Err(OwnerError::Moved);
+            }
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
-            let handle = Handle { inbox, ended: CancellationToken::new() };
+            let handle = Handle { inbox, work: Arc::default(), ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
             (handle, messages)
         };
         let registration = Registration { registry: self.registry.clone(), topic: topic.clone() };
-        let services = self.services.clone();
+        let (services, work) = (self.services.clone(), handle.work.clone());
         tokio::spawn(async move {
             let registration = registration;
-            topic::run(registration.topic.clone(), services, messages).await;
+            topic::run(registration.topic.clone(), services, messages, work).await;
         });
         Ok(handle)
     }
@@ -159,7 +154,8 @@ impl TopicOwner {
     where
         F: Future<Output = Result<T, OwnerError>>,
     {
-        for _ in 0..CALL_ATTEMPTS {
+        for number in 0..CALL_ATTEMPTS {
+            self.check_ownership(topic, number > 0).await?;
             let handle = self.handle(topic)?;
             match attempt(handle.clone()).await {
                 Err(OwnerError::Moved) => handle.ended.cancelled().await,
@@ -175,16 +171,16 @@ impl TopicOwner {
     }
 
     /// The link exists before the call, so that a caller that gives up is detached again.
-    async fn attach<T>(
+    async fn attach<C: Command>(
         &self,
         topic: &TopicName,
-        call: impl Fn(AttachmentId, Reply<T>) -> Call,
-    ) -> Result<(Box<Link>, T), OwnerError> {
+        call: impl Fn(AttachmentId, Reply<Greeting>) -> Call,
+    ) -> Result<Attached<C>, OwnerError> {
         let call = &call;
         self.attempt(topic, |handle| async move {
             let id = AttachmentId(self.attachments.fetch_add(1, Relaxed));
             let link = Box::new(Link::new(id, handle.inbox.clone()));
-            Ok((link, ask(&handle, |reply| call(id, reply)).await?))
+            Ok(Attached { greeting: ask(&handle, |reply| call(id, reply)).await?, commands: link })
         })
         .await
     }
@@ -211,26 +207,35 @@ impl OwnerService for TopicOwner {
     async fn attach_producer(
         &self,
         topic: &TopicName,
+        session: SessionId,
         spec: ProducerSpec,
         events: EventSink<ProducerEvent>,
-    ) -> Result<Attachment<ProducerCommand>, OwnerError> {
+    ) -> Result<Attached<ProducerCommand>, OwnerError> {
         let sink = Arc::new(Mutex::new(Some(events)));
-        let (link, ()) =
-            self.attach(topic, |id, reply| Call::AttachProducer(id, spec.clone(), sink.clone(), reply)).await?;
-        Ok(link)
+        self.attach(topic, |id, reply| Call::AttachProducer(id, session, spec.clone(), sink.clone(), reply)).await
     }
 
     async fn attach_consumer(
         &self,
         topic: &TopicName,
+        session: SessionId,
         mut spec: ConsumerSpec,
+        holdings: Option<Holdings>,
         events: EventSink<ConsumerEvent>,
-    ) -> Result<ConsumerAttached, OwnerError> {
+    ) -> Result<Attached<ConsumerCommand>, OwnerError> {
         self.replace_time(topic, &mut spec.start).await?;
         let sink = Arc::new(Mutex::new(Some(events)));
-        let (link, start) =
-            self.attach(topic, |id, reply| Call::AttachConsumer(id, spec.clone(), sink.clone(), reply)).await?;
-        Ok(ConsumerAttached { commands: link, start })
+        self.attach(topic, |id, reply| {
+            let (spec, holdings, sink) = (spec.clone(), holdings.clone(), sink.clone());
+            Call::AttachConsumer(Arrival { id, session, spec, holdings, sink, reply })
+        })
+        .await
+    }
+
+    async fn release(&self) -> Result<(), OwnerError> {
+        let view = self.services.map.refresh().await.map_err(unavailable)?;
+        self.unload_where(|topic| view.owner_of(topic) != Some(self.services.id)).await;
+        Ok(())
     }
 
     async fn request(&self, topic: &TopicName, mut request: TopicRequest) -> Result<TopicReply, OwnerError> {

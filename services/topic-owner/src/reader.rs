@@ -1,9 +1,12 @@
 //! Reads a topic's entries back from storage.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use geminga_ledger::{LedgerClient, LedgerError, Stretch};
-use geminga_protocol::{Entry, Position, Timestamp};
+use geminga_metadata::{Arbiter, LedgerChoice};
+use geminga_protocol::{Entry, LedgerId, Placement, Position, Timestamp};
+use geminga_rpc::StorageError;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::{buffer::Chunk, ledger_list::Extent};
@@ -11,20 +14,49 @@ use crate::{buffer::Chunk, ledger_list::Extent};
 const READ_BYTES_MAX: usize = 1 << 20;
 /// Bounds the memory of reads in flight, across topics.
 const CONCURRENT_READS: usize = 16;
+const MOVED_LEDGERS_MAX: usize = 4096;
+const CATALOGUE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reader {
     ledgers: LedgerClient,
+    catalogue: Arc<dyn Arbiter>,
     turns: Semaphore,
+    /// Ledgers that the controller has moved since their topics were loaded.
+    moved: Mutex<BTreeMap<LedgerId, Arc<Placement>>>,
 }
 
 impl Reader {
-    pub(crate) fn new(ledgers: LedgerClient) -> Self {
-        Self { ledgers, turns: Semaphore::new(CONCURRENT_READS) }
+    pub(crate) fn new(ledgers: LedgerClient, catalogue: Arc<dyn Arbiter>) -> Self {
+        Self { ledgers, catalogue, turns: Semaphore::new(CONCURRENT_READS), moved: Mutex::default() }
     }
 
     async fn read(&self, extent: &Extent, from: u64, bytes_max: usize) -> Result<Stretch, LedgerError> {
-        let _turn = self.turns.acquire().await;
-        self.ledgers.read(extent.ledger, &extent.placement, from..extent.entries.end, bytes_max).await
+        let read = async |placement: &Placement| {
+            let _turn = self.turns.acquire().await;
+            self.ledgers.read(extent.ledger, placement, from..extent.entries.end, bytes_max).await
+        };
+        let known = self.moved.lock().get(&extent.ledger).unwrap_or(&extent.placement).clone();
+        let outcome = read(&known).await;
+        if let Ok(Stretch::Blocks(_)) = outcome {
+            return outcome;
+        }
+        let lookup = self.catalogue.ledgers(LedgerChoice::One(extent.ledger), LedgerId(0));
+        let Ok(Ok(mut found)) = tokio::time::timeout(CATALOGUE_PATIENCE, lookup).await else {
+            // A sound copy may be somewhere that only the catalogue knows of.
+            return outcome.and(Err(StorageError::Unavailable("the catalogue does not answer".into()).into()));
+        };
+        let Some((_, ledger)) = found.pop().filter(|(_, it)| it.seal.is_some() && it.placement != *known) else {
+            return outcome;
+        };
+        let placement = Arc::new(ledger.placement);
+        {
+            let mut moved = self.moved.lock();
+            if moved.len() == MOVED_LEDGERS_MAX {
+                moved.pop_first();
+            }
+            moved.insert(extent.ledger, placement.clone());
+        }
+        read(&placement).await
     }
 
     /// Reads the start of an extent, for a buffer of this capacity.

@@ -1,9 +1,13 @@
 //! One subscription of a loaded topic: its cursor and, while consumers are attached, what serves them.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use geminga_protocol::{
-    KeySlot, Properties, SubscriptionName, SubscriptionType, Timestamp,
+    KeySlot, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp,
     stats::{ConsumerStats, SubscriptionStats},
 };
 use geminga_rpc::{ConsumerEvent, ConsumerSpec, Delivery, DetachReason, EventSink, OwnerError};
@@ -26,6 +30,9 @@ pub(crate) struct Subscription {
     pub(crate) durable: bool,
     /// The number of the first save that holds the subscription.
     pub(crate) first_save: u64,
+    /// The consumers that are attached or, just after a load, expected back.
+    pub(crate) roster: BTreeSet<SessionId>,
+    pub(crate) has_new_roster: bool,
     serving: Option<Serving>,
     delivered: Meter,
     redelivered: Meter,
@@ -41,6 +48,7 @@ struct Serving {
 }
 
 struct Consumer {
+    session: SessionId,
     name: String,
     address: String,
     since: Timestamp,
@@ -62,6 +70,8 @@ impl Subscription {
             properties,
             durable,
             first_save: 0,
+            roster: BTreeSet::new(),
+            has_new_roster: false,
             serving: None,
             delivered,
             redelivered,
@@ -95,6 +105,7 @@ impl Subscription {
     pub(crate) fn attach(
         &mut self,
         id: AttachmentId,
+        session: SessionId,
         spec: ConsumerSpec,
         events: EventSink<ConsumerEvent>,
         partition: Option<u32>,
@@ -108,13 +119,32 @@ impl Subscription {
         });
         let ConsumerSpec { name, priority, address, .. } = spec;
         serving.dispatcher.join(id, name.clone(), priority);
-        let consumer = Consumer { name, address, since: Timestamp::now(), events, delivered: Meter::default() };
+        let consumer =
+            Consumer { session, name, address, since: Timestamp::now(), events, delivered: Meter::default() };
         serving.consumers.insert(id, consumer);
+        self.has_new_roster |= self.roster.insert(session);
+    }
+
+    pub(crate) fn attachment_of(&self, session: SessionId) -> Option<AttachmentId> {
+        let mut consumers = self.serving.as_ref().filter(|_| self.roster.contains(&session))?.consumers.iter();
+        consumers.find(|(_, consumer)| consumer.session == session).map(|(id, _)| *id)
+    }
+
+    pub(crate) fn clear_roster(&mut self) {
+        self.roster.clear();
+        self.has_new_roster = true;
+    }
+
+    /// The consumer has just attached, and holds these from before.
+    pub(crate) fn inherit(&mut self, id: AttachmentId, runs: &[Range<Offset>]) {
+        if let Some(serving) = &mut self.serving {
+            serving.dispatcher.inherit(&self.cursor, id, runs);
+        }
     }
 
     pub(crate) fn detach(&mut self, id: AttachmentId) {
         if let Some(serving) = &mut self.serving {
-            serving.consumers.remove(&id);
+            self.has_new_roster |= serving.consumers.remove(&id).is_some_and(|it| self.roster.remove(&it.session));
             serving.dispatcher.leave(id);
         }
         self.serving.take_if(|serving| serving.consumers.is_empty());

@@ -7,8 +7,8 @@ use geminga_protocol::{SubscriptionName, TopicName};
 
 use super::{
     LoadFlags, ScratchFlags,
-    child::Server,
     load::{self, Extent},
+    servers::Server,
 };
 use crate::{memory, process::note, values};
 
@@ -44,7 +44,8 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<String> {
     });
     let read = read.await?;
 
-    let peak = broker.peak_memory().map_or("not known on this system".into(), |bytes| ByteSize(bytes).to_string());
+    let peak =
+        broker.child.peak_memory().map_or("not known on this system".into(), |bytes| ByteSize(bytes).to_string());
     broker.stop().await?;
     let budget = ByteSize(flags.memory);
     Ok(format!("written      {written}\nread back    {read}\npeak memory  {peak}, with --memory {budget}"))

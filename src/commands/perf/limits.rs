@@ -9,8 +9,8 @@ use geminga_storage_node::{Folder, measure_sync};
 
 use super::{
     LoadFlags, ScratchFlags,
-    child::Server,
     load::{Extent, Flow, Latency, Load},
+    servers::Server,
 };
 use crate::{process::note, values};
 

@@ -1,9 +1,10 @@
 //! `geminga perf`
 
 mod backlog;
-mod child;
+mod cluster;
 mod limits;
 mod load;
+mod servers;
 mod storage_free;
 
 use std::{
@@ -60,6 +61,8 @@ enum Command {
     },
     /// Start a broker, write a backlog, read it back, and report the broker's peak memory
     Backlog(backlog::Flags),
+    /// Start a cluster, kill and freeze its processes, and report how long publishing pauses
+    Cluster(cluster::Flags),
     #[command(hide = true)]
     StorageFreeServer,
 }
@@ -120,6 +123,7 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
     match flags.command {
         None => limits::compare(flags.limits).await,
         Some(Command::Backlog(flags)) => backlog::run(flags).await,
+        Some(Command::Cluster(flags)) => cluster::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, load, extent, broker }) => {
             let producer = broker.endpoint()?.producer(&topic, &[]).await?;

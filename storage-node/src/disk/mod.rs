@@ -3,6 +3,7 @@
 pub(crate) mod folder;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod simulated;
+pub(crate) mod split;
 
 use std::{io, sync::Arc};
 
@@ -34,6 +35,11 @@ pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
     fn sync(&self) -> io::Result<()>;
     fn capacity(&self) -> io::Result<Capacity>;
+
+    /// `None` unless the journal has a disk of its own.
+    fn capacity_apart_from_journal(&self) -> io::Result<Option<Capacity>> {
+        Ok(None)
+    }
 }
 
 pub trait DiskFile: Send + Sync {

@@ -21,7 +21,7 @@ use crate::{disk::Disk, records::JournalPosition};
 pub fn measure_sync(scratch: Arc<dyn Disk>, entry_bytes: usize, count: usize) -> io::Result<Vec<Duration>> {
     let start =
         BlockStart { ledger: LedgerId(0), first_entry: 0, confirmed_entries: 0, bytes_before: 0, time: Timestamp(0) };
-    let block = Block::cut(start, &[EntryRun::opaque(&vec![1; entry_bytes])]);
+    let block = Block::cut(start, &[EntryRun::opaque(&vec![1; entry_bytes])], &[]);
     let group = Group { marks: Vec::new(), blocks: vec![block] };
     let mut journal = Journal::new(scratch, 0, crate::space::SEGMENT_BYTES_MAX, JournalPosition::default());
     let write = |_| {

@@ -26,6 +26,8 @@ pub(super) struct KeyShared {
     waiting: BTreeMap<AttachmentId, RoaringTreemap>,
     moving: HashMap<KeySlot, RoaringTreemap>,
     set_aside: u64,
+    /// Held since before the consumer joined. Nothing is sent until the keys of these have been read.
+    inherited: BTreeMap<Offset, AttachmentId>,
     next: Offset,
 }
 
@@ -38,6 +40,7 @@ impl KeyShared {
             waiting: BTreeMap::new(),
             moving: HashMap::new(),
             set_aside: 0,
+            inherited: BTreeMap::new(),
             next: 0,
         }
     }
@@ -71,6 +74,19 @@ impl KeyShared {
                 *self.waiting.entry(owner).or_default() |= offsets;
             }
         }
+    }
+
+    /// Answers whether it got through them.
+    fn hold_inherited(&mut self, outlet: &mut dyn Outlet) -> bool {
+        while let Some((&offset, &consumer)) = self.inherited.first_key_value() {
+            let Some(slot) = outlet.key_slot(offset) else { return false };
+            self.inherited.remove(&offset);
+            // A latecomer's key may have gone to another consumer meanwhile.
+            if self.slot_holders.get(&slot).is_none_or(|(holder, _)| *holder == consumer) {
+                self.hold(offset, slot, consumer);
+            }
+        }
+        true
     }
 
     fn can_take(&self, id: AttachmentId, consumer: &Consumer) -> bool {
@@ -138,6 +154,7 @@ impl Strategy for KeyShared {
         self.waiting.clear();
         self.set_aside = 0;
         self.ring.regroup(consumers);
+        self.inherited.retain(|_, holder| consumers.contains_key(holder));
         for (offset, slot) in self.holds.release_orphans(consumers) {
             self.release_from(slot);
             self.next = self.next.min(offset);
@@ -145,21 +162,34 @@ impl Strategy for KeyShared {
     }
 
     fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        if !self.hold_inherited(outlet) {
+            return;
+        }
         for (id, consumer) in consumers.iter_mut() {
             self.send_waiting(*id, consumer, cursor, outlet);
         }
         self.send_new(consumers, cursor, outlet);
     }
 
+    fn inherit(&mut self, _: &mut Consumers, _: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+        for offset in offsets.iter().filter(|offset| self.holds.holder(*offset).is_none()) {
+            self.inherited.entry(offset).or_insert(id);
+            // If it turns out not to be held, it must be looked at again.
+            self.next = self.next.min(offset);
+        }
+    }
+
     fn acknowledge(&mut self, range: Range<Offset>) {
+        self.inherited.extract_if(range.clone(), |_, _| true).for_each(drop);
         while let Some(slot) = self.holds.release_first(range.clone()) {
             self.release_from(slot);
         }
     }
 
     fn take_back(&mut self, _: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
-        offsets.retain(|offset| self.holds.holder(*offset) == Some(from));
+        offsets.retain(|offset| self.holds.holder(*offset).or(self.inherited.get(offset).copied()) == Some(from));
         for offset in offsets.iter().copied() {
+            self.inherited.remove(&offset);
             let Some(slot) = self.holds.release_first(offset..offset + 1) else { continue };
             self.release_from(slot);
             if offset < self.next {
@@ -174,6 +204,6 @@ impl Strategy for KeyShared {
     }
 
     fn unacked(&self, consumer: AttachmentId, _: &Cursor) -> u64 {
-        self.holds.count(consumer)
+        self.holds.count(consumer) + self.inherited.values().filter(|holder| **holder == consumer).count() as u64
     }
 }

@@ -11,6 +11,7 @@ mod tests;
 use std::{collections::BTreeMap, ops::Range};
 
 use geminga_protocol::{KeySlot, SubscriptionType};
+use roaring::RoaringTreemap;
 
 use self::{key_shared::KeyShared, shared::Shared, single_active::SingleActive};
 use crate::{AttachmentId, Offset, cursor::Cursor};
@@ -73,6 +74,9 @@ trait Strategy: Send + Sync {
 
     fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet);
 
+    /// A consumer that has just joined holds these unacknowledged entries from an earlier attachment.
+    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap);
+
     fn acknowledge(&mut self, range: Range<Offset>);
 
     /// Takes entries back from a consumer, and keeps in `offsets` those that it did hold.
@@ -116,6 +120,15 @@ impl Dispatcher {
     pub(crate) fn join(&mut self, id: AttachmentId, name: String, priority: u32) {
         self.consumers.insert(id, Consumer { name, priority, permits: 0, bytes: 0, rewound: false });
         self.strategy.regroup(&mut self.consumers);
+    }
+
+    /// Call it after the consumer has joined, and before the next dispatch.
+    pub(crate) fn inherit(&mut self, cursor: &Cursor, id: AttachmentId, runs: &[Range<Offset>]) {
+        let mut offsets = RoaringTreemap::new();
+        runs.iter().for_each(|run| _ = offsets.insert_range(run.clone()));
+        if self.consumers.contains_key(&id) {
+            self.strategy.inherit(&mut self.consumers, cursor, id, cursor.unacked_among(offsets));
+        }
     }
 
     pub(crate) fn leave(&mut self, id: AttachmentId) {

@@ -59,6 +59,17 @@ impl Strategy for Shared {
         }
     }
 
+    fn inherit(&mut self, _: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+        let (mut passed, end) = (RoaringTreemap::new(), offsets.max().map_or(0, |last| last + 1).max(self.next));
+        passed.insert_range(self.next..end);
+        self.returned |= cursor.unacked_among(passed);
+        self.next = end;
+        // What is not waiting has gone to another consumer meanwhile.
+        for offset in offsets.iter().filter(|offset| self.returned.remove(*offset)) {
+            self.holds.hold(offset, id, ());
+        }
+    }
+
     fn acknowledge(&mut self, range: Range<Offset>) {
         while self.holds.release_first(range.clone()).is_some() {}
         self.returned.remove_range(range);

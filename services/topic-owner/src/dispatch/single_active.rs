@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use roaring::RoaringTreemap;
+
 use super::{Consumers, Outlet, Strategy};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
@@ -17,11 +19,13 @@ impl SingleActive {
         Self { partition, active: None, next: 0 }
     }
 
-    /// Among those of the best priority: the first to join, or for a partition its turn in the order of names.
+    /// Among those of the best priority: the one that is active or else the first to join, or for a partition its
+    /// turn in the order of names.
     fn choose(&self, consumers: &Consumers) -> Option<AttachmentId> {
         let best = consumers.values().map(|consumer| consumer.priority).min()?;
         let mut candidates: Vec<_> = consumers.iter().filter(|(_, consumer)| consumer.priority == best).collect();
-        let turn = self.partition.map_or(0, |partition| {
+        let incumbent = candidates.iter().position(|(id, _)| Some(**id) == self.active);
+        let turn = self.partition.map_or(incumbent.unwrap_or(0), |partition| {
             candidates.sort_by_key(|(_, consumer)| &consumer.name);
             partition as usize % candidates.len()
         });
@@ -55,6 +59,21 @@ impl Strategy for SingleActive {
             let Some(cost) = outlet.send(id, offset) else { return };
             consumer.spend(cost);
             self.next = offset + 1;
+        }
+    }
+
+    /// Unless it is active and holds all up to some point, it must start again from the first unacknowledged entry.
+    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+        let Some(end) = offsets.max().map(|last| last + 1) else { return };
+        // It was the active one, which the order of coming back does not show.
+        if self.partition.is_none() && self.next == 0 {
+            self.active = Some(id);
+            self.active = self.choose(consumers);
+        }
+        let goes_on = self.active == Some(id) && cursor.unacked_in(0..end) == offsets.len();
+        consumers.entry(id).and_modify(|consumer| consumer.rewound = !goes_on);
+        if goes_on {
+            self.next = end;
         }
     }
 

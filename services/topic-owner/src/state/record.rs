@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_protocol::{LedgerId, Properties, SubscriptionName};
+use geminga_protocol::{LedgerId, Properties, SessionId, SubscriptionName};
 use prost::Message;
 use roaring::RoaringTreemap;
 
@@ -52,6 +52,16 @@ struct SubscriptionRecord {
     acked: Vec<u8>,
     #[prost(btree_map = "uint64, uint32", tag = "6")]
     redeliveries: BTreeMap<u64, u32>,
+    /// Absent if it is unchanged or, in a whole record, empty.
+    #[prost(message, optional, tag = "7")]
+    roster: Option<Roster>,
+}
+
+/// The consumers that the next owner waits for.
+#[derive(Message)]
+struct Roster {
+    #[prost(fixed64, repeated, tag = "1")]
+    sessions: Vec<u64>,
 }
 
 fn malformed(cause: impl ToString) -> StateError {
@@ -68,7 +78,11 @@ impl SubscriptionRecord {
         if let Err(error) = image.acked.serialize_into(&mut acked) {
             unreachable!("writing to memory failed: {error}");
         }
-        Self { name: name.to_string(), is_whole, properties, mark: image.mark, acked, redeliveries: image.redeliveries }
+        let has_changed = std::mem::take(&mut subscription.has_new_roster);
+        let is_wanted = if is_whole { !subscription.roster.is_empty() } else { has_changed };
+        let roster = is_wanted.then(|| Roster { sessions: subscription.roster.iter().map(|id| id.0).collect() });
+        let CursorImage { mark, redeliveries, .. } = image;
+        Self { name: name.to_string(), is_whole, properties, mark, acked, redeliveries, roster }
     }
 }
 
@@ -93,7 +107,7 @@ pub(super) fn take_changes(subscriptions: &mut Subscriptions, mut replaced: BTre
     let mut record = StateRecord::default();
     for (name, subscription) in subscriptions.iter_mut().filter(|(_, subscription)| subscription.durable) {
         let is_whole = replaced.remove(name);
-        if is_whole || subscription.cursor.is_changed() {
+        if is_whole || subscription.has_new_roster || subscription.cursor.is_changed() {
             record.subscriptions.push(SubscriptionRecord::take(name, subscription, is_whole));
         }
     }
@@ -113,7 +127,7 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, bytes: &[u8]) -> Result
     for name in record.deleted {
         subscriptions.remove(&name.parse::<SubscriptionName>().map_err(malformed)?);
     }
-    for SubscriptionRecord { name, is_whole, properties, mark, acked, redeliveries } in record.subscriptions {
+    for SubscriptionRecord { name, is_whole, properties, mark, acked, redeliveries, roster } in record.subscriptions {
         let name: SubscriptionName = name.parse().map_err(malformed)?;
         let acked = RoaringTreemap::deserialize_from(acked.as_slice()).map_err(malformed)?;
         if is_whole {
@@ -122,6 +136,9 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, bytes: &[u8]) -> Result
         let subscription =
             subscriptions.entry(name).or_insert_with(|| Subscription::new(Cursor::default(), properties, true));
         subscription.cursor.merge(CursorImage { mark, acked, redeliveries });
+        if let Some(Roster { sessions }) = roster {
+            subscription.roster = sessions.into_iter().map(SessionId).collect();
+        }
     }
     Ok(())
 }

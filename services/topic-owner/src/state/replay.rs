@@ -2,26 +2,37 @@
 
 use geminga_ledger::{LedgerClient, Stretch};
 use geminga_metadata::LedgerRecord;
-use geminga_protocol::LedgerSize;
+use geminga_protocol::Block;
 
 use super::{StateError, restore};
 use crate::subscription::Subscriptions;
 
 const READ_BYTES: usize = 1 << 20;
 
-/// Fences the ledger, and applies its records.
+/// Applies a sealed ledger's records from its last snapshot on. `last` is its last block, if that is at hand.
 ///
 /// A record that creates, resets or deletes a subscription is written twice. So one damaged record costs at most
 /// some acks, whose messages come again, and only two in a row make the ledger unusable.
 pub(crate) async fn replay(
     ledgers: &LedgerClient,
     ledger: &LedgerRecord,
+    mut last: Option<Block>,
     subscriptions: &mut Subscriptions,
 ) -> Result<(), StateError> {
-    let end = ledgers.recover(ledger.id, &ledger.placement, LedgerSize::default()).await?.entries;
-    let (mut next, mut after_damage) = (0, false);
+    let end = ledger.seal.map_or(0, |seal| seal.size.entries);
+    let read = |entries| ledgers.read(ledger.id, &ledger.placement, entries, READ_BYTES);
+    if last.is_none()
+        && end > 0
+        && let Stretch::Blocks(mut blocks) = read(end - 1..end).await?
+    {
+        last = blocks.pop();
+    }
+    // A block's notes are the entry of the last snapshot.
+    let mut snapshot = last.as_ref().and_then(|block| block.notes().try_into().ok()).map_or(0, u64::from_le_bytes);
+    let (mut next, mut after_damage) = (snapshot, false);
     while next < end {
-        match ledgers.read(ledger.id, &ledger.placement, next..end, READ_BYTES).await? {
+        let at_hand = last.clone().filter(|block| block.header().start.first_entry == next);
+        match if let Some(block) = at_hand { Stretch::Blocks(vec![block]) } else { read(next..end).await? } {
             Stretch::Blocks(blocks) => {
                 for block in blocks {
                     block.entries().try_for_each(|entry| restore(subscriptions, entry.bytes()))?;
@@ -29,6 +40,7 @@ pub(crate) async fn replay(
                 }
                 after_damage = false;
             }
+            Stretch::Damaged(_) if next == snapshot && snapshot > 0 => (next, snapshot) = (0, 0),
             Stretch::Damaged(_) if after_damage => return Err(StateError::Damaged(ledger.id)),
             Stretch::Damaged(entries) => {
                 tracing::error!(ledger = %ledger.id, "a record of acks is damaged; their messages will come again");

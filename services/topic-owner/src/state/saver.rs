@@ -9,7 +9,8 @@ use std::{
 };
 
 use geminga_ledger::{LedgerWriter, WriteProgress};
-use geminga_protocol::{EntryRun, LedgerId, SubscriptionName, Timestamp};
+use geminga_metadata::TopicEdit;
+use geminga_protocol::{EntryRun, LedgerId, Placement, SubscriptionName, Timestamp};
 use geminga_rpc::StorageError;
 use tokio::time::Instant;
 
@@ -19,9 +20,10 @@ use crate::subscription::Subscriptions;
 /// How long a change that nobody waits for may go unsaved. It leaves time for the write within 100 ms.
 const SAVE_DELAY: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// These bound the time that a replay takes.
 const LEDGER_ENTRIES_MAX: u64 = 20_000;
 const CHANGE_BYTES_MAX: u64 = 4 << 20;
+/// What it costs a replay to read a record, however small. A snapshot is written when it would cost less.
+const RECORD_COST_MIN: u64 = 4096;
 
 /// `W` is whoever waits for a save.
 pub(crate) struct Saver<W> {
@@ -29,7 +31,11 @@ pub(crate) struct Saver<W> {
     next_writer: Option<LedgerWriter>,
     /// Ledgers that the current one makes needless.
     older: Vec<LedgerId>,
+    opened: Instant,
+    is_spent: bool,
+    snapshot_entry: u64,
     snapshot_bytes: u64,
+    replay_cost: u64,
     replaced: BTreeSet<SubscriptionName>,
     /// When the changes since the last save must be written.
     due: Option<Instant>,
@@ -43,6 +49,7 @@ pub(crate) struct Saver<W> {
 
 pub(crate) enum SaveOutcome<W> {
     Saved { waiters: Vec<W>, needless: Vec<LedgerId> },
+    Proposed(LedgerId, Placement),
     Failed(StorageError),
 }
 
@@ -52,7 +59,11 @@ impl<W> Saver<W> {
             writer: None,
             next_writer: None,
             older,
+            opened: Instant::now(),
+            is_spent: false,
+            snapshot_entry: 0,
             snapshot_bytes: 0,
+            replay_cost: 0,
             replaced: BTreeSet::new(),
             due: None,
             retry_at: None,
@@ -111,12 +122,41 @@ impl<W> Saver<W> {
     pub(crate) fn wants_ledger(&self) -> bool {
         let is_spent = |writer: &LedgerWriter| {
             let written = writer.written();
-            written.entries >= LEDGER_ENTRIES_MAX || written.bytes >= CHANGE_BYTES_MAX + 4 * self.snapshot_bytes
+            self.is_spent
+                || written.entries >= LEDGER_ENTRIES_MAX
+                || written.bytes >= CHANGE_BYTES_MAX + 4 * self.snapshot_bytes
         };
         self.due.is_some()
             && self.next_writer.is_none()
             && self.retry_at.is_none()
             && self.writer.as_ref().is_none_or(is_spent)
+    }
+
+    /// With when it was opened.
+    pub(crate) fn writer(&self) -> Option<(&LedgerWriter, Instant)> {
+        self.writer.as_ref().map(|writer| (writer, self.opened))
+    }
+
+    pub(crate) fn roll_over(&mut self, now: Instant) {
+        self.is_spent = true;
+        self.note_change(now);
+    }
+
+    pub(crate) fn note_committed(&mut self, edit: &TopicEdit) {
+        if let (TopicEdit::Place(id, _), Some(writer)) = (edit, &mut self.writer)
+            && writer.id() == *id
+        {
+            writer.handle_placed();
+        }
+    }
+
+    /// Whether a save is in flight, or someone waits for one.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.saving.is_some() || !self.waiting.is_empty()
+    }
+
+    pub(crate) fn take_waiters(&mut self) -> Vec<W> {
+        self.saving.take().into_iter().flatten().chain(self.waiting.drain(..)).collect()
     }
 
     pub(crate) fn take_ledger(&mut self, writer: LedgerWriter) {
@@ -126,37 +166,41 @@ impl<W> Saver<W> {
     /// There will be no new ledger for now. Answers with those who would wait in vain.
     pub(crate) fn go_without_ledger(&mut self, now: Instant) -> Vec<W> {
         self.retry_at = Some(now + RETRY_DELAY);
-        if self.writer.is_some() {
-            return Vec::new();
-        }
-        self.saving.take().into_iter().flatten().chain(self.waiting.drain(..)).collect()
+        if self.writer.is_some() { Vec::new() } else { self.take_waiters() }
     }
 
-    /// Starts a save if one is due and can be made.
-    pub(crate) fn advance(&mut self, subscriptions: &mut Subscriptions, now: Instant) {
+    /// Starts a save if one is due and can be made, and answers whether it did.
+    pub(crate) fn advance(&mut self, subscriptions: &mut Subscriptions, now: Instant) -> bool {
         self.retry_at.take_if(|time| *time <= now);
         if self.saving.is_some() {
-            return;
+            return false;
         }
-        let (record, copies) = if let Some(next) = self.next_writer.take() {
+        let is_new = self.next_writer.is_some();
+        if let Some(next) = self.next_writer.take() {
             self.older.extend(self.writer.replace(next).map(|spent| spent.id()));
-            self.replaced.clear();
+            (self.opened, self.is_spent) = (now, false);
+        }
+        let Some(writer) = self.writer.as_mut().filter(|_| is_new || self.due.is_some_and(|due| due <= now)) else {
+            return false;
+        };
+        let replaced = std::mem::take(&mut self.replaced);
+        let copies = if is_new || !replaced.is_empty() { 2 } else { 1 };
+        let record = if is_new || self.replay_cost + RECORD_COST_MIN >= self.snapshot_bytes {
             let snapshot = take_snapshot(subscriptions);
-            self.snapshot_bytes = snapshot.len() as u64;
-            (snapshot, 2)
-        } else if self.writer.is_some() && self.due.is_some_and(|due| due <= now) {
-            let copies = if self.replaced.is_empty() { 1 } else { 2 };
-            (take_changes(subscriptions, std::mem::take(&mut self.replaced)), copies)
+            (self.snapshot_entry, self.snapshot_bytes) = (writer.written().entries, snapshot.len() as u64);
+            self.replay_cost = 0;
+            snapshot
         } else {
-            return;
+            let changes = take_changes(subscriptions, replaced);
+            self.replay_cost += RECORD_COST_MIN.max(changes.len() as u64);
+            changes
         };
         let (run, time) = ([EntryRun::opaque(&record)], Timestamp::now());
-        for writer in self.writer.iter_mut() {
-            (0..copies).for_each(|_| writer.append(&run, time));
-        }
+        (0..copies).for_each(|_| writer.append(&run, &self.snapshot_entry.to_le_bytes(), time));
         self.due = None;
         self.saving = Some(std::mem::take(&mut self.waiting));
         self.started += 1;
+        true
     }
 
     /// After a failure, call [`Self::go_without_ledger`].
@@ -170,6 +214,9 @@ impl<W> Saver<W> {
                     let (waiters, needless) = (self.saving.take().unwrap_or_default(), std::mem::take(&mut self.older));
                     return Poll::Ready(SaveOutcome::Saved { waiters, needless });
                 }
+                WriteProgress::Proposed(placement) => {
+                    return Poll::Ready(SaveOutcome::Proposed(writer.id(), placement));
+                }
                 WriteProgress::Failed(failure) => {
                     self.older.push(writer.id());
                     self.writer = None;
@@ -178,6 +225,12 @@ impl<W> Saver<W> {
                 }
             }
         }
+    }
+
+    /// Seals the open ledger and drops a spare one. It must be clean.
+    pub(crate) fn closing_edits(&self) -> impl Iterator<Item = TopicEdit> {
+        let seal = self.writer.iter().map(|writer| TopicEdit::SealState(writer.id(), writer.written()));
+        seal.chain(self.next_writer.iter().map(|spare| TopicEdit::Delete(spare.id())))
     }
 
     /// Every state ledger that the topic has.

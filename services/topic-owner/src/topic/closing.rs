@@ -34,6 +34,7 @@ pub(super) struct Closing {
 impl Topic {
     pub(super) fn begin_closing(&mut self, purpose: Purpose, reply: Option<Reply<TopicReply>>) {
         self.inbox.close();
+        self.turn_away_arrivals();
         self.closing = Some(Closing { purpose, reply, deadline: self.now + CLOSING_TIME_MAX, is_inbox_empty: false });
     }
 
@@ -47,7 +48,10 @@ impl Topic {
     pub(super) fn sweep(&mut self, reply: Reply<TopicReply>) {
         match self.last_used {
             None => self.begin_closing(Purpose::Unload, Some(reply)),
-            Some(_) => answer(reply, Ok(TopicReply::Done)),
+            Some(_) => {
+                self.next_tidy = self.now;
+                answer(reply, Ok(TopicReply::Done));
+            }
         }
     }
 
@@ -60,7 +64,13 @@ impl Topic {
     }
 
     fn is_at_rest(&self) -> bool {
-        self.appender.is_idle() && self.saver.is_at_rest() && self.committer.busy_since().is_none()
+        let is_saved = self.saver.is_at_rest() || self.will_save_in_row();
+        self.appender.is_at_rest() && is_saved && self.committer.busy_since().is_none()
+    }
+
+    /// A closing topic opens no state ledger just to leave it.
+    pub(super) fn will_save_in_row(&self) -> bool {
+        self.closing.is_some() && self.saver.writer().is_none() && !self.saver.is_awaited()
     }
 
     pub(super) fn is_ready_to_close(&self) -> bool {
@@ -76,7 +86,10 @@ impl Topic {
                 Err(OwnerError::Moved)
             }
             (None, Purpose::Delete) => delete(&self.name, &self.services).await,
-            (None, Purpose::Unload) if self.is_at_rest() => self.save_for_next_owner().await.map_err(unavailable),
+            (None, Purpose::Unload) if self.is_at_rest() => match self.save_for_next_owner().await {
+                Err(CatalogueError::ClaimLost) => Err(OwnerError::Moved),
+                saved => saved.map_err(unavailable),
+            },
             (None, Purpose::Unload) => Err(unavailable("storage or the catalogue did not answer in time")),
         };
         if let Err(OwnerError::Unavailable(cause)) = &result {
@@ -88,7 +101,8 @@ impl Topic {
         while let Some(message) = self.inbox.recv().await {
             self.handle(message);
         }
-        self.abandon_ledger("the topic was unloaded", true);
+        self.turn_away_arrivals();
+        self.turn_away_waiters();
         let is_deleted = purpose == Purpose::Delete && result.is_ok();
         let reason = if is_deleted { DetachReason::TopicDeleted } else { DetachReason::Moved };
         self.producers.detach_all(&reason);
@@ -100,13 +114,15 @@ impl Topic {
 
     /// Leaves the topic so that loading it takes no recovery.
     async fn save_for_next_owner(&mut self) -> Result<TopicReply, CatalogueError> {
-        self.committer.queue(self.list.seal());
+        self.committer.queue(self.appender.seal(&mut self.list));
         self.committer.queue(self.appender.spare_ledger().map(TopicEdit::Delete));
         self.release_ledgers();
         let snapshot = state::take_snapshot(&mut self.subscriptions);
         if snapshot.len() <= ROW_SNAPSHOT_BYTES_MAX || !self.saver.is_clean() {
-            self.committer.queue([TopicEdit::Snapshot(Some(snapshot))]);
+            self.committer.queue([TopicEdit::Snapshot(snapshot)]);
             self.committer.queue(self.saver.ledgers().map(TopicEdit::Delete));
+        } else {
+            self.committer.queue(self.saver.closing_edits());
         }
         // What only a reader still holds is let go by a sweep, once the reader is gone.
         let sweep_at = match self.has_durable_subscription() {
@@ -120,7 +136,7 @@ impl Topic {
 }
 
 pub(super) async fn delete(name: &TopicName, services: &Services) -> Result<TopicReply, OwnerError> {
-    match services.catalogue.delete_topic(name).await {
+    match services.map.catalogue().delete_topic(name).await {
         Ok(()) => Ok(TopicReply::Done),
         Err(CatalogueError::NotFound(_)) => Err(OwnerError::TopicNotFound(name.clone())),
         Err(error) => Err(unavailable(error)),

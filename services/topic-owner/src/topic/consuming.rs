@@ -1,13 +1,13 @@
-//! A topic's consumers: attaching them, taking their commands and feeding their subscriptions.
+//! A topic's consumers: taking their commands and feeding their subscriptions.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{Position, Properties, SubscriptionName, SubscriptionType};
 use geminga_rpc::{
-    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, ConsumerSpec, StartPosition, StorageError,
-    TopicReply,
+    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, Greeting, OwnerError, StartPosition,
+    StorageError, TopicReply,
 };
 
 use super::{Topic, unavailable};
@@ -15,7 +15,7 @@ use crate::{
     AttachmentId,
     buffer::Chunk,
     cursor::Cursor,
-    inbox::{Reply, Sink, answer},
+    inbox::{Reply, answer},
     state::SaveOutcome,
     subscription::{Subscription, Wanted},
 };
@@ -24,9 +24,16 @@ const READ_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// An answer that is held back until the subscriptions are saved.
 pub(super) enum Waiter {
-    Attach(Position, Reply<Position>),
+    Attach(Position, Reply<Greeting>),
     Request(Reply<TopicReply>),
     Ack { consumer: AttachmentId, id: u64, count: usize, refused: Vec<(usize, AckError)> },
+}
+
+/// Each consumer's latest acknowledgement that its gateway would bring to the next owner.
+#[derive(Default)]
+pub(super) struct UnsavedAcks {
+    waiting: BTreeMap<AttachmentId, u64>,
+    saving: BTreeMap<AttachmentId, u64>,
 }
 
 impl Topic {
@@ -55,38 +62,13 @@ impl Topic {
         self.subscriptions.insert(name.clone(), subscription);
     }
 
-    pub(super) fn attach_consumer(
-        &mut self,
-        id: AttachmentId,
-        spec: ConsumerSpec,
-        sink: &Sink<ConsumerEvent>,
-        reply: Reply<Position>,
-    ) {
-        let name = spec.subscription.clone();
-        match self.subscriptions.get(&name).map(|subscription| subscription.admit(&spec)) {
-            Some(Err(refusal)) => return answer(reply, Err(refusal)),
-            Some(Ok(())) => {}
-            None => self.subscribe(&name, spec.start, Properties::new(), spec.durable),
-        }
-        let (Some(subscription), Some(events)) = (self.subscriptions.get_mut(&name), sink.lock().take()) else {
-            return;
-        };
-        let partition = self.name.as_partition().map(|(_, index)| index);
-        subscription.attach(id, spec, events, partition, &self.services.buffers);
-        let start = self.list.position_from(subscription.cursor.mark());
-        if self.saver.has_finished(subscription.first_save) {
-            answer(reply, Ok(start));
-        } else {
-            self.answer_when_saved(Waiter::Attach(start, reply));
-        }
-        self.consumers.insert(id, name.clone());
-        self.stirred.insert(name);
-    }
-
     pub(super) fn detach_consumer(&mut self, id: AttachmentId) {
         let Some(name) = self.consumers.remove(&id) else { return };
         let Some(subscription) = self.subscriptions.get_mut(&name) else { return };
         subscription.detach(id);
+        if subscription.durable {
+            self.saver.note_change(self.now);
+        }
         if !subscription.durable && subscription.consumer_count() == 0 {
             self.subscriptions.remove(&name);
         } else {
@@ -124,6 +106,9 @@ impl Topic {
                         (AckKind::Individual, Ok(None)) | (AckKind::Check, Ok(_)) => {}
                     }
                 }
+                if subscription.durable && !confirm {
+                    self.acks.waiting.insert(id, ack_id);
+                }
                 if confirm && subscription.durable {
                     receipt = Some(Waiter::Ack { consumer: id, id: ack_id, count: positions.len(), refused });
                 } else {
@@ -148,7 +133,7 @@ impl Topic {
     fn answer_waiter(&mut self, waiter: Waiter, saved: Result<(), &str>) {
         let result = saved.map_err(|cause| unavailable(format_args!("the subscription could not be saved: {cause}")));
         match waiter {
-            Waiter::Attach(start, reply) => answer(reply, result.map(|()| start)),
+            Waiter::Attach(start, reply) => answer(reply, result.map(|()| self.greeting(start))),
             Waiter::Request(reply) => answer(reply, result.map(|()| TopicReply::Done)),
             Waiter::Ack { consumer, id, count, mut refused } => {
                 if let Err(cause) = saved {
@@ -156,11 +141,39 @@ impl Topic {
                     refused.into_iter().for_each(|(index, error)| errors[index] = error);
                     refused = errors.into_iter().enumerate().collect();
                 }
-                if let Some(subscription) =
-                    self.consumers.get(&consumer).and_then(|name| self.subscriptions.get_mut(name))
-                {
-                    subscription.tell(consumer, ConsumerEvent::Acknowledged { id, refused });
-                }
+                self.tell(consumer, ConsumerEvent::Acknowledged { id, refused });
+            }
+        }
+    }
+
+    fn tell(&mut self, consumer: AttachmentId, event: ConsumerEvent) {
+        if let Some(subscription) = self.consumers.get(&consumer).and_then(|name| self.subscriptions.get_mut(name)) {
+            subscription.tell(consumer, event);
+        }
+    }
+
+    pub(super) fn save(&mut self) {
+        if self.saver.advance(&mut self.subscriptions, self.now) || self.saver.is_clean() {
+            self.acks.saving.append(&mut self.acks.waiting);
+        }
+        if self.saver.is_clean() {
+            self.report_saved();
+        }
+    }
+
+    fn report_saved(&mut self) {
+        while let Some((consumer, through)) = self.acks.saving.pop_first() {
+            self.tell(consumer, ConsumerEvent::Saved { through });
+        }
+    }
+
+    /// Those that can ask the next owner are sent to it. An ack goes there with its consumer.
+    pub(super) fn turn_away_waiters(&mut self) {
+        for waiter in self.saver.take_waiters() {
+            match waiter {
+                Waiter::Attach(_, reply) => answer(reply, Err(OwnerError::Moved)),
+                Waiter::Request(_) => self.answer_waiter(waiter, Err("the topic went to another owner")),
+                Waiter::Ack { .. } => {}
             }
         }
     }
@@ -169,8 +182,10 @@ impl Topic {
         match outcome {
             SaveOutcome::Saved { waiters, needless } => {
                 waiters.into_iter().for_each(|waiter| self.answer_waiter(waiter, Ok(())));
+                self.report_saved();
                 self.committer.queue(needless.into_iter().map(TopicEdit::Delete));
             }
+            SaveOutcome::Proposed(ledger, placement) => self.committer.queue([TopicEdit::Place(ledger, placement)]),
             SaveOutcome::Failed(cause @ StorageError::Fenced(_)) => self.lost = Some(cause.to_string()),
             SaveOutcome::Failed(cause) => {
                 tracing::error!(topic = %self.name, %cause, "subscriptions could not be saved");

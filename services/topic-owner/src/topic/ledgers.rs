@@ -1,17 +1,22 @@
-//! Opens the ledgers that a topic needs, and lets go of those that it no longer does.
+//! Opens the ledgers that a topic needs, leaves those that no longer suit, and lets go of those that it is done with.
 
 use std::time::Duration;
 
-use geminga_ledger::LedgerError;
-use geminga_metadata::{CatalogueError, LedgerKind, TopicEdit};
-use geminga_protocol::Placement;
+use futures_util::FutureExt;
+use geminga_ledger::{Health, LedgerError, LedgerWriter};
+use geminga_metadata::{CatalogueError, LedgerKind, NodeState, TopicEdit};
+use geminga_protocol::{Persistence, Placement};
 use geminga_rpc::{AppendKind, PublishError, StorageError};
+use tokio::time::Instant;
 
 use super::Topic;
 use crate::committer::Committed;
 
-/// How long publishes and saves wait for a ledger while the catalogue does not answer.
-const CATALOGUE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long publishes and saves wait for a ledger while the catalogue or storage nodes are away.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PLACING_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// Keeps a node that comes and goes from causing a ledger each time.
+const AGE_BEFORE_REPAIR: Duration = Duration::from_secs(2);
 
 fn append_kind(kind: LedgerKind) -> AppendKind {
     match kind {
@@ -21,13 +26,18 @@ fn append_kind(kind: LedgerKind) -> AppendKind {
 }
 
 impl Topic {
+    fn persistence(&self) -> Persistence {
+        self.services.map.view().persistence_of(&self.name).unwrap_or(self.services.config.persistence)
+    }
+
     pub(super) fn start_commit(&mut self) {
         match self.committer.busy_since() {
             None => {
-                let open = [LedgerKind::State, LedgerKind::Messages].into_iter().find_map(|kind| self.place(kind));
+                let open = [LedgerKind::Messages, LedgerKind::State].into_iter().filter_map(|kind| self.place(kind));
+                let open = open.collect();
                 self.committer.start(open, self.now);
             }
-            Some(since) if self.now >= since + CATALOGUE_PATIENCE => {
+            Some(since) if self.now >= since + PATIENCE => {
                 for kind in [LedgerKind::State, LedgerKind::Messages] {
                     self.go_without_ledger(kind, "the catalogue does not answer");
                 }
@@ -39,11 +49,24 @@ impl Topic {
     /// Chooses nodes for a new ledger of this kind, if one is wanted and can be had.
     fn place(&mut self, kind: LedgerKind) -> Option<(LedgerKind, Placement)> {
         let is_wanted = match kind {
-            LedgerKind::Messages => self.appender.wants_ledger(self.now),
-            LedgerKind::State => self.saver.wants_ledger(),
+            LedgerKind::Messages => {
+                self.closing.is_none() && self.appender.wants_ledger(self.producers.len() > 0, self.now)
+            }
+            LedgerKind::State => self.saver.wants_ledger() && !self.will_save_in_row(),
         };
-        let placed = is_wanted.then(|| self.services.ledgers.place(append_kind(kind)))?;
-        placed.map_err(|cause| self.go_without_ledger(kind, &cause.to_string())).ok().map(|placement| (kind, placement))
+        match is_wanted.then(|| self.services.ledgers.place(self.persistence(), append_kind(kind)))? {
+            Ok(placement) => {
+                self.unplaced_since = None;
+                return Some((kind, placement));
+            }
+            Err(LedgerError::TooFewNodes { .. } | LedgerError::TooFewUp(_))
+                if self.now < *self.unplaced_since.get_or_insert(self.now) + PATIENCE =>
+            {
+                self.next_tidy = self.next_tidy.min(self.now + PLACING_RETRY_DELAY);
+            }
+            Err(cause) => self.go_without_ledger(kind, &cause.to_string()),
+        }
+        None
     }
 
     fn go_without_ledger(&mut self, kind: LedgerKind, cause: &str) {
@@ -57,33 +80,69 @@ impl Topic {
     }
 
     pub(super) fn handle_commit(&mut self, outcome: Result<Committed, CatalogueError>) {
-        let Committed { mut edits, not_opened, .. } = match outcome {
+        let Committed { edits, not_opened, .. } = match outcome {
             Ok(committed) => committed,
             Err(error) => return self.lost = Some(error.to_string()),
         };
-        self.appender.note_committed(&edits);
-        if let Some((kind, error)) = not_opened {
+        for (kind, error) in not_opened {
             tracing::warn!(topic = %self.name, %error, "a ledger could not be opened");
             self.go_without_ledger(kind, &error.to_string());
         }
-        if let Some(TopicEdit::Open(id, kind, placement)) = edits.pop() {
-            match (self.services.ledgers.writer(id, &placement, append_kind(kind)), kind) {
-                (Ok(writer), LedgerKind::Messages) => self.appender.take_ledger(writer, placement),
-                (Ok(writer), LedgerKind::State) => self.saver.take_ledger(writer),
-                (Err(error), _) => self.lost = Some(error.to_string()),
+        for edit in edits {
+            self.appender.note_committed(&edit);
+            self.saver.note_committed(&edit);
+            if let TopicEdit::Open(id, kind, placement) = edit {
+                let writer = self.services.ledgers.writer(id, placement, append_kind(kind));
+                match kind {
+                    LedgerKind::Messages => self.appender.take_ledger(writer),
+                    LedgerKind::State => self.saver.take_ledger(writer),
+                }
             }
         }
     }
 
     pub(super) fn tidy(&mut self) {
-        // An open ledger keeps its tail for readers, which a full disk cannot afford.
-        let is_full =
-            self.services.ledgers.place(AppendKind::Messages) == Err(LedgerError::Storage(StorageError::Full));
-        if is_full && self.appender.is_idle() {
-            self.appender.abandon();
-            self.committer.queue(self.list.seal());
+        if let Some((writer, since)) = self.appender.writer() {
+            // An open ledger keeps its tail for readers, which a full disk cannot afford.
+            let is_full =
+                writer.placement().ensemble().iter().any(|it| self.services.ledgers.health(*it) == Health::Refusing)
+                    && self.services.ledgers.place(self.persistence(), AppendKind::Messages)
+                        == Err(StorageError::Full.into());
+            if is_full && self.appender.is_idle() {
+                self.appender.abandon();
+                self.committer.queue(self.appender.seal(&mut self.list));
+            } else if self.should_leave(writer, since, AppendKind::Messages) {
+                self.appender.roll_over();
+            }
         }
+        if self.saver.writer().is_some_and(|(writer, since)| self.should_leave(writer, since, AppendKind::State)) {
+            self.saver.roll_over(self.now);
+        }
+        self.appender.counters.forget_silent(self.time);
         self.release_ledgers();
+    }
+
+    /// The controller repairs and moves only sealed ledgers, so an open one that needs that is left for a better.
+    fn should_leave(&self, writer: &LedgerWriter, since: Instant, kind: AppendKind) -> bool {
+        let (ledgers, view, persistence) = (&self.services.ledgers, self.services.map.view(), self.persistence());
+        let is_active = |node| view.node(node).is_some_and(|node| node.state == NodeState::Active);
+        let is_healthy =
+            |placement: &Placement| placement.ensemble().iter().all(|it| ledgers.health(*it) < Health::Refusing);
+        let placement = writer.placement();
+        let is_unfit = placement.persistence() != persistence || !placement.members().into_iter().all(is_active);
+        let is_ailing = self.now >= since + AGE_BEFORE_REPAIR && (writer.needs_repair() || !is_healthy(placement));
+        (is_unfit || is_ailing) && ledgers.place(persistence, kind).is_ok_and(|new| is_unfit || is_healthy(&new))
+    }
+
+    /// Fencing stops only writes, so an owner that may have been deposed and is not writing must ask.
+    pub(super) fn check_fences(&mut self) {
+        let open = self.appender.writer().into_iter().chain(self.saver.writer());
+        let open: Vec<_> = open.map(|(writer, _)| (writer.id(), writer.placement().clone())).collect();
+        let ledgers = self.services.ledgers.clone();
+        let check = async move {
+            futures_util::future::join_all(open.iter().map(|(id, it)| ledgers.is_fenced(*id, it))).await.contains(&true)
+        };
+        self.fence_check.get_or_insert(check.boxed());
     }
 
     pub(super) fn release_ledgers(&mut self) {

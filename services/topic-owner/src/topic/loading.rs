@@ -1,22 +1,25 @@
-//! Claims a topic, fences and seals what its last owner left open, and restores its subscriptions.
+//! Claims a topic, fences and seals what its last owner left open, and restores its subscriptions and counters.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
-use geminga_ledger::LedgerError;
-use geminga_metadata::{CatalogueError, ClaimedTopic, LedgerKind, Seal, TopicEdit};
-use geminga_protocol::{LedgerId, LedgerSize, Timestamp, TopicName};
+use geminga_ledger::{LedgerError, Recovered, Stretch};
+use geminga_metadata::{CatalogueError, ClaimedTopic, LedgerKind, LedgerRecord, Seal, TopicEdit};
+use geminga_protocol::{Block, LedgerId, LedgerSize, Timestamp, TopicName};
 use geminga_rpc::{OwnerError, TopicRequest};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Services, Topic, closing::delete, consuming::Waiter, unavailable};
+use super::{Services, Topic, closing::delete, gathering::Gathering, unavailable};
 use crate::{
     appender::Appender,
     committer::Committer,
+    counters::{Counters, CountersError},
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     state::{self, Saver, StateError},
     subscription::Subscriptions,
 };
+
+const READ_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum LoadError {
@@ -26,28 +29,50 @@ enum LoadError {
     Ledger(#[from] LedgerError),
     #[error(transparent)]
     State(#[from] StateError),
+    #[error(transparent)]
+    Counters(#[from] CountersError),
+    #[error("the cluster is halted: {0}")]
+    Halted(String),
 }
 
-struct Recovered {
+struct Recovery<'a> {
+    services: &'a Services,
     list: LedgerList,
     committer: Committer,
-    saver: Saver<Waiter>,
+    counters: Counters,
     subscriptions: Subscriptions,
+    state_ledgers: Vec<LedgerId>,
 }
 
 /// If the topic cannot be loaded, tells those who asked for it why.
-pub(super) async fn load(name: TopicName, services: Arc<Services>, inbox: mpsc::Receiver<Message>) -> Option<Topic> {
-    let Recovered { list, committer, saver, subscriptions } = match recover(&name, &services).await {
-        Ok(recovered) => recovered,
-        Err(error) => {
-            refuse_all(&name, &services, inbox, error).await;
-            return None;
+pub(super) async fn load(
+    name: TopicName,
+    services: Arc<Services>,
+    inbox: mpsc::Receiver<Message>,
+    work: Arc<AtomicU64>,
+) -> Option<Topic> {
+    let Recovery { list, committer, counters, mut subscriptions, state_ledgers, .. } =
+        match recover(&name, &services).await {
+            Ok(recovery) => recovery,
+            Err(error) => {
+                refuse_all(&name, &services, inbox, error).await;
+                return None;
+            }
+        };
+    let (mut saver, now) = (Saver::new(state_ledgers), Instant::now());
+    for (subscription_name, subscription) in &mut subscriptions {
+        if subscription.cursor.clamp(list.end()) {
+            tracing::error!(topic = %name, subscription = %subscription_name, "acks lay past the topic's end");
+            saver.note_replaced(subscription_name, now);
         }
-    };
+        list.skip_gaps(&mut subscription.cursor);
+    }
+    let expecting = subscriptions.iter().filter(|(_, subscription)| !subscription.roster.is_empty());
+    let gatherings = expecting.map(|(name, it)| (name.clone(), Gathering::new(it.roster.clone(), now))).collect();
     let last_time = list.ledgers().iter().map(|ledger| ledger.size.last_time).max().unwrap_or_default();
-    let (producers, consumers, stirred, reads, published, delivered) = Default::default();
+    let (producers, consumers, stirred, reads, published, delivered, acks) = Default::default();
     Some(Topic {
-        appender: Appender::new(services.ledger_bytes, last_time),
+        appender: Appender::new(services.config.ledger_bytes, counters, last_time),
         name,
         services,
         inbox,
@@ -57,59 +82,109 @@ pub(super) async fn load(name: TopicName, services: Arc<Services>, inbox: mpsc::
         producers,
         subscriptions,
         consumers,
+        gatherings,
+        acks,
         stirred,
         reads,
+        fence_check: None,
         published,
         delivered,
-        now: Instant::now(),
+        work,
+        now,
         time: Timestamp::now(),
         last_used: None,
-        next_tidy: Instant::now(),
+        next_tidy: now,
+        unplaced_since: None,
         closing: None,
         lost: None,
     })
 }
 
-async fn recover(name: &TopicName, services: &Services) -> Result<Recovered, LoadError> {
-    let _turn = services.loads.acquire().await;
-    let ClaimedTopic { claim, end_offset, snapshot, ledgers } = services.catalogue.claim_topic(name).await?;
-    let highest = ledgers.last().map_or(LedgerId(0), |ledger| ledger.id);
-    let mut committer = Committer::new(services.catalogue.clone(), claim, highest);
-    let (mut list, mut subscriptions) = (LedgerList::ending_at(end_offset), Subscriptions::new());
-    if let Some(snapshot) = snapshot {
-        state::restore(&mut subscriptions, &snapshot)?;
+async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recovery<'a>, LoadError> {
+    if let Some(reason) = &services.map.view().halted {
+        return Err(LoadError::Halted(reason.clone()));
     }
-    let mut state_ledgers = Vec::new();
-    for ledger in ledgers {
-        match (ledger.kind, ledger.seal) {
-            (LedgerKind::State, _) => {
-                state::replay(&services.ledgers, &ledger, &mut subscriptions).await?;
-                state_ledgers.push(ledger.id);
-            }
-            (LedgerKind::Messages, Some(seal)) => list.add_sealed(ledger.id, ledger.placement, seal, ledger.trim),
-            (LedgerKind::Messages, None) => {
-                let known = LedgerSize { entries: ledger.trim.entries, bytes: ledger.trim.bytes, ..Default::default() };
-                let size = services.ledgers.recover(ledger.id, &ledger.placement, known).await?;
-                let seal = Seal { first_offset: list.end(), size };
-                committer.queue([TopicEdit::Seal(ledger.id, seal)]);
-                list.add_sealed(ledger.id, ledger.placement, seal, ledger.trim);
-            }
-        }
+    let (_turn, catalogue) = (services.loads.acquire().await, services.map.catalogue());
+    let ClaimedTopic { claim, end_offset, snapshot, counters, ledgers } =
+        catalogue.claim_topic(name, services.id).await?;
+    let mut recovery = Recovery {
+        services,
+        list: LedgerList::ending_at(end_offset),
+        committer: Committer::new(catalogue.clone(), claim, ledgers.last().map_or(LedgerId(0), |ledger| ledger.id)),
+        counters: Counters::default(),
+        subscriptions: Subscriptions::new(),
+        state_ledgers: Vec::new(),
+    };
+    recovery.counters.replay(&counters, Timestamp::now())?;
+    if !snapshot.is_empty() {
+        state::restore(&mut recovery.subscriptions, &snapshot)?;
+    }
+    // State first, so that no ack in it lies past the messages that the last owner could still confirm.
+    let (states, messages): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|ledger| ledger.kind == LedgerKind::State);
+    for ledger in states.into_iter().chain(messages) {
+        recovery.add(ledger).await?;
     }
     // Another recovery could end a ledger elsewhere, so nothing is served until this one stands.
-    committer.commit_now().await?;
-    let mut saver = Saver::new(state_ledgers);
-    for (subscription_name, subscription) in &mut subscriptions {
-        if subscription.cursor.clamp(list.end()) {
-            tracing::error!(topic = %name, subscription = %subscription_name, "acks lay past the topic's end");
-            saver.note_replaced(subscription_name, Instant::now());
+    recovery.committer.commit_now().await?;
+    Ok(recovery)
+}
+
+impl Recovery<'_> {
+    async fn add(&mut self, mut ledger: LedgerRecord) -> Result<(), LoadError> {
+        let (seal, last) = match ledger.seal {
+            Some(seal) => (seal, None),
+            None => self.seal(&mut ledger).await?,
+        };
+        let was_open = ledger.seal.replace(seal).is_none();
+        if ledger.kind == LedgerKind::State {
+            self.state_ledgers.push(ledger.id);
+            return Ok(state::replay(&self.services.ledgers, &ledger, last, &mut self.subscriptions).await?);
         }
-        list.skip_gaps(&mut subscription.cursor);
+        if was_open && seal.size.entries > 0 {
+            self.replay_counters(&ledger, seal.size.entries, last).await?;
+            self.committer.queue([TopicEdit::Counters(self.counters.table())]);
+        }
+        self.list.add_sealed(ledger.id, ledger.placement, seal, ledger.trim);
+        Ok(())
     }
-    Ok(Recovered { list, committer, saver, subscriptions })
+
+    async fn seal(&mut self, ledger: &mut LedgerRecord) -> Result<(Seal, Option<Block>), LoadError> {
+        let trimmed = LedgerSize { entries: ledger.trim.entries, bytes: ledger.trim.bytes, ..LedgerSize::default() };
+        let Recovered { size, placement, last_block } =
+            self.services.ledgers.recover(ledger.id, &ledger.placement, trimmed).await?;
+        if placement != ledger.placement {
+            self.committer.queue([TopicEdit::Place(ledger.id, placement.clone())]);
+            ledger.placement = placement;
+        }
+        let seal = Seal { first_offset: self.list.end(), size };
+        self.committer.queue([match ledger.kind {
+            LedgerKind::Messages => TopicEdit::Seal(ledger.id, seal),
+            LedgerKind::State => TopicEdit::SealState(ledger.id, size),
+        }]);
+        Ok((seal, last_block))
+    }
+
+    /// A block that is damaged everywhere is skipped. Its messages are lost, so a resend may store them again.
+    async fn replay_counters(&mut self, ledger: &LedgerRecord, end: u64, last: Option<Block>) -> Result<(), LoadError> {
+        let checkpoint = last.as_ref().map(Counters::checkpoint_before).transpose()?;
+        let mut next = checkpoint.unwrap_or(0).max(ledger.trim.entries);
+        let until = last.as_ref().map_or(end, |block| block.header().start.first_entry);
+        let mut replay = |block: &Block| self.counters.replay(block.notes(), block.header().start.time);
+        while next < until {
+            next = match self.services.ledgers.read(ledger.id, &ledger.placement, next..until, READ_BYTES).await? {
+                Stretch::Blocks(blocks) => {
+                    blocks.iter().try_for_each(&mut replay)?;
+                    blocks.last().map_or(until, |block| block.header().end_entry())
+                }
+                Stretch::Damaged(entries) => entries.end,
+            };
+        }
+        Ok(last.iter().try_for_each(replay)?)
+    }
 }
 
 async fn refuse_all(name: &TopicName, services: &Services, mut inbox: mpsc::Receiver<Message>, error: LoadError) {
+    let may_be_damaged = matches!(error, LoadError::Ledger(_) | LoadError::State(_) | LoadError::Counters(_));
     let mut refusal = match error {
         LoadError::Catalogue(CatalogueError::NotFound(_)) => OwnerError::TopicNotFound(name.clone()),
         LoadError::Catalogue(CatalogueError::ClaimLost) => OwnerError::Moved,
@@ -121,13 +196,13 @@ async fn refuse_all(name: &TopicName, services: &Services, mut inbox: mpsc::Rece
     inbox.close();
     while let Some(message) = inbox.recv().await {
         let Message::Call(call) = message else { continue };
-        match (*call, &refusal) {
+        match *call {
             // The way out for a topic that is damaged beyond loading.
-            (Call::Request(TopicRequest::Delete { force: true }, reply), OwnerError::Unavailable(_)) => {
+            Call::Request(TopicRequest::Delete { force: true }, reply) if may_be_damaged => {
                 answer(reply, delete(name, services).await);
                 refusal = OwnerError::Moved;
             }
-            (call, _) => call.refuse(refusal.clone()),
+            call => call.refuse(refusal.clone()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod closing;
 mod consuming;
+mod gathering;
 mod ledgers;
 mod loading;
 mod publishing;
@@ -9,26 +10,34 @@ mod requests;
 mod stats;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use geminga_cluster::ClusterMap;
 use geminga_ledger::LedgerClient;
-use geminga_metadata::Catalogue;
-use geminga_protocol::{SubscriptionName, Timestamp, TopicName};
-use geminga_rpc::{OwnerError, ProducerCommand};
+use geminga_protocol::{MemberId, Position, SubscriptionName, Timestamp, TopicName};
+use geminga_rpc::{Greeting, OwnerError, TopicRequest};
 use tokio::{
     sync::{Semaphore, mpsc},
     time::Instant,
 };
 
-use self::{closing::Closing, consuming::Waiter, publishing::Producers};
+use self::{
+    closing::Closing,
+    consuming::{UnsavedAcks, Waiter},
+    gathering::Gathering,
+    publishing::Producers,
+};
 use crate::{
-    AttachmentId,
+    AttachmentId, OwnerConfig,
     appender::Appender,
     buffer::{BufferBudget, Chunk},
     committer::Committer,
@@ -47,12 +56,13 @@ const TIDY_INTERVAL_QUIET: Duration = Duration::from_secs(10);
 
 /// What all topics of an owner share.
 pub(crate) struct Services {
-    pub(crate) catalogue: Catalogue,
+    pub(crate) id: MemberId,
+    pub(crate) map: ClusterMap,
     pub(crate) ledgers: LedgerClient,
     pub(crate) reader: Reader,
     pub(crate) buffers: Arc<BufferBudget>,
     pub(crate) loads: Semaphore,
-    pub(crate) ledger_bytes: u64,
+    pub(crate) config: OwnerConfig,
 }
 
 pub(crate) fn unavailable(cause: impl ToString) -> OwnerError {
@@ -70,24 +80,34 @@ struct Topic {
     producers: Producers,
     subscriptions: Subscriptions,
     consumers: HashMap<AttachmentId, SubscriptionName>,
+    gatherings: BTreeMap<SubscriptionName, Gathering>,
+    acks: UnsavedAcks,
     /// The subscriptions that may have something to send.
     stirred: BTreeSet<SubscriptionName>,
     /// At most one for each subscription.
     reads: FuturesUnordered<BoxFuture<'static, (SubscriptionName, Vec<Arc<Chunk>>)>>,
+    fence_check: Option<BoxFuture<'static, bool>>,
     published: Meter,
     delivered: Meter,
+    work: Arc<AtomicU64>,
     /// Both are read once a turn.
     now: Instant,
     time: Timestamp,
     last_used: Option<Instant>,
     next_tidy: Instant,
+    unplaced_since: Option<Instant>,
     closing: Option<Closing>,
     /// Why the topic is no longer this owner's.
     lost: Option<String>,
 }
 
-pub(crate) async fn run(name: TopicName, services: Arc<Services>, inbox: mpsc::Receiver<Message>) {
-    if let Some(mut topic) = loading::load(name, services, inbox).await {
+pub(crate) async fn run(
+    name: TopicName,
+    services: Arc<Services>,
+    inbox: mpsc::Receiver<Message>,
+    work: Arc<AtomicU64>,
+) {
+    if let Some(mut topic) = loading::load(name, services, inbox, work).await {
         topic.serve().await;
         topic.close().await;
     }
@@ -98,7 +118,8 @@ impl Topic {
         let mut alarm = pin!(tokio::time::sleep_until(self.now));
         let mut messages = Vec::new();
         while !self.is_ready_to_close() {
-            let deadline = self.saver.deadline().map_or(self.next_tidy, |deadline| deadline.min(self.next_tidy));
+            let gathering = self.gatherings.values().next().filter(|_| self.closing.is_none()).map(|it| it.deadline);
+            let deadline = self.saver.deadline().into_iter().chain(gathering).fold(self.next_tidy, Instant::min);
             // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
             if deadline < alarm.deadline() || alarm.is_elapsed() {
                 alarm.as_mut().reset(deadline);
@@ -134,6 +155,13 @@ impl Topic {
             self.handle_read(name, &chunks);
             took_any = true;
         }
+        if let Some(Poll::Ready(is_fenced)) = self.fence_check.as_mut().map(|check| check.poll_unpin(context)) {
+            self.fence_check = None;
+            if is_fenced {
+                self.lost = Some("another owner has fenced it".into());
+                took_any = true;
+            }
+        }
         if !self.closing.as_ref().is_some_and(|closing| closing.is_inbox_empty)
             && let Poll::Ready(count) = self.inbox.poll_recv_many(context, messages, MESSAGES_PER_TURN)
         {
@@ -151,33 +179,46 @@ impl Topic {
 
     fn handle(&mut self, message: Message) {
         match message {
-            Message::Produce(id, ProducerCommand::Send(run)) => self.appender.queue(id, run),
+            Message::Produce(id, command) => self.handle_producer_command(id, command),
             Message::Consume(id, command) => self.handle_consumer_command(id, command),
-            Message::Detach(id) => {
-                self.detach_producer(id);
+            Message::Detach { id, ends_session } => {
+                self.detach_producer(id, ends_session);
                 self.detach_consumer(id);
+                self.forget_arrival(id);
             }
+            Message::CheckFences => return self.check_fences(),
             Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
             Message::Call(call) => match *call {
-                Call::AttachProducer(id, spec, sink, reply) => self.attach_producer(id, spec, &sink, reply),
-                Call::AttachConsumer(id, spec, sink, reply) => self.attach_consumer(id, spec, &sink, reply),
+                Call::AttachProducer(id, session, spec, sink, reply) => {
+                    self.attach_producer(id, session, spec, &sink, reply)
+                }
+                Call::AttachConsumer(arrival) => self.attach_consumer(arrival),
+                Call::Request(TopicRequest::Sweep, reply) => return self.sweep(reply),
                 Call::Request(request, reply) => self.handle_request(request, reply),
                 Call::LocateTime(time, reply) => self.locate_time(time, reply),
                 Call::LocateUnacked(name, index, reply) => self.locate_unacked(&name, index, reply),
-                Call::Sweep(reply) => return self.sweep(reply),
             },
         }
         self.last_used = Some(self.now);
     }
 
+    fn greeting(&self, start: Position) -> Greeting {
+        let claim = self.committer.claim();
+        Greeting { topic_id: claim.topic_id, epoch: claim.epoch, start }
+    }
+
     fn act(&mut self) {
-        let seal = self.appender.advance(&mut self.list, self.now);
-        self.committer.queue(seal);
-        match self.closing {
-            None => self.dispatch(),
-            Some(_) => self.saver.hurry(self.now),
+        self.committer.queue(self.appender.switch_ledger(&mut self.list, self.now));
+        let answers = self.appender.write_queued(self.time);
+        self.answer_producers(answers);
+        if self.closing.is_none() {
+            self.end_gatherings();
+            self.dispatch();
+        } else {
+            self.saver.hurry(self.now);
         }
-        self.saver.advance(&mut self.subscriptions, self.now);
+        self.save();
+        self.work.store(self.published.work() + self.delivered.work(), Relaxed);
         if self.now >= self.next_tidy {
             self.next_tidy = self.now + TIDY_INTERVAL_QUIET;
             self.tidy();

@@ -22,6 +22,7 @@ impl Topic {
                 let list = durable.map(|(name, subscription)| (name.clone(), subscription.properties.clone()));
                 return answer(reply, Ok(TopicReply::Subscriptions(list.collect())));
             }
+            TopicRequest::Sweep => return self.sweep(reply),
             TopicRequest::Unload => return self.begin_closing(Purpose::Unload, Some(reply)),
             TopicRequest::Delete { force: false } if self.producers.len() + self.consumers.len() > 0 => {
                 let (name, producers, consumers) = (&self.name, self.producers.len(), self.consumers.len());

@@ -22,7 +22,7 @@ impl Topic {
             outbound: self.delivered.outbound(self.time),
             storage_size: self.list.ledgers().iter().map(Ledger::bytes).sum(),
             publishers: self.producers.stats(self.time),
-            deduplication_status: "Disabled",
+            deduplication_status: "Disabled".into(),
             ..TopicStats::default()
         };
         for (name, subscription) in &self.subscriptions {
@@ -73,7 +73,7 @@ impl Topic {
             current_ledger_size: open.map_or(0, Ledger::bytes),
             pending_add_entries_count: self.appender.unconfirmed_entries(),
             last_confirmed_entry: self.position_before(self.list.end()),
-            state: if open.is_some() { "LedgerOpened" } else { "ClosedLedger" },
+            state: if open.is_some() { "LedgerOpened" } else { "ClosedLedger" }.into(),
             ledgers: ledgers.iter().map(ledger_stats).collect(),
             cursors: cursors.collect(),
         }

@@ -1,0 +1,183 @@
+//! This process's copy of the cluster's state. It outlasts an outage of the catalogue.
+
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use geminga_metadata::{Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord};
+use geminga_protocol::{MemberId, NamespaceName, NodeId, Persistence, TopicName};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const WENT_BACKWARDS: &str = "the catalogue went backwards while the cluster ran, as after a fail-over to a standby \
+                              that was behind";
+
+#[derive(Debug)]
+pub struct View {
+    pub version: i64,
+    pub partitions_version: i64,
+    /// Why no ledger may be opened or collected.
+    pub halted: Option<String>,
+    /// In the order of joining.
+    pub members: Vec<Member>,
+    pub nodes: Vec<StorageNodeRecord>,
+    /// Those that have an owner, in order.
+    bundles: BTreeMap<NamespaceName, Vec<Bundle>>,
+    persistence: BTreeMap<String, Persistence>,
+}
+
+impl View {
+    fn new(revision: Revision, mut state: ClusterState) -> Self {
+        let mut bundles = BTreeMap::<_, Vec<_>>::new();
+        state.bundles.sort_by_key(|bundle| bundle.name.range);
+        for bundle in state.bundles {
+            bundles.entry(bundle.name.namespace.clone()).or_default().push(bundle);
+        }
+        let Revision { version, partitions_version, halted, .. } = revision;
+        let ClusterState { members, nodes, persistence, .. } = state;
+        Self { version, partitions_version, halted, members, nodes, bundles, persistence }
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn members_in(&self, role: Role) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.role == role)
+    }
+
+    /// The owners that may be given bundles.
+    pub fn active_owners(&self) -> Vec<MemberId> {
+        self.members_in(Role::Owner).filter(|owner| !owner.is_draining).map(|owner| owner.id).collect()
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&StorageNodeRecord> {
+        self.nodes.iter().find(|node| node.id == id)
+    }
+
+    pub fn owned_bundles(&self) -> impl Iterator<Item = &Bundle> {
+        self.bundles.values().flatten()
+    }
+
+    /// `None` if the topic's bundle has no owner.
+    pub fn bundle_of(&self, topic: &TopicName) -> Option<&Bundle> {
+        let (bundles, hash) = (self.bundles.get(&topic.namespace())?, topic.bundle_hash());
+        let candidate = bundles[..bundles.partition_point(|bundle| bundle.name.range.lower <= hash)].last();
+        candidate.filter(|bundle| bundle.name.range.contains(hash))
+    }
+
+    pub fn owner_of(&self, topic: &TopicName) -> Option<MemberId> {
+        self.bundle_of(topic)?.owner
+    }
+
+    /// The policy that was set on this very namespace or topic.
+    pub fn persistence_set_on(&self, name: &str) -> Option<Persistence> {
+        self.persistence.get(name).copied()
+    }
+
+    /// That any policy asks for.
+    pub fn largest_ensemble(&self) -> usize {
+        self.persistence.values().map(|policy| policy.ensemble).max().unwrap_or(0)
+    }
+
+    /// The topic's own policy, or else its partitioned topic's, or else its namespace's.
+    pub fn persistence_of(&self, topic: &TopicName) -> Option<Persistence> {
+        let of_whole = || self.persistence_set_on(topic.as_partition()?.0.as_str());
+        let of_namespace = || self.persistence_set_on(topic.namespace().as_str());
+        self.persistence_set_on(topic.as_str()).or_else(of_whole).or_else(of_namespace)
+    }
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct ClusterMap(Arc<Shared>);
+
+struct Shared {
+    catalogue: Arc<dyn Arbiter>,
+    view: Mutex<Arc<View>>,
+    changed: Notify,
+    last_poll: tokio::sync::Mutex<Poll>,
+}
+
+struct Poll {
+    began: Instant,
+    revision: Revision,
+    outcome: Result<(), CatalogueError>,
+}
+
+impl ClusterMap {
+    pub async fn load(catalogue: Arc<dyn Arbiter>) -> Result<Self, CatalogueError> {
+        let (began, revision) = (Instant::now(), catalogue.revision().await?);
+        let view = Mutex::new(Arc::new(View::new(revision.clone(), catalogue.cluster_state().await?)));
+        let last_poll = Poll { began, revision, outcome: Ok(()) }.into();
+        Ok(Self(Arc::new(Shared { catalogue, view, changed: Notify::new(), last_poll })))
+    }
+
+    pub fn catalogue(&self) -> &Arc<dyn Arbiter> {
+        &self.0.catalogue
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.0.view.lock().clone()
+    }
+
+    /// Waits for a view other than this one.
+    pub async fn changed(&self, known: &Arc<View>) -> Arc<View> {
+        loop {
+            let changed = pin!(self.0.changed.notified());
+            let view = self.view();
+            if !Arc::ptr_eq(&view, known) {
+                return view;
+            }
+            changed.await;
+        }
+    }
+
+    /// A view that is at least as new as this call. Callers that come together share one poll.
+    pub async fn refresh(&self) -> Result<Arc<View>, CatalogueError> {
+        let asked = Instant::now();
+        let mut last = self.0.last_poll.lock().await;
+        if last.began <= asked {
+            let began = Instant::now();
+            last.outcome = self.poll(&mut last.revision).await;
+            last.began = began;
+        }
+        last.outcome.clone().map(|()| self.view())
+    }
+
+    async fn poll(&self, known: &mut Revision) -> Result<(), CatalogueError> {
+        let catalogue = self.catalogue();
+        let mut revision = catalogue.revision().await?;
+        if revision.instance != known.instance {
+            return Err(CatalogueError::Invalid("the catalogue was replaced by another while this process ran".into()));
+        }
+        if revision.version < known.version || revision.next_ledger < known.next_ledger {
+            catalogue.halt(WENT_BACKWARDS).await?;
+            revision = catalogue.revision().await?;
+        }
+        if (revision.version, &revision.halted) != (known.version, &known.halted) {
+            let view = View::new(revision.clone(), catalogue.cluster_state().await?);
+            *self.0.view.lock() = Arc::new(view);
+            self.0.changed.notify_waiters();
+        }
+        *known = revision;
+        Ok(())
+    }
+
+    /// Keeps the map current.
+    pub async fn follow(self) -> Infallible {
+        let mut last_trouble = None;
+        loop {
+            let trouble = match self.refresh().await {
+                Ok(view) => view.halted.as_ref().map(|reason| format!("the cluster is halted: {reason}")),
+                Err(error) => Some(format!("{error}; active topics go on, and nothing changes hands")),
+            };
+            match (&trouble, &last_trouble) {
+                (Some(trouble), last) if last.as_ref() != Some(trouble) => tracing::error!("{trouble}"),
+                (None, Some(_)) => tracing::info!("the catalogue is in order again"),
+                _ => {}
+            }
+            last_trouble = trouble;
+            tokio::time::timeout(POLL_INTERVAL, self.catalogue().config_hint()).await.ok();
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What every process keeps a copy of, and the revision that tells it when to read that again.
+
+use std::collections::BTreeMap;
+
+use geminga_protocol::{LedgerId, MemberId, NodeId, Persistence};
+use sqlx::{query, query_as};
+
+use crate::{
+    Bundle, Catalogue, Member, NodeState, Role, Scope, StorageNodeRecord,
+    bundles::bundle,
+    catalogue::timed,
+    error::{CatalogueError::Unreadable, Result},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Revision {
+    pub instance: u64,
+    /// Rises with every change of the [`ClusterState`].
+    pub version: i64,
+    /// Rises when a topic gains partitions.
+    pub partitions_version: i64,
+    pub next_ledger: LedgerId,
+    /// Why no ledger may be opened or collected.
+    pub halted: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ClusterState {
+    /// In the order of joining.
+    pub members: Vec<Member>,
+    pub nodes: Vec<StorageNodeRecord>,
+    /// Only those that have an owner.
+    pub bundles: Vec<Bundle>,
+    /// By the name of the namespace or topic.
+    pub persistence: BTreeMap<String, Persistence>,
+}
+
+impl Catalogue {
+    pub async fn revision(&self) -> Result<Revision> {
+        let sql = "SELECT instance, config_version, partitions_version, next_ledger, halted FROM catalogue, ledger_ids";
+        let (instance, version, partitions_version, next_ledger, halted): (i64, _, _, i64, _) =
+            timed(async { Ok(query_as(sql).fetch_one(&self.pool).await?) }).await?;
+        let (instance, next_ledger) = (instance.cast_unsigned(), LedgerId(next_ledger.cast_unsigned()));
+        Ok(Revision { instance, version, partitions_version, next_ledger, halted })
+    }
+
+    /// Returns when this process has raised the version. Only a hint: other processes' changes are found by polling.
+    pub async fn config_hint(&self) {
+        self.shared.config_changed.notified().await;
+    }
+
+    /// Its parts are read one after another, so it is as new as a revision read before it, but may mix later ones.
+    pub async fn cluster_state(&self) -> Result<ClusterState> {
+        timed(async {
+            let sql = "SELECT namespace, lower_bound, upper_bound, owner, epoch FROM bundles WHERE owner IS NOT NULL";
+            let bundles = query_as(sql).fetch_all(&self.pool).await?;
+            let sql = "SELECT id, role, address, is_draining FROM members ORDER BY joined";
+            let members = query_as(sql).fetch_all(&self.pool).await?;
+            let sql = "SELECT id, address, rack, state FROM storage_nodes WHERE state <> 'retired' ORDER BY id";
+            let nodes = query_as(sql).fetch_all(&self.pool).await?;
+            let sql = "SELECT scope, value FROM policies WHERE name = 'persistence'";
+            let policies: Vec<(String, String)> = query_as(sql).fetch_all(&self.pool).await?;
+            let policy = |(scope, value): (String, String)| Ok((scope, serde_json::from_str(&value)?));
+            Ok(ClusterState {
+                members: members.into_iter().filter_map(member).collect(),
+                nodes: nodes.into_iter().map(node).collect::<Result<_>>()?,
+                bundles: bundles.into_iter().map(bundle).collect::<Result<_>>()?,
+                persistence: policies.into_iter().map(policy).collect::<Result<_>>()?,
+            })
+        })
+        .await
+    }
+
+    /// Keeps the whole cluster from opening or collecting ledgers, until an operator has looked.
+    pub async fn halt(&self, reason: &str) -> Result<()> {
+        let halt = query("UPDATE catalogue SET halted = $1 WHERE halted IS NULL").bind(reason.to_owned());
+        self.reconfigure(vec![halt]).await.map(drop)
+    }
+
+    pub async fn set_persistence(&self, scope: Scope<'_>, persistence: Option<Persistence>) -> Result<()> {
+        let statement = match persistence {
+            None => {
+                query("DELETE FROM policies WHERE scope = $1 AND name = 'persistence'").bind(scope.name().to_owned())
+            }
+            Some(persistence) => {
+                let sql = scope.choose(
+                    "INSERT INTO policies (scope, namespace, name, value) VALUES ($1, $1, 'persistence', $2) \
+                     ON CONFLICT (scope, name) DO UPDATE SET value = $2",
+                    "INSERT INTO policies (scope, topic, name, value) VALUES ($1, $1, 'persistence', $2) \
+                     ON CONFLICT (scope, name) DO UPDATE SET value = $2",
+                );
+                query(sql).bind(scope.name().to_owned()).bind(serde_json::to_string(&persistence)?)
+            }
+        };
+        self.reconfigure(vec![statement]).await.map(drop)
+    }
+}
+
+/// A role that a later release has added is none of this one's concern.
+fn member((id, role, address, is_draining): (i64, String, String, i64)) -> Option<Member> {
+    let role = [Role::Owner, Role::Controller].into_iter().find(|known| known.name() == role)?;
+    Some(Member { id: MemberId(id.cast_unsigned()), role, address, is_draining: is_draining != 0 })
+}
+
+fn node((id, address, rack, state): (i64, String, String, String)) -> Result<StorageNodeRecord> {
+    let known = NodeState::ALL.into_iter().find(|known| known.name() == state);
+    let state = known.ok_or_else(|| Unreadable(format!("a storage node in the state {state:?}")))?;
+    Ok(StorageNodeRecord { id: NodeId(id.cast_unsigned()), address, rack, state })
+}

@@ -1,0 +1,110 @@
+//! Attaches consumers. After a load, a subscription first waits for those that it had, so that nothing which one of
+//! them still holds, and no exclusive place, goes to another.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use geminga_protocol::{Properties, SessionId, SubscriptionName};
+use geminga_rpc::{Holdings, OwnerError};
+use tokio::time::Instant;
+
+use super::{Topic, consuming::Waiter};
+use crate::{
+    AttachmentId, Offset,
+    inbox::{Arrival, answer},
+};
+
+const WAIT_MAX: Duration = Duration::from_secs(1);
+
+pub(super) struct Gathering {
+    missing: BTreeSet<SessionId>,
+    arrivals: Vec<Arrival>,
+    pub(super) deadline: Instant,
+}
+
+impl Gathering {
+    pub(super) fn new(roster: BTreeSet<SessionId>, now: Instant) -> Self {
+        Self { missing: roster, arrivals: Vec::new(), deadline: now + WAIT_MAX }
+    }
+}
+
+impl Topic {
+    pub(super) fn attach_consumer(&mut self, arrival: Arrival) {
+        let Some(gathering) = self.gatherings.get_mut(&arrival.spec.subscription) else {
+            return self.admit(vec![arrival]);
+        };
+        gathering.missing.remove(&arrival.session);
+        gathering.arrivals.push(arrival);
+    }
+
+    pub(super) fn forget_arrival(&mut self, id: AttachmentId) {
+        self.gatherings.values_mut().for_each(|gathering| gathering.arrivals.retain(|arrival| arrival.id != id));
+    }
+
+    pub(super) fn end_gatherings(&mut self) {
+        let now = self.now;
+        let ended: Vec<_> =
+            self.gatherings.extract_if(.., |_, it| it.missing.is_empty() || now >= it.deadline).collect();
+        for (name, mut gathering) in ended {
+            if let Some(subscription) = self.subscriptions.get_mut(&name) {
+                subscription.clear_roster();
+                self.saver.note_change(now);
+            }
+            gathering.arrivals.sort_by_key(|arrival| arrival.holdings.is_none());
+            self.admit(gathering.arrivals);
+        }
+    }
+
+    pub(super) fn turn_away_arrivals(&mut self) {
+        let arrivals = std::mem::take(&mut self.gatherings).into_values().flat_map(|gathering| gathering.arrivals);
+        arrivals.for_each(|arrival| answer(arrival.reply, Err(OwnerError::Moved)));
+    }
+
+    /// All join before any is given what it holds, since who is active depends on all of them.
+    fn admit(&mut self, arrivals: Vec<Arrival>) {
+        let returning: Vec<_> = arrivals.into_iter().filter_map(|arrival| self.join(arrival)).collect();
+        for (id, name, holdings) in returning {
+            let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
+            if let Some(last) = holdings.acknowledged_through.and_then(|last| self.list.offset_of(last).ok()?) {
+                subscription.acknowledge(0..last + 1, self.time);
+            }
+            let runs = holdings.runs.into_iter().filter_map(|(first, count)| {
+                let last = self.list.offset_of(first.advanced(count.checked_sub(1)?)).ok()??;
+                Some(last + 1 - count..last + 1)
+            });
+            subscription.inherit(id, &runs.collect::<Vec<std::ops::Range<Offset>>>());
+        }
+    }
+
+    fn join(&mut self, arrival: Arrival) -> Option<(AttachmentId, SubscriptionName, Holdings)> {
+        let Arrival { id, session, spec, holdings, sink, reply } = arrival;
+        let name = spec.subscription.clone();
+        if let Some(earlier) =
+            self.subscriptions.get(&name).and_then(|subscription| subscription.attachment_of(session))
+        {
+            self.detach_consumer(earlier);
+        }
+        match self.subscriptions.get(&name).map(|subscription| subscription.admit(&spec)) {
+            Some(Ok(())) => {}
+            None => self.subscribe(&name, spec.start, Properties::new(), spec.durable),
+            Some(Err(refusal)) => {
+                answer(reply, Err(refusal));
+                return None;
+            }
+        }
+        let (subscription, events) = (self.subscriptions.get_mut(&name)?, sink.lock().take()?);
+        let partition = self.name.as_partition().map(|(_, index)| index);
+        subscription.attach(id, session, spec, events, partition, &self.services.buffers);
+        if subscription.durable {
+            self.saver.note_change(self.now);
+        }
+        let (start, first_save) = (self.list.position_from(subscription.cursor.mark()), subscription.first_save);
+        if self.saver.has_finished(first_save) {
+            answer(reply, Ok(self.greeting(start)));
+        } else {
+            self.answer_when_saved(Waiter::Attach(start, reply));
+        }
+        self.consumers.insert(id, name.clone());
+        self.stirred.insert(name.clone());
+        Some((id, name, holdings?))
+    }
+}

@@ -1,0 +1,6 @@
+//! The roles of a cluster, and `geminga cluster`, which runs one of each on this machine.
+
+mod joining;
+pub(super) mod local;
+mod local_servers;
+pub(super) mod roles;

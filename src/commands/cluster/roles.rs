@@ -1,0 +1,198 @@
+//! `geminga gateway`, `topic-owner`, `storage-node` and `controller`. They start in any order.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::Args;
+use geminga_gateway::Backend;
+use geminga_metadata::{CatalogueError, Role};
+use geminga_protocol::Persistence;
+use geminga_rpc::socket::{self, Service};
+use geminga_storage_node::{Disk, Folder, SplitFolder, StorageConfig, StorageNode};
+use geminga_topic_owner::OwnerConfig;
+use tokio_util::sync::CancellationToken;
+
+use super::joining::{ClusterFlags, HealthFlags, PortFlags, patiently};
+use crate::{
+    commands::{
+        gateway_flags::GatewayFlags,
+        serving::{OwnerFlags, announce, cannot_use, listen, lock_folder},
+    },
+    memory::Shares,
+    services::Services,
+    values,
+};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LEAVING_TIME_MAX: Duration = Duration::from_secs(2);
+
+/// Waits for a step of the start, or ends the command if it is told to stop meanwhile.
+macro_rules! unless_stopped {
+    ($stopping:expr, $step:expr) => {
+        match $stopping.run_until_cancelled($step).await {
+            Some(outcome) => outcome?,
+            None => return Ok(()),
+        }
+    };
+}
+
+#[derive(Args)]
+pub(crate) struct Gateway {
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    gateway: GatewayFlags,
+}
+
+impl Gateway {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let serve = async |stopping: CancellationToken| {
+            let (config, shares) =
+                (self.gateway.config(Persistence::REPLICATED)?, Shares::of(self.cluster.server.memory()?));
+            let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
+            let listener = listen(self.gateway.http, "--http")?;
+            let owners = services.owners(dialer.owners());
+            let (router, catalogue) = (services.router(owners, &shares), services.catalogue.clone());
+            announce(format_args!("Geminga {VERSION} gateway is listening on http://{}", listener.local_addr()?));
+            let backend = Backend { catalogue, router, storage_nodes: dialer.storage_nodes() };
+            Ok(services.beside(geminga_gateway::serve(listener, config, backend, stopping)).await??)
+        };
+        self.cluster.server.run(serve).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct TopicOwner {
+    #[command(flatten)]
+    port: PortFlags,
+    #[command(flatten)]
+    health: HealthFlags,
+    #[command(flatten)]
+    owner: OwnerFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl TopicOwner {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let serve = async |stopping: CancellationToken| {
+            let (health, (listener, address)) = (self.health.serve(&stopping)?, self.port.open()?);
+            let buffer_bytes = Shares::of(self.cluster.server.memory()?).dispatch_buffers;
+            let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
+            let ledgers = services.ledgers(dialer.storage_nodes());
+            let lease = unless_stopped!(stopping, self.cluster.join(&services.catalogue, Role::Owner, address.clone()));
+            let config = OwnerConfig {
+                ledger_bytes: self.owner.ledger_size,
+                buffer_bytes,
+                persistence: Persistence::REPLICATED,
+            };
+            let (id, owner) = (lease.member().id, services.topic_owner(lease, ledgers, config));
+            services.spawn(socket::serve(listener, Service::Owner(id, Arc::new(owner.clone())), dialer.credentials));
+            health.set_ready();
+            announce(format_args!("Geminga {VERSION} topic-owner {id} is listening on {address}"));
+            let assigner = services.assigner.clone();
+            let drain = async {
+                stopping.cancelled().await;
+                owner.drain(&assigner).await;
+            };
+            Ok(services.beside(drain).await?)
+        };
+        self.cluster.server.run(serve).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Controller {
+    #[command(flatten)]
+    health: HealthFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Controller {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let serve = async |stopping: CancellationToken| {
+            let health = self.health.serve(&stopping)?;
+            let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
+            let (catalogue, address) = (services.catalogue.clone(), health.address.map(|it| it.to_string()));
+            let lease =
+                unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, address.unwrap_or_default()));
+            let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
+            let controller = Services::controller(owners, services.ledgers(dialer.storage_nodes()));
+            services.spawn(controller.run(id));
+            health.set_ready();
+            announce(format_args!("Geminga {VERSION} controller is running as {id}"));
+            services.beside(stopping.cancelled()).await?;
+            drop(services);
+            let leave = async { lease.start_draining(&catalogue).await.and(catalogue.remove_member(id).await) };
+            if !matches!(tokio::time::timeout(LEAVING_TIME_MAX, leave).await, Ok(Ok(()))) {
+                tracing::warn!("the next controller will act once this one's lease has lapsed");
+            }
+            Ok(())
+        };
+        self.cluster.server.run(serve).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Storage {
+    /// Where messages are kept
+    #[arg(long, value_name = "DIR", default_value = "./geminga-data")]
+    data_dir: PathBuf,
+    /// Keep the journal on another disk, from which lasting messages move to the data folder
+    #[arg(long, value_name = "DIR")]
+    journal_dir: Option<PathBuf>,
+    /// A ledger's copies go to different racks where they can
+    #[arg(long, value_name = "NAME", value_parser = values::rack)]
+    rack: Option<String>,
+    #[command(flatten)]
+    port: PortFlags,
+    #[command(flatten)]
+    health: HealthFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Storage {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let serve = async |stopping: CancellationToken| {
+            let journal_lock =
+                self.journal_dir.as_ref().map(|folder| lock_folder(folder, "journal.lock")).transpose()?;
+            let _locks = (lock_folder(&self.data_dir, "lock")?, journal_lock);
+            let (health, (listener, address)) = (self.health.serve(&stopping)?, self.port.open()?);
+            let (disk, cache_bytes) = (self.disk()?, Shares::of(self.cluster.server.memory()?).index_cache);
+            let (catalogue, dialer) = unless_stopped!(stopping, self.cluster.connect());
+            let config = StorageConfig { catalogue: catalogue.instance(), cache_bytes, accept_journal_damage: false };
+            let node = Arc::new(
+                tokio::task::spawn_blocking(move || StorageNode::open(disk, &config)).await?.context("cannot start")?,
+            );
+            let (id, highest) = (node.id(), node.highest_ledger()?);
+            let register = async || {
+                if let Err(CatalogueError::Invalid(reason)) = catalogue.check_not_older(highest).await {
+                    // Other nodes may not see it, and the ids that this one holds must not be given out again.
+                    catalogue.halt(&reason).await?;
+                }
+                catalogue.check_not_older(highest).await?;
+                catalogue.register_node(id, &address, self.rack.as_deref()).await
+            };
+            unless_stopped!(stopping, patiently(register));
+            catalogue.close().await;
+            health.set_ready();
+            announce(format_args!("Geminga {VERSION} storage-node {id} is listening on {address}"));
+            stopping
+                .run_until_cancelled(socket::serve(listener, Service::Storage(id, node.clone()), dialer.credentials))
+                .await;
+            Ok(node.stop().await?)
+        };
+        self.cluster.server.run(serve).await
+    }
+
+    fn disk(&self) -> anyhow::Result<Arc<dyn Disk>> {
+        let open = |folder: &PathBuf, name| Folder::open(&folder.join(name)).with_context(|| cannot_use(folder));
+        let data = open(&self.data_dir, "storage")?;
+        Ok(match &self.journal_dir {
+            Some(folder) => Arc::new(SplitFolder { journal: open(folder, "journal")?, data }),
+            None => Arc::new(data),
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! Runs the servers under measurement as processes of their own, as they would run in use.
+
+use anyhow::Context;
+use geminga_client::Endpoint;
+use tempfile::TempDir;
+
+use super::ScratchFlags;
+use crate::commands::child::{ChildServer, geminga};
+
+impl ScratchFlags {
+    pub(super) fn create(&self) -> anyhow::Result<TempDir> {
+        let folder = TempDir::with_prefix_in("geminga-perf-", &self.scratch_dir);
+        folder.with_context(|| format!("cannot write in {}", self.scratch_dir.display()))
+    }
+}
+
+pub(super) struct Server {
+    pub(super) endpoint: Endpoint,
+    pub(super) child: ChildServer,
+    _data: Option<TempDir>,
+}
+
+impl Server {
+    pub(super) async fn broker(scratch: &ScratchFlags, flags: &[&str]) -> anyhow::Result<Self> {
+        let (data, mut command) =
+            (scratch.create()?, geminga(["standalone", "--http=127.0.0.1:0", "--log-level=warn"])?);
+        command.args(flags).arg("--data-dir").arg(data.path());
+        Self::of(ChildServer::start("the broker", command).await?, Some(data))
+    }
+
+    pub(super) async fn storage_free() -> anyhow::Result<Self> {
+        Self::of(ChildServer::start("the storage-free server", geminga(["perf", "storage-free-server"])?).await?, None)
+    }
+
+    fn of(child: ChildServer, data: Option<TempDir>) -> anyhow::Result<Self> {
+        Ok(Self { endpoint: Endpoint::new(&child.address, None)?, child, _data: data })
+    }
+
+    /// Waits for the process to end before its files are removed.
+    pub(super) async fn stop(mut self) -> anyhow::Result<()> {
+        Ok(self.child.process.kill().await?)
+    }
+}

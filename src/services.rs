@@ -1,0 +1,80 @@
+//! Puts services together. A standalone and a cluster's roles are made of the same parts, joined in other ways.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use geminga_cluster::{Assigner, ClusterMap, Lease};
+use geminga_controller::Controller;
+use geminga_ledger::{LedgerClient, LedgerConfig};
+use geminga_metadata::{Catalogue, CatalogueError, LoadBoard};
+use geminga_protocol::{MemberId, NodeId, SessionId};
+use geminga_routing::{Owners, Router, RouterConfig};
+use geminga_rpc::{Dial, OwnerService, StorageService};
+use geminga_topic_owner::{OwnerConfig, TopicOwner};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::memory::Shares;
+
+/// Dropping it ends the work in the background.
+pub(crate) struct Services {
+    pub(crate) catalogue: Catalogue,
+    pub(crate) assigner: Arc<Assigner>,
+    map: ClusterMap,
+    board: Arc<dyn LoadBoard>,
+    background: JoinSet<Infallible>,
+}
+
+impl Services {
+    pub(crate) async fn new(catalogue: Catalogue, board: Arc<dyn LoadBoard>) -> Result<Self, CatalogueError> {
+        let map = ClusterMap::load(Arc::new(catalogue.clone())).await?;
+        let (assigner, mut background) = (Arc::new(Assigner::new(map.clone(), board.clone())), JoinSet::new());
+        background.spawn(map.clone().follow());
+        Ok(Self { catalogue, assigner, map, board, background })
+    }
+
+    pub(crate) fn spawn(&mut self, work: impl Future<Output = Infallible> + Send + 'static) {
+        self.background.spawn(work);
+    }
+
+    pub(crate) fn ledgers(&mut self, dial: Dial<NodeId, dyn StorageService>) -> LedgerClient {
+        let ledgers = LedgerClient::new(self.map.clone(), dial, LedgerConfig::default());
+        self.spawn(ledgers.clone().watch_nodes());
+        ledgers
+    }
+
+    pub(crate) fn owners(&mut self, dial: Dial<MemberId, dyn OwnerService>) -> Owners {
+        let owners = Owners::new(self.map.clone(), self.assigner.clone(), dial);
+        self.spawn(owners.clone().follow_members());
+        self.spawn(owners.clone().follow_bundles());
+        owners
+    }
+
+    pub(crate) fn router(&mut self, owners: Owners, shares: &Shares) -> Router {
+        let (publish_bytes, prefetch_bytes) = (shares.unanswered_publishes, shares.prefetched_entries);
+        let router = Router::new(
+            owners,
+            RouterConfig { publish_bytes, prefetch_bytes, first_session: SessionId(rand::random()) },
+        );
+        self.spawn(router.clone().follow_growth());
+        router
+    }
+
+    pub(crate) fn topic_owner(&mut self, lease: Lease, ledgers: LedgerClient, config: OwnerConfig) -> TopicOwner {
+        let owner = TopicOwner::new(self.map.clone(), lease, ledgers, config);
+        self.spawn(owner.clone().follow_bundles());
+        self.spawn(owner.clone().watch_fences());
+        self.spawn(owner.clone().report_load(self.board.clone()));
+        owner
+    }
+
+    pub(crate) fn controller(owners: Owners, ledgers: LedgerClient) -> Controller {
+        Controller { owners, ledgers, repair_delay: Duration::from_mins(1) }
+    }
+
+    /// Runs `work`, unless something in the background panics first.
+    pub(crate) async fn beside<T>(&mut self, work: impl Future<Output = T>) -> Result<T, JoinError> {
+        tokio::select! {
+            outcome = work => Ok(outcome),
+            Some(Err(panic)) = self.background.join_next() => Err(panic),
+        }
+    }
+}
