@@ -48,8 +48,7 @@ start_postgres() {
         return
     fi
 
-    # Without a password, any user of this machine could run commands through it.
-    password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+    password=$(new_password)
     mkdir -m 700 "$scratch/postgres"
     echo "$password" >"$scratch/postgres/password"
     ((EUID != 0)) || chown -R "$user" "$scratch/postgres"

@@ -64,6 +64,11 @@ serve() {
     return 1
 }
 
+# Without one, any user of this machine could run commands through a server.
+new_password() {
+    od -An -N16 -tx1 /dev/urandom | tr -d ' \n'
+}
+
 close_scratch() {
     local group
     for group in "${!running[@]}"; do stop "$group"; done
