@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
+from itertools import pairwise
 from tempfile import TemporaryFile
 from urllib.parse import quote, urlencode
 
@@ -12,6 +13,10 @@ from program import PATIENCE, next_line, started, wait_until
 from sockets import Socket
 
 ANY_PORT = ("--http", "127.0.0.1:0")
+
+
+def quorums(ensemble, write, ack):
+    return {"bookkeeperEnsemble": ensemble, "bookkeeperWriteQuorum": write, "bookkeeperAckQuorum": ack}
 
 
 @dataclass
@@ -82,6 +87,17 @@ class Broker:
     def refusal(self, method, path, body=None):
         return self.admin(method, path, body).refusal()
 
+    def show(self, path):
+        """Reads one of the routes that Pulsar lacks."""
+        answer = self.request("GET", f"/api/v1{path}")
+        assert answer.status == 200, answer
+        return json.loads(answer.body)
+
+    def bundles(self, namespace):
+        data = self.read(f"/namespaces/{namespace}/bundles")
+        assert data["numBundles"] == len(data["boundaries"]) - 1
+        return [f"{lower}_{upper}" for lower, upper in pairwise(data["boundaries"])]
+
     def socket(self, path, headers=None):
         socket = Socket(f"ws://{self.address}/ws/v2{path}", self.credentials() | (headers or {}))
         return self.sockets.enter_context(closing(socket))
@@ -129,6 +145,11 @@ class Topic:
         with closing(self.reader(messageId="earliest")) as reader:
             count = self.broker.read(f"{self.path}/internalStats")["numberOfEntries"]
             return reader.payloads(count, acknowledge=True)
+
+    def bundle(self):
+        answer = self.broker.request("GET", f"/lookup/v2/topic{self.path}/bundle")
+        assert answer.status == 200, answer
+        return answer.body.decode()
 
     def stats(self):
         return self.broker.read(f"{self.path}/stats")

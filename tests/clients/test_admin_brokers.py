@@ -55,7 +55,7 @@ def test_the_broker_lists_itself_and_is_the_leader(broker):
 def test_a_lookup_leads_to_this_broker(broker, topic):
     path = f"/lookup/v2/topic{topic.path}"
     assert json.loads(broker.request("GET", path).body)["httpUrl"] == broker.url
-    assert broker.request("GET", f"{path}/bundle").body == b"0x00000000_0xffffffff"
+    assert topic.bundle() in broker.bundles("public/default")
     assert broker.request("GET", "/lookup/v2/topic/persistent/public/nowhere/orders").refusal() == 404
 
 
