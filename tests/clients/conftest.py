@@ -4,10 +4,12 @@ from itertools import count
 
 import pytest
 
-pytest.register_assert_rewrite("broker", "program", "sockets")
+pytest.register_assert_rewrite("backups", "broker", "cluster", "program", "servers", "sockets")
 
 from broker import ANY_PORT, standalone  # noqa: E402
+from cluster import Cluster  # noqa: E402
 from program import output_of  # noqa: E402
+from servers import Database  # noqa: E402
 
 NUMBERS = count()
 
@@ -56,6 +58,13 @@ def start_broker(tmp_path):
         yield lambda *flags, **options: brokers.enter_context(
             standalone(*ANY_PORT, "--data-dir", tmp_path / "data", *flags, **options)
         )
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Has an empty database, and no process yet."""
+    with Cluster(tmp_path, Database.create()) as cluster:
+        yield cluster
 
 
 @pytest.fixture

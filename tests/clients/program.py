@@ -55,11 +55,11 @@ def next_line(process):
     return process.stdout.readline()
 
 
-def wait_until(condition):
+def wait_until(condition, pause=0.005):
     deadline = time.monotonic() + PATIENCE
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
+        time.sleep(pause)
     return outcome
 
 
