@@ -205,6 +205,6 @@ impl StorageService for StorageNode {
     }
 
     async fn status(&self) -> Result<NodeStatus, StorageError> {
-        Ok(self.store.status())
+        self.store.status()
     }
 }

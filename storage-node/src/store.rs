@@ -8,6 +8,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use geminga_protocol::{Block, BlockHeader, LedgerId};
@@ -29,6 +30,7 @@ use crate::{
 const UNINDEXED_BLOCKS_MAX: usize = 500_000;
 const REMEMBERED_MARKS_MAX: usize = 65_536;
 const BLOCKS_PER_READ_MAX: usize = 4096;
+const HUNG_AFTER: Duration = Duration::from_secs(2);
 const REPORTED_DAMAGE_MAX: usize = 64;
 
 #[derive(Debug)]
@@ -46,6 +48,7 @@ pub(crate) struct Store {
     pub(crate) stored_bytes: AtomicU64,
     /// Blocks that failed their checksum, until they are written again or deleted.
     damaged: Mutex<BTreeSet<BlockKey>>,
+    writing_since: Mutex<Option<Instant>>,
     writer: Mutex<Writer>,
     recent: Mutex<Recent>,
     /// Set for good by a failed write or sync: a retry could report success for data that never reached the disk.
@@ -96,21 +99,25 @@ impl Store {
             space,
             stored_bytes: AtomicU64::new(0),
             damaged: Mutex::default(),
+            writing_since: Mutex::default(),
             writer: Mutex::new(Writer { journal, marks: HashMap::new() }),
             recent: Mutex::new(Recent { active: Changes::starting_at(replayed.reach), being_indexed: None }),
             failure: OnceLock::new(),
         })
     }
 
-    pub(crate) fn status(&self) -> NodeStatus {
+    pub(crate) fn status(&self) -> Result<NodeStatus, StorageError> {
+        if self.writing_since.lock().is_some_and(|time| time.elapsed() > HUNG_AFTER) {
+            return Err(StorageError::Unavailable("its disk does not answer".into()));
+        }
         let mut damaged_ledgers: Vec<_> = self.damaged.lock().iter().map(|(ledger, _)| LedgerId(*ledger)).collect();
         damaged_ledgers.dedup();
-        NodeStatus {
+        Ok(NodeStatus {
             refusal: self.check_writable(AppendKind::Messages).err(),
             stored_bytes: self.stored_bytes.load(Relaxed),
             free_bytes: self.space.free(),
             damaged_ledgers,
-        }
+        })
     }
 
     pub(crate) fn report_damage(&self, block: &Located) {
@@ -139,6 +146,7 @@ impl Store {
     /// Journals the changes that are allowed with one sync, and answers each.
     pub(crate) fn commit(&self, changes: impl Iterator<Item = Change>) -> Vec<Result<(), StorageError>> {
         let writer = &mut *self.writer.lock();
+        *self.writing_since.lock() = Some(Instant::now());
         let mut group = Group::default();
         let mut message_bytes = 0;
         let admit = |change| self.admit(writer, &mut group, &mut message_bytes, change);
@@ -149,6 +157,7 @@ impl Store {
             writer.marks.clear();
             results.iter_mut().filter(|result| result.is_ok()).for_each(|result| *result = Err(error.clone()));
         }
+        *self.writing_since.lock() = None;
         // Only between groups: within one, these are the only record of its own marks.
         if writer.marks.len() > REMEMBERED_MARKS_MAX {
             writer.marks.clear();

@@ -1,6 +1,12 @@
 //! The handle on the catalogue, and what is true of it as a whole.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use geminga_protocol::{HashRange, LedgerId, TenantInfo};
 use sqlx::{Any, AnyPool, any::AnyArguments, query, query::Query, query_as, query_scalar};
@@ -30,6 +36,8 @@ pub struct Catalogue {
 pub(crate) struct Shared {
     cluster: String,
     instance: u64,
+    /// The highest id that this process knows to have been given out.
+    pub(crate) highest_ledger: AtomicU64,
     ledger_ids: Batcher<(), LedgerId>,
     pub(crate) claims: Batcher<Claimant, ClaimedTopic>,
     pub(crate) commits: Batcher<Commit, ()>,
@@ -59,6 +67,7 @@ impl Catalogue {
         let shared = Shared {
             cluster: stored_cluster,
             instance: instance.cast_unsigned(),
+            highest_ledger: AtomicU64::new(0),
             ledger_ids: Batcher::start(pool.clone(), take_ledger_ids),
             claims: Batcher::start(pool.clone(), claim_all),
             commits: Batcher::start(pool.clone(), commit_all),
@@ -83,7 +92,14 @@ impl Catalogue {
 
     /// An id that was never given out, and is greater than `above`.
     pub async fn new_ledger_id(&self, above: LedgerId) -> Result<LedgerId> {
-        Some(self.shared.ledger_ids.submit(()).await?).filter(|id| *id > above).ok_or_else(gone_backwards)
+        let known = self.shared.highest_ledger.load(Relaxed).max(above.0);
+        let id = self.shared.ledger_ids.submit(()).await?;
+        if id.0 <= known {
+            self.halt(&gone_backwards().to_string()).await?;
+            return Err(gone_backwards());
+        }
+        self.shared.highest_ledger.fetch_max(id.0, Relaxed);
+        Ok(id)
     }
 
     /// Changes what running processes must notice. Answers with how many rows that changed.

@@ -1,6 +1,6 @@
 //! What every process keeps a copy of, and the revision that tells it when to read that again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use geminga_protocol::{LedgerId, MemberId, NodeId, Persistence};
 use sqlx::{query, query_as};
@@ -41,6 +41,7 @@ impl Catalogue {
         let (instance, version, partitions_version, next_ledger, halted): (i64, _, _, i64, _) =
             timed(async { Ok(query_as(sql).fetch_one(&self.pool).await?) }).await?;
         let (instance, next_ledger) = (instance.cast_unsigned(), LedgerId(next_ledger.cast_unsigned()));
+        self.shared.highest_ledger.fetch_max(next_ledger.0.saturating_sub(1), Relaxed);
         Ok(Revision { instance, version, partitions_version, next_ledger, halted })
     }
 

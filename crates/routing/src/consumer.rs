@@ -325,9 +325,10 @@ impl<T> Consumer<T> {
         let lane = &mut self.lanes.all[index];
         let batch = lane.role.acks.take_answered(id, self.options.spec.durable, &refused);
         let Some(batch) = batch.filter(|batch| !batch.is_answered) else { return };
+        // A cumulative ack also covers messages that may still be there.
+        let may_be_done = batch.is_resent && batch.kind != AckKind::Cumulative;
         let was_delivered = |index: usize| batch.positions.get(index).is_some_and(|it| *it < lane.role.furthest);
-        refused
-            .retain(|(index, cause)| !(batch.is_resent && *cause == AckError::NoSuchMessage && was_delivered(*index)));
+        refused.retain(|(index, cause)| !(may_be_done && *cause == AckError::NoSuchMessage && was_delivered(*index)));
         self.unanswered_acks -= batch.positions.len();
         let kind = batch.kind;
         for (position, answer) in batch.answers(lane.partition, refused) {

@@ -21,7 +21,7 @@ impl TopicOwner {
         let mut view = self.services.map.view();
         loop {
             view = self.services.map.changed(&view).await;
-            self.unload_where(|topic| view.owner_of(topic) != Some(self.services.id)).await;
+            self.unload_moved(&view).await;
         }
     }
 

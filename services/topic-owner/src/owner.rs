@@ -10,7 +10,7 @@ use std::{
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use geminga_cluster::{ClusterMap, Lease};
+use geminga_cluster::{ClusterMap, Lease, View};
 use geminga_ledger::LedgerClient;
 use geminga_protocol::{Persistence, Position, SessionId, TopicName};
 use geminga_rpc::{
@@ -65,6 +65,8 @@ pub(crate) struct Handle {
     pub(crate) inbox: mpsc::Sender<Message>,
     /// All that the topic has taken in and sent out since it was loaded.
     pub(crate) work: Arc<AtomicU64>,
+    /// Of the topic's bundle, at the load.
+    bundle_epoch: Option<i64>,
     ended: CancellationToken,
 }
 
@@ -99,16 +101,24 @@ impl TopicOwner {
     /// Finishes what every topic has taken on, saves it and unloads it. Loads none after.
     pub async fn stop(&self) {
         self.registry.lock().is_stopping = true;
-        self.unload_where(|_| true).await;
+        self.unload_where(|_, _| true).await;
     }
 
     pub(crate) fn handles(&self) -> Vec<(TopicName, Handle)> {
         self.registry.lock().topics.iter().map(|(topic, handle)| (topic.clone(), handle.clone())).collect()
     }
 
-    pub(crate) async fn unload_where(&self, is_chosen: impl Fn(&TopicName) -> bool) {
+    /// A bundle that is this owner's at a later epoch may have been another's meanwhile.
+    pub(crate) async fn unload_moved(&self, view: &View) {
+        let own_epoch = |topic: &TopicName| {
+            view.bundle_of(topic).filter(|it| it.owner == Some(self.services.id)).map(|it| it.epoch)
+        };
+        self.unload_where(|topic, handle| own_epoch(topic).is_none_or(|epoch| Some(epoch) > handle.bundle_epoch)).await;
+    }
+
+    async fn unload_where(&self, is_chosen: impl Fn(&TopicName, &Handle) -> bool) {
         let chosen: Vec<Handle> =
-            self.handles().into_iter().filter(|(topic, _)| is_chosen(topic)).map(|it| it.1).collect();
+            self.handles().into_iter().filter(|(topic, handle)| is_chosen(topic, handle)).map(|it| it.1).collect();
         let unload = |handle: Handle| async move {
             // The topic logs a failure itself, and is recovered when it is next loaded.
             ask(&handle, |reply| Call::Request(TopicRequest::Unload, reply)).await.ok();
@@ -136,7 +146,8 @@ impl TopicOwner {
                 return Err(OwnerError::Moved);
             }
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
-            let handle = Handle { inbox, work: Arc::default(), ended: CancellationToken::new() };
+            let bundle_epoch = self.services.map.view().bundle_of(topic).map(|bundle| bundle.epoch);
+            let handle = Handle { inbox, bundle_epoch, work: Arc::default(), ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
             (handle, messages)
         };
@@ -234,7 +245,7 @@ impl OwnerService for TopicOwner {
 
     async fn release(&self) -> Result<(), OwnerError> {
         let view = self.services.map.refresh().await.map_err(unavailable)?;
-        self.unload_where(|topic| view.owner_of(topic) != Some(self.services.id)).await;
+        self.unload_moved(&view).await;
         Ok(())
     }
 

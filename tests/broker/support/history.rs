@@ -2,10 +2,13 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
 };
 
-use futures_util::future::{join, join_all};
+use futures_util::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all, select_all},
+};
 use geminga_client::{ClientError, Event, Outgoing};
 use geminga_protocol::MessageId;
 use serde_json::{Value, json};
@@ -38,6 +41,7 @@ struct History {
     delivered: HashMap<Name, MessageId>,
     acks_sent: Vec<Name>,
     acks_confirmed: HashSet<Name>,
+    failures: BTreeSet<String>,
 }
 
 impl History {
@@ -71,9 +75,26 @@ impl Workload {
 
     /// Runs until every socket has ended. Drop it to end them.
     pub(crate) async fn run(&self, client: &Client) {
-        let produce =
-            self.0.iter().flat_map(|topic| (0..PRODUCERS).map(move |producer| topic.produce(client, producer)));
-        join(join_all(produce), join_all(self.0.iter().map(|topic| topic.consume(client)))).await;
+        join_all(self.clients(client)).await.into_iter().for_each(|ending| eprintln!("a socket ended: {ending:?}"));
+    }
+
+    /// Runs `faults` under load, during which no socket may close and no publish or ack may fail.
+    pub(crate) async fn run_unharmed(&self, client: &Client, faults: impl Future<Output = ()>) {
+        let failures = || Vec::from_iter(self.0.iter().flat_map(|topic| topic.history.borrow().failures.clone()));
+        let before = failures();
+        tokio::select! {
+            (ending, ..) = select_all(self.clients(client)) => panic!("a socket ended: {ending:?}"),
+            () = faults => assert_eq!(failures(), before),
+        }
+    }
+
+    fn clients<'a>(&'a self, client: &'a Client) -> Vec<LocalBoxFuture<'a, Result<(), ClientError>>> {
+        let of_topic = |topic: &'a Topic| {
+            (0..PRODUCERS)
+                .map(|index| topic.produce(client, index).boxed_local())
+                .chain([topic.consume(client).boxed_local()])
+        };
+        self.0.iter().flat_map(of_topic).collect()
     }
 
     /// The fewest publishes, or acks, that any topic has had confirmed.
@@ -109,7 +130,10 @@ impl Topic {
             let (name, mut history) = ((index, first + receipt.number), self.history.borrow_mut());
             match receipt.outcome {
                 Ok(id) => assert_eq!(history.stored.insert(name, id), None),
-                Err(reason) => history.refused.extend(reason.starts_with("not stored").then_some(name)),
+                Err(reason) => {
+                    history.refused.extend(reason.starts_with("not stored").then_some(name));
+                    history.failures.insert(reason);
+                }
             }
         }
     }
@@ -136,7 +160,9 @@ impl Topic {
                     let name = history.acks_sent[number as usize];
                     history.acks_confirmed.insert(name);
                 }
-                Event::Answer { result: Err(reason), .. } if reason.contains("could not be saved") => {}
+                Event::Answer { result: Err(reason), .. } if reason.contains("could not be saved") => {
+                    _ = history.failures.insert(reason)
+                }
                 other => panic!("unexpected {other:?}"),
             }
         }

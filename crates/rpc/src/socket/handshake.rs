@@ -4,9 +4,9 @@
 //! |--------|----------------------------------------------------------------------------|
 //! | client | magic, lowest and highest version, whether it wants TLS                    |
 //! | server | the same of itself; TLS then starts, if both want it                       |
-//! | client | a nonce                                                                    |
+//! | client | a nonce, and the id of the process that it wants                           |
 //! | server | a nonce                                                                    |
-//! | client | its proof: an HMAC of both openings and both nonces                        |
+//! | client | its proof: an HMAC of all the above                                        |
 //! | server | its proof, which also covers what follows: its catalogue's id and its own  |
 
 use std::io;
@@ -96,7 +96,7 @@ impl Credentials {
                 .await
                 .map_err(|it| if is_rejected(&it) { HandshakeError::Secret } else { it.into() })?;
         }
-        let nonce: [u8; 32] = rand::random();
+        let nonce = [&rand::random::<[u8; 32]>()[..], &peer.to_be_bytes()].concat();
         send(&mut stream, &nonce).await?;
         let transcript = [&self.opening()[..], &opening, &nonce, &receive::<32>(&mut stream).await?].concat();
         send(&mut stream, hmac::sign(&self.key, &[b"client", &transcript[..]].concat()).as_ref()).await?;
@@ -121,7 +121,7 @@ impl Credentials {
         if let Some(tls) = &self.tls {
             stream = tls.accept(stream).await?;
         }
-        let (theirs, nonce) = (receive::<32>(&mut stream).await?, rand::random::<[u8; 32]>());
+        let (theirs, nonce) = (receive::<40>(&mut stream).await?, rand::random::<[u8; 32]>());
         send(&mut stream, &nonce).await?;
         let transcript = [&opening[..], &self.opening(), &theirs, &nonce].concat();
         let proof = receive::<32>(&mut stream).await?;
@@ -133,7 +133,8 @@ impl Credentials {
         let ids = [self.catalogue.to_be_bytes(), own.to_be_bytes()].concat();
         let proof = hmac::sign(&self.key, &[b"server", &transcript[..], &ids].concat());
         send(&mut stream, &[proof.as_ref(), &ids].concat()).await?;
-        Ok(stream)
+        // Otherwise whoever took a stopped process's port could relay the proofs that are sent there.
+        if theirs.ends_with(&own.to_be_bytes()) { Ok(stream) } else { Err(HandshakeError::Replaced) }
     }
 }
 

@@ -113,7 +113,7 @@ impl Session<'_> {
             tokio::select! {
                 biased;
                 _ = checks.tick() => {
-                    let is_silent = std::mem::replace(&mut buffered, reader.buffered_bytes()) == buffered && has_room;
+                    let is_silent = std::mem::replace(&mut buffered, reader.buffered_bytes()) == buffered;
                     silent_checks = if is_silent { silent_checks + 1 } else { 0 };
                     if silent_checks > SILENT_CHECKS_MAX {
                         return Err(io::ErrorKind::TimedOut.into());
@@ -122,6 +122,7 @@ impl Session<'_> {
                 Some((id, bytes)) = self.work.next() => {
                     self.attachments.remove(&id);
                     self.call_bytes -= bytes;
+                    silent_checks = if has_room { silent_checks } else { 0 };
                 }
                 frame = reader.next(), if has_room => {
                     silent_checks = 0;

@@ -1,5 +1,7 @@
 //! A storage node in another process.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use geminga_protocol::{Block, BlockHeader, LedgerId};
 
@@ -9,11 +11,15 @@ use super::{
 };
 use crate::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 
+/// A node whose disk hangs still answers pings.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// Makes a call, and takes the one answer that fits it.
 macro_rules! ask {
     ($link:expr, $call:expr, $fitting:pat => $value:expr) => {{
         let connection = $link.connection().await.map_err(|failure| StorageError::Unavailable(failure.cause))?;
-        match connection.call(connection.new_id(), $call, None).await {
+        let answer = tokio::time::timeout(CALL_TIMEOUT, connection.call(connection.new_id(), $call, None)).await;
+        match answer.map_err(|_| StorageError::Unavailable(format!("{} did not answer in time", $link.address)))? {
             Some($fitting) => Ok($value),
             Some(Answer::StorageError(error)) => Err(error),
             Some(_) => Err(StorageError::Unavailable(format!("{} answered another question", $link.address))),

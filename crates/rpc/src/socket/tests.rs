@@ -102,6 +102,14 @@ async fn only_the_same_secret_catalogue_and_process_make_a_connection() {
 }
 
 #[tokio::test]
+async fn a_proof_that_was_meant_for_another_process_opens_nothing() {
+    let credentials = Credentials::new(&SECRET, 7, false).unwrap();
+    let (client, server) = tokio::io::duplex(1024);
+    let (_, accepted) = tokio::join!(credentials.connect(Box::new(client), 4), credentials.accept(Box::new(server), 3));
+    assert!(accepted.is_err());
+}
+
+#[tokio::test]
 async fn a_later_version_is_refused_by_name() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let link = link(&listener.local_addr().unwrap().to_string(), &SECRET, 7, false, 3);

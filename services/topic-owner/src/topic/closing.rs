@@ -45,19 +45,14 @@ impl Topic {
         }
     }
 
+    /// It does not count as a use, so a topic that was loaded just for this is unloaded again.
     pub(super) fn sweep(&mut self, reply: Reply<TopicReply>) {
-        match self.last_used {
-            None => self.begin_closing(Purpose::Unload, Some(reply)),
-            Some(_) => {
-                self.next_tidy = self.now;
-                answer(reply, Ok(TopicReply::Done));
-            }
-        }
+        self.next_tidy = self.now;
+        answer(reply, Ok(TopicReply::Done));
     }
 
     pub(super) fn close_if_unused(&mut self) {
-        // A topic that was loaded for a caller who then gave up has never been used.
-        let is_stale = self.last_used.map_or(self.inbox.is_empty(), |used| self.now >= used + UNUSED_TIME_MAX);
+        let is_stale = self.last_used.map_or(!self.awaits_readers(), |used| self.now >= used + UNUSED_TIME_MAX);
         if is_stale && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0 {
             self.begin_closing(Purpose::Unload, None);
         }
@@ -126,7 +121,7 @@ impl Topic {
         }
         // What only a reader still holds is let go by a sweep, once the reader is gone.
         let sweep_at = match self.has_durable_subscription() {
-            true => self.subscriptions.values().any(|subscription| !subscription.durable).then_some(self.time),
+            true => (self.awaits_readers() || self.subscriptions.values().any(|it| !it.durable)).then_some(self.time),
             false => self.list.next_expiry(),
         };
         self.committer.queue([TopicEdit::SweepAt(sweep_at)]);

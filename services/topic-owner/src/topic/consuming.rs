@@ -62,6 +62,10 @@ impl Topic {
         self.subscriptions.insert(name.clone(), subscription);
     }
 
+    pub(super) fn is_reader(&self, id: AttachmentId) -> bool {
+        self.consumers.get(&id).and_then(|name| self.subscriptions.get(name)).is_some_and(|it| !it.durable)
+    }
+
     pub(super) fn detach_consumer(&mut self, id: AttachmentId) {
         let Some(name) = self.consumers.remove(&id) else { return };
         let Some(subscription) = self.subscriptions.get_mut(&name) else { return };

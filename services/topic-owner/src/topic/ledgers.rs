@@ -146,6 +146,9 @@ impl Topic {
     }
 
     pub(super) fn release_ledgers(&mut self) {
+        if self.awaits_readers() {
+            return;
+        }
         let cursors: Vec<_> = self.subscriptions.values().map(|subscription| &subscription.cursor).collect();
         let edits = self.list.release(&cursors, self.has_durable_subscription(), self.time);
         self.committer.queue(edits);

@@ -8,7 +8,7 @@ use geminga_protocol::{Block, LedgerId, LedgerSize, Timestamp, TopicName};
 use geminga_rpc::{OwnerError, TopicRequest};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Services, Topic, closing::delete, gathering::Gathering, unavailable};
+use super::{READERS_RETURN_TIME, Services, Topic, closing::delete, gathering::Gathering, unavailable};
 use crate::{
     appender::Appender,
     committer::Committer,
@@ -95,6 +95,7 @@ pub(super) async fn load(
         last_used: None,
         next_tidy: now,
         unplaced_since: None,
+        readers_due_by: now + READERS_RETURN_TIME,
         closing: None,
         lost: None,
     })

@@ -51,6 +51,7 @@ use crate::{
 
 /// Dispatch gets its turn after this many messages, however many producers are sending.
 const MESSAGES_PER_TURN: usize = 256;
+const READERS_RETURN_TIME: Duration = Duration::from_secs(3);
 const TIDY_INTERVAL_BUSY: Duration = Duration::from_millis(500);
 const TIDY_INTERVAL_QUIET: Duration = Duration::from_secs(10);
 
@@ -96,6 +97,8 @@ struct Topic {
     last_used: Option<Instant>,
     next_tidy: Instant,
     unplaced_since: Option<Instant>,
+    /// Until then nothing is deleted, since readers may be on their way back, and no cursor here speaks for them.
+    readers_due_by: Instant,
     closing: Option<Closing>,
     /// Why the topic is no longer this owner's.
     lost: Option<String>,
@@ -182,6 +185,9 @@ impl Topic {
             Message::Produce(id, command) => self.handle_producer_command(id, command),
             Message::Consume(id, command) => self.handle_consumer_command(id, command),
             Message::Detach { id, ends_session } => {
+                if !ends_session && self.is_reader(id) {
+                    self.readers_due_by = self.now + READERS_RETURN_TIME;
+                }
                 self.detach_producer(id, ends_session);
                 self.detach_consumer(id);
                 self.forget_arrival(id);
@@ -202,6 +208,10 @@ impl Topic {
         self.last_used = Some(self.now);
     }
 
+    fn awaits_readers(&self) -> bool {
+        self.now < self.readers_due_by
+    }
+
     fn greeting(&self, start: Position) -> Greeting {
         let claim = self.committer.claim();
         Greeting { topic_id: claim.topic_id, epoch: claim.epoch, start }
@@ -220,7 +230,7 @@ impl Topic {
         self.save();
         self.work.store(self.published.work() + self.delivered.work(), Relaxed);
         if self.now >= self.next_tidy {
-            self.next_tidy = self.now + TIDY_INTERVAL_QUIET;
+            self.next_tidy = if self.awaits_readers() { self.readers_due_by } else { self.now + TIDY_INTERVAL_QUIET };
             self.tidy();
             self.close_if_unused();
         }
