@@ -10,6 +10,7 @@ use geminga_protocol::{MessageId, SubscriptionName, SubscriptionType, TopicName}
 use super::BrokerFlags;
 use crate::process::{StopSignals, note};
 
+const LAST_WRITE_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(2);
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_MESSAGES: usize = 256;
 
@@ -98,10 +99,19 @@ impl Printing {
                 let has_room = self.output.len() < BATCH_BYTES && self.unacknowledged.len() < BATCH_MESSAGES;
                 next = if has_room && self.left > 0 { self.consumer.try_next() } else { Ok(None) };
             }
+            let mut is_stopped = false;
+            let blocked = async {
+                signals.next().await;
+                is_stopped = true;
+                tokio::time::sleep(LAST_WRITE_TIME_MAX).await;
+            };
             tokio::select! {
                 biased;
                 flushed = self.flush() => flushed?,
-                () = signals.next() => bail!("stopped while the output was blocked"),
+                () = blocked => bail!("stopped while the output was blocked"),
+            }
+            if is_stopped {
+                self.left = 0;
             }
             next?;
         }

@@ -5,10 +5,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use clap::Args;
 use geminga_gateway::Backend;
-use geminga_metadata::{CatalogueError, Role};
+use geminga_metadata::{Catalogue, CatalogueError, Role};
 use geminga_protocol::Persistence;
 use geminga_rpc::socket::{self, Service};
-use geminga_storage_node::{Disk, Folder, SplitFolder, StorageConfig, StorageNode};
+use geminga_storage_node::{Disk, Folder, SplitFolder, StorageConfig, StorageNode, StoreError};
 use geminga_topic_owner::OwnerConfig;
 use tokio_util::sync::CancellationToken;
 
@@ -114,7 +114,9 @@ impl Controller {
         let serve = async |stopping: CancellationToken| {
             let health = self.health.serve(&stopping)?;
             let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
-            let (catalogue, address) = (services.catalogue.clone(), health.address.map(|it| it.to_string()));
+            let (catalogue, address) =
+                (services.catalogue.clone(), health.address.filter(|it| !it.ip().is_unspecified()));
+            let address = address.map(|it| it.to_string());
             let lease =
                 unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, address.unwrap_or_default()));
             let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
@@ -163,9 +165,11 @@ impl Storage {
             let (disk, cache_bytes) = (self.disk()?, Shares::of(self.cluster.server.memory()?).index_cache);
             let (catalogue, dialer) = unless_stopped!(stopping, self.cluster.connect());
             let config = StorageConfig { catalogue: catalogue.instance(), cache_bytes, accept_journal_damage: false };
-            let node = Arc::new(
-                tokio::task::spawn_blocking(move || StorageNode::open(disk, &config)).await?.context("cannot start")?,
-            );
+            let node = tokio::task::spawn_blocking(move || StorageNode::open(disk, &config)).await?;
+            if let Err(error @ StoreError::OtherCatalogue) = &node {
+                unless_stopped!(stopping, patiently(async || halt_if_new(&catalogue, error).await));
+            }
+            let node = Arc::new(node.context("cannot start")?);
             let (id, highest) = (node.id(), node.highest_ledger()?);
             let register = async || {
                 if let Err(CatalogueError::Invalid(reason)) = catalogue.check_not_older(highest).await {
@@ -195,4 +199,12 @@ impl Storage {
             None => Arc::new(data),
         })
     }
+}
+
+/// A catalogue that knows no node has taken the place of a lost one. A stray node must not halt a working cluster.
+async fn halt_if_new(catalogue: &Catalogue, cause: &StoreError) -> Result<(), CatalogueError> {
+    if catalogue.cluster_state().await?.nodes.is_empty() {
+        catalogue.halt(&format!("a storage node says: {cause}")).await?;
+    }
+    Ok(())
 }
