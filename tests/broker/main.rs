@@ -4,6 +4,8 @@
 mod access;
 mod bad_input;
 mod catalogue;
+mod cluster;
+mod cluster_faults;
 mod command_line;
 mod crashes;
 mod disk_faults;

@@ -32,6 +32,8 @@ pub(crate) enum Slot {
     Gateway(usize),
 }
 
+type NamedDisk = (NodeId, Arc<Mutex<Disk>>);
+
 pub(crate) struct Cluster {
     pub(crate) world: Arc<World>,
     pub(crate) tables: Arc<Mutex<Tables>>,
@@ -39,7 +41,7 @@ pub(crate) struct Cluster {
     pub(crate) began: Instant,
     recovery_reads_fence: bool,
     running: Mutex<BTreeMap<Slot, Process>>,
-    disks: Mutex<BTreeMap<usize, (NodeId, Arc<Mutex<Disk>>)>>,
+    disks: Mutex<BTreeMap<usize, NamedDisk>>,
     board: Arc<MemoryBoard>,
 }
 

@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    time::Duration,
 };
 
 use futures_util::{
@@ -56,6 +57,8 @@ struct Topic {
     kind: &'static str,
     /// A second subscription keeps every message for the final check. Without it, ledgers are deleted under load.
     is_audited: bool,
+    /// After every ten receipts.
+    pause: Option<Duration>,
     history: RefCell<History>,
 }
 
@@ -70,7 +73,25 @@ impl Workload {
                 client.topic("PUT", &format!("{name}/subscription/{subscription}"), Value::Null).await;
             }
         }
-        Self(topics.map(|(name, kind, is_audited)| Topic { name, kind, is_audited, history: RefCell::default() }))
+        Self(topics.map(|(name, kind, is_audited)| Topic {
+            name,
+            kind,
+            is_audited,
+            pause: None,
+            history: RefCell::default(),
+        }))
+    }
+
+    /// Keeps the history of a long test short enough to check.
+    pub(crate) fn gentle(self) -> Self {
+        Self(self.0.map(|topic| Topic { pause: Some(Duration::from_millis(50)), ..topic }))
+    }
+
+    pub(crate) async fn until_consumers_are_gone(&self, client: &Client) {
+        for topic in &self.0 {
+            let is_free = async || client.subscription_stats(topic.name, "work").await["consumers"] == json!([]);
+            eventually("the last consumer to be gone", is_free).await;
+        }
     }
 
     /// Runs until every socket has ended. Drop it to end them.
@@ -110,6 +131,7 @@ impl Workload {
     }
 
     pub(crate) async fn check(&self, client: &Client) {
+        self.until_consumers_are_gone(client).await;
         for topic in &self.0 {
             topic.check(client).await;
         }
@@ -127,6 +149,9 @@ impl Topic {
                 self.history.borrow_mut().sent.insert(index, first + producer.sent());
             }
             let receipt = producer.next().await?;
+            if let Some(pause) = self.pause.filter(|_| receipt.number.is_multiple_of(10)) {
+                tokio::time::sleep(pause).await;
+            }
             let (name, mut history) = ((index, first + receipt.number), self.history.borrow_mut());
             match receipt.outcome {
                 Ok(id) => assert_eq!(history.stored.insert(name, id), None),
@@ -169,8 +194,6 @@ impl Topic {
     }
 
     async fn read_backlog(&self, client: &Client, subscription: &str) -> Vec<(Name, MessageId)> {
-        let is_free = async || client.subscription_stats(self.name, subscription).await["consumers"] == json!([]);
-        eventually("the last consumer to be gone", is_free).await;
         let count = client.backlog(self.name, subscription).await;
         let (topic, name) = (self.name.parse().unwrap(), subscription.parse().unwrap());
         let mut consumer = client.endpoint.consumer(&topic, &name, &[("pullMode", "true")]).await.unwrap();

@@ -1,13 +1,16 @@
 //! What the tests share: processes, clients and the checker of histories.
 
 mod client;
+mod cluster;
 mod history;
 mod postgres;
 mod process;
+mod servers;
 
 use std::time::Duration;
 
 pub(crate) use client::{Client, Frames};
+pub(crate) use cluster::{Cluster, SECRET, Slot};
 pub(crate) use history::Workload;
 pub(crate) use postgres::new_database;
 pub(crate) use process::{Broker, geminga};
@@ -27,6 +30,13 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
         }
     })
     .await;
+}
+
+/// For a test whose server `tests/run` has not provided. In CI that is a failure.
+fn skip<T>(variable: &str) -> Option<T> {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{variable} is not set; use tests/run");
+    eprintln!("skipped: {variable} is not set; tests/run sets it");
+    None
 }
 
 /// The same numbers in each run, unless `TEST_SEED` picks others.

@@ -4,11 +4,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 /// `None`, and the test is skipped, if there is no Postgres and this is not CI.
 pub(crate) async fn new_database() -> Option<String> {
-    let Ok(server) = std::env::var("TEST_POSTGRES_URL") else {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "TEST_POSTGRES_URL is not set; use tests/run");
-        eprintln!("skipped: TEST_POSTGRES_URL is not set; tests/run starts a Postgres");
-        return None;
-    };
+    let server = std::env::var("TEST_POSTGRES_URL").ok().or_else(|| super::skip("TEST_POSTGRES_URL"))?;
     let name = format!("test_{:016x}", rand::random::<u64>());
     let mut connection = PgConnection::connect(&server).await.unwrap();
     sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();

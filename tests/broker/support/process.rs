@@ -20,6 +20,10 @@ pub(crate) fn geminga() -> Command {
     command
 }
 
+pub(super) fn signal(pid: u32, kind: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), kind)
+}
+
 /// A standalone broker with a folder of its own. It stands for a client with no token.
 pub(crate) struct Broker {
     process: Option<Child>,
@@ -74,7 +78,7 @@ impl Broker {
     }
 
     pub(crate) async fn stop(&mut self) {
-        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), Signal::TERM).unwrap();
+        signal(self.pid(), Signal::TERM).unwrap();
         let status = soon("the broker to stop", self.process.take().unwrap().wait()).await.unwrap();
         assert_eq!(status.code(), Some(0));
     }
