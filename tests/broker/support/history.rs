@@ -13,6 +13,7 @@ use futures_util::{
 use geminga_client::{ClientError, Event, Outgoing};
 use geminga_protocol::MessageId;
 use serde_json::{Value, json};
+use tokio::task::coop::unconstrained;
 
 use super::{Client, eventually, soon};
 
@@ -109,11 +110,12 @@ impl Workload {
         }
     }
 
+    /// They share one task, whose budget the first few would otherwise use up at every turn.
     fn clients<'a>(&'a self, client: &'a Client) -> Vec<LocalBoxFuture<'a, Result<(), ClientError>>> {
         let of_topic = |topic: &'a Topic| {
             (0..PRODUCERS)
-                .map(|index| topic.produce(client, index).boxed_local())
-                .chain([topic.consume(client).boxed_local()])
+                .map(|index| unconstrained(topic.produce(client, index)).boxed_local())
+                .chain([unconstrained(topic.consume(client)).boxed_local()])
         };
         self.0.iter().flat_map(of_topic).collect()
     }
