@@ -118,11 +118,18 @@ impl StorageNode {
         task.await.map_err(|error| StorageError::Unavailable(error.to_string()))?
     }
 
-    async fn ensure_fenced(&self, ledger: LedgerId) -> Result<(), StorageError> {
-        if self.reading(move |store| store.marks(ledger)).await?.fenced {
-            return Ok(());
+    /// Does `work` only once the fence is durable. It mostly is already, and one trip to a reading thread is enough.
+    async fn reading_fenced<T: Send + 'static>(
+        &self,
+        ledger: LedgerId,
+        work: impl Fn(&Store) -> Result<T, StorageError> + Copy + Send + 'static,
+    ) -> Result<T, StorageError> {
+        let if_fenced = move |store: &Store| store.marks(ledger)?.fenced.then(|| work(store)).transpose();
+        if let Some(outcome) = self.reading(if_fenced).await? {
+            return Ok(outcome);
         }
-        self.change(Change::Mark(ledger, Marks::FENCED)).await
+        self.change(Change::Mark(ledger, Marks::FENCED)).await?;
+        self.reading(work).await
     }
 }
 
@@ -177,15 +184,12 @@ impl StorageService for StorageNode {
     }
 
     async fn read(&self, request: ReadRequest) -> Result<ReadOutcome, StorageError> {
-        if request.fence {
-            self.ensure_fenced(request.ledger).await?;
-        }
-        self.reading(move |store| read(store, &request)).await
+        let work = move |store: &Store| read(store, &request);
+        if request.fence { self.reading_fenced(request.ledger, work).await } else { self.reading(work).await }
     }
 
     async fn fence(&self, ledger: LedgerId) -> Result<Option<BlockHeader>, StorageError> {
-        self.ensure_fenced(ledger).await?;
-        self.reading(move |store| store.last_block(ledger)).await
+        self.reading_fenced(ledger, move |store| store.last_block(ledger)).await
     }
 
     async fn trim(&self, ledger: LedgerId, entry: u64) -> Result<(), StorageError> {

@@ -6,8 +6,8 @@ use geminga_metadata::{Arbiter, CatalogueError, Member};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub const LEASE_TIME: Duration = Duration::from_millis(1600);
-const RENEWAL_INTERVAL: Duration = Duration::from_millis(400);
+pub const LEASE_TIME: Duration = Duration::from_millis(1200);
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(300);
 
 /// Cheap to clone.
 #[derive(Clone)]

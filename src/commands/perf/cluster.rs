@@ -85,17 +85,21 @@ async fn publish_steadily(
     }
 }
 
+fn in_millis(time: Duration) -> String {
+    format!("{} ms", time.as_millis())
+}
+
 impl Bench {
     async fn measure_all(&mut self, many: usize) -> anyhow::Result<String> {
         let mut report = String::new();
         let mut line = |name: String, figure: String| {
             note(format_args!("measured: {name}"));
-            writeln!(report, "{name:<50}{figure}")
+            writeln!(report, "{name:<56}{figure}")
         };
         for topics in [1, many] {
             for (harm, signal) in [("killed", Signal::KILL), ("frozen", Signal::STOP)] {
                 let time = self.lose_owner(topics, signal).await?;
-                line(format!("owner of {topics} topics {harm}: all publish again after"), format!("{time:.0?}"))?;
+                line(format!("owner of {topics} topics {harm}: all publish again after"), in_millis(time))?;
             }
         }
         // A new owner lets go of the many topics, which would otherwise be measured with the rest.
@@ -103,14 +107,11 @@ impl Bench {
         let loaded = self.first("topic-owner")?;
         self.cluster.processes.remove(loaded).stop().await?;
         let (pause, repeats) = self.move_topic().await?;
-        line(format!("{MOVES} planned moves: longest wait for a receipt"), format!("{pause:.0?}"))?;
+        line(format!("{MOVES} planned moves: longest wait for a receipt"), in_millis(pause))?;
         line(format!("{MOVES} planned moves: messages delivered again"), repeats.to_string())?;
         line(format!("{SATURATED_TIME:?} of saturated CPU: takeovers"), self.saturate().await?.to_string())?;
         for (harm, signal) in [("frozen", Signal::STOP), ("killed", Signal::KILL)] {
-            line(
-                format!("storage node {harm}: longest wait for a receipt"),
-                format!("{:.0?}", self.lose_node(signal).await?),
-            )?;
+            line(format!("storage node {harm}: longest wait for a receipt"), in_millis(self.lose_node(signal).await?))?;
         }
         Ok(report.trim_end().into())
     }
