@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -100,3 +101,14 @@ def test_a_role_that_cannot_start_is_explained(folder, broker):
     servers = ["--metadata", Database.create().url, "--redis", os.environ["TEST_REDIS_URL"]]
     complaint = complaint_of("cluster", "--data-dir", folder, "--http", broker.address, *servers)
     assert f"cannot listen on {broker.address}" in complaint
+
+
+def test_its_own_servers_ask_for_a_password(folder):
+    with local_cluster(folder) as (_, rows):
+        (postgres,), (redis,) = addresses(rows, "postgres"), addresses(rows, "redis")
+        flags = ["--metadata", f"postgres://geminga:wrong@{postgres}/postgres", "--cluster-secret", folder / "secret"]
+        with started("controller", *flags, stderr=subprocess.STDOUT) as stranger:
+            assert b"password authentication failed" in next_line(stranger)
+        with socket.create_connection(redis.split(":"), PATIENCE) as connection:
+            connection.sendall(b"PING\r\n")
+            assert connection.recv(100).startswith(b"-NOAUTH")

@@ -68,19 +68,21 @@ impl LocalCluster {
     /// Starts only Postgres and Redis.
     pub(crate) async fn prepare(folder: &Path, urls: &ServerUrls) -> anyhow::Result<Self> {
         let (lock, mut processes) = (lock_folder(folder, "lock")?, Vec::new());
-        if !folder.join("secret").exists() {
-            write_key(&folder.join("secret"))?;
+        for key in ["secret", "password"].map(|name| folder.join(name)).iter().filter(|key| !key.exists()) {
+            write_key(key)?;
         }
+        let password: String = std::fs::read(folder.join("password"))?.iter().map(|it| format!("{it:02x}")).collect();
         let metadata = match &urls.metadata {
             Some(url) => url.clone(),
             None => format!(
-                "postgres://geminga@{}/postgres",
-                processes.push_mut(local_servers::postgres(folder).await?).address
+                "postgres://geminga:{password}@{}/postgres",
+                processes.push_mut(local_servers::postgres(folder, &password).await?).address
             ),
         };
         let mut redis = urls.redis.clone();
         if redis.is_none() {
-            redis = local_servers::redis(folder).await?.map(|it| format!("redis://{}", processes.push_mut(it).address));
+            let server = local_servers::redis(folder, &password).await?;
+            redis = server.map(|it| format!("redis://:{password}@{}", processes.push_mut(it).address));
         }
         if redis.is_none() {
             note("warning: Redis is not installed and --redis is not given, so bundles will not move by load");

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::{self, Write},
     net::TcpListener,
     os::unix::fs::{PermissionsExt, chown},
     path::{Path, PathBuf},
@@ -9,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use tempfile::NamedTempFile;
 use tokio::{net::TcpStream, process::Command};
 
 use crate::commands::child::ChildServer;
@@ -24,6 +26,12 @@ fn find(program: &str) -> Option<PathBuf> {
     folders.map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
+/// Unlike a command line, it is hidden from other users.
+fn private_file(folder: &Path, line: &str) -> io::Result<NamedTempFile> {
+    let file = NamedTempFile::new_in(folder.canonicalize()?)?;
+    writeln!(&file, "{line}").map(|()| file)
+}
+
 async fn start(name: &str, folder: &Path, command: &mut Command) -> anyhow::Result<ChildServer> {
     let (address, path) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.join(format!("{name}.log")));
     let log = File::create(&path)?;
@@ -36,7 +44,7 @@ async fn start(name: &str, folder: &Path, command: &mut Command) -> anyhow::Resu
     Ok(server)
 }
 
-pub(super) async fn postgres(folder: &Path) -> anyhow::Result<ChildServer> {
+pub(super) async fn postgres(folder: &Path, password: &str) -> anyhow::Result<ChildServer> {
     let Some(initdb) = find("initdb") else {
         bail!("Postgres is not installed; install it, or pass --metadata with the URL of a database");
     };
@@ -56,8 +64,12 @@ pub(super) async fn postgres(folder: &Path) -> anyhow::Result<ChildServer> {
         command
     };
     if !data.join("PG_VERSION").exists() {
-        let made =
-            command("initdb").args(["--username=geminga", "--auth=trust", "--encoding=UTF8", "--no-locale"]).output();
+        let file = private_file(folder, password)?;
+        if is_root {
+            chown(&file, Some(NOBODY), Some(NOBODY))?;
+        }
+        let options = ["--username=geminga", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--pwfile"];
+        let made = command("initdb").args(options).arg(file.path()).output();
         let made = made.await.context("cannot run initdb")?;
         let cause = String::from_utf8_lossy(&made.stderr);
         ensure!(
@@ -70,8 +82,10 @@ pub(super) async fn postgres(folder: &Path) -> anyhow::Result<ChildServer> {
 }
 
 /// `None` if it is not installed.
-pub(super) async fn redis(folder: &Path) -> anyhow::Result<Option<ChildServer>> {
+pub(super) async fn redis(folder: &Path, password: &str) -> anyhow::Result<Option<ChildServer>> {
     let Some(program) = find("redis-server").or_else(|| find("valkey-server")) else { return Ok(None) };
-    let mut command = Command::new(program);
-    start("redis", folder, command.args(["--bind", "127.0.0.1", "--save", "", "--port"])).await.map(Some)
+    let (mut command, settings) = (Command::new(program), private_file(folder, &format!("requirepass {password}"))?);
+    start("redis", folder, command.arg(settings.path()).args(["--bind", "127.0.0.1", "--save", "", "--port"]))
+        .await
+        .map(Some)
 }
