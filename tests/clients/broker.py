@@ -1,9 +1,11 @@
 """A broker process, and its topics as a test sees them."""
 
 import json
+import os
 import sys
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from http.client import HTTPConnection, HTTPMessage
 from itertools import pairwise
 from tempfile import TemporaryFile
@@ -44,6 +46,8 @@ def standalone(*flags, variables=None):
             banner = next_line(process).decode()
             assert banner, "the broker did not start"
             broker = Broker(process, banner.split()[-1])
+            # Unlike `read`, it leaves alone the position that the process writes at.
+            broker.log = lambda: os.pread(log.fileno(), 1 << 20, 0).decode()
             with broker.sockets:
                 yield broker
         finally:
@@ -57,7 +61,14 @@ class Broker:
     def __init__(self, process, url):
         self.process, self.url, self.token = process, url, None
         self.address = url.removeprefix("http://")
-        self.sockets = ExitStack()
+        self.sockets, self.listeners = ExitStack(), {}
+
+    def listener(self, scheme):
+        """Its URL, from the lines that follow the banner's first."""
+        while scheme not in self.listeners:
+            url = next_line(self.process).decode().split()[-1]
+            self.listeners[url.split("://")[0]] = url
+        return self.listeners[scheme]
 
     def credentials(self):
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
@@ -80,6 +91,18 @@ class Broker:
         assert (answer.status, answer.headers["Content-Type"]) == (200, "application/json"), answer
         return json.loads(answer.body)
 
+    def post(self, path, body=None):
+        """For the few writes that answer with a body."""
+        answer = self.admin("POST", path, body)
+        assert answer.status == 200, answer
+        return json.loads(answer.body)
+
+    def is_unset(self, path):
+        """Pulsar answers 200 for some policies and 204 for others, and its clients look only at the body."""
+        answer = self.admin("GET", path)
+        assert answer.status in {200, 204}, answer
+        return not answer.body
+
     def write(self, method, path, body=None, headers=None):
         answer = self.admin(method, path, body, headers)
         assert (answer.status, answer.body) == (204, b""), answer
@@ -92,6 +115,19 @@ class Broker:
         answer = self.request("GET", f"/api/v1{path}")
         assert answer.status == 200, answer
         return json.loads(answer.body)
+
+    def lookup(self, headers=None):
+        answer = self.request("GET", "/lookup/v2/topic/persistent/public/default/any", headers=headers)
+        assert answer.status == 200, answer
+        return json.loads(answer.body)
+
+    @cached_property
+    def pulsar_url(self):
+        return self.lookup()["brokerUrl"]
+
+    @property
+    def pulsar_address(self):
+        return self.pulsar_url.removeprefix("pulsar://")
 
     def bundles(self, namespace):
         data = self.read(f"/namespaces/{namespace}/bundles")
@@ -115,6 +151,7 @@ class Topic:
         self.broker, self.namespace, self.local = broker, namespace, local
         self.name = f"persistent://{namespace}/{local}"
         self.path = f"/persistent/{namespace}/{quote(local, safe='')}"
+        self.schema_path = self.path.replace("persistent", "schemas", 1)
         # What a command needs to reach it.
         self.words = (self.name, "--url", broker.url)
 
@@ -143,8 +180,7 @@ class Topic:
     def contents(self):
         """Every payload of a plain topic."""
         with closing(self.reader(messageId="earliest")) as reader:
-            count = self.broker.read(f"{self.path}/internalStats")["numberOfEntries"]
-            return reader.payloads(count, acknowledge=True)
+            return reader.payloads(self.entries(), acknowledge=True)
 
     def bundle(self):
         answer = self.broker.request("GET", f"/lookup/v2/topic{self.path}/bundle")
@@ -154,8 +190,18 @@ class Topic:
     def stats(self):
         return self.broker.read(f"{self.path}/stats")
 
+    def entries(self):
+        """A batch is one, and so is each chunk."""
+        return self.broker.read(f"{self.path}/internalStats")["numberOfEntries"]
+
     def backlog(self, subscription="work"):
         return self.stats()["subscriptions"][subscription]["msgBacklog"]
+
+    def subscriptions(self):
+        return sorted(self.broker.read(f"{self.path}/subscriptions"))
+
+    def wait_for_backlog(self, count, subscription="work"):
+        wait_until(lambda: self.backlog(subscription) == count)
 
     def wait_for_consumers(self, count):
         wait_until(lambda: sum(len(it["consumers"]) for it in self.stats()["subscriptions"].values()) == count)

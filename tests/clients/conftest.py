@@ -1,24 +1,49 @@
 import os
+import secrets
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 
 import pytest
 
-pytest.register_assert_rewrite("backups", "broker", "cluster", "program", "servers", "sockets")
+pytest.register_assert_rewrite("backups", "broker", "cluster", "libraries", "program", "servers", "sockets")
 
-from broker import ANY_PORT, standalone  # noqa: E402
+from broker import ANY_PORT, Broker, standalone  # noqa: E402
 from cluster import Cluster  # noqa: E402
-from program import output_of  # noqa: E402
+from libraries import LANGUAGES, TIMEOUT, Client, driver_command  # noqa: E402
+from program import output_of, token_for  # noqa: E402
+from relay import Relay  # noqa: E402
+from remote import driver_root  # noqa: E402
 from servers import Database  # noqa: E402
 
 NUMBERS = count()
+PULSAR_URL = os.environ.get("TEST_PULSAR_URL")
+# A broker that outlives the run still has the names of earlier runs.
+RUN = secrets.token_hex(3) if PULSAR_URL else ""
 
 # Everything here is on loopback, and some clients would send even that through a proxy.
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 
 
+def pytest_collection_modifyitems(config, items):
+    """Another broker can stand in only for the shared one, and only in tests of Pulsar's protocols."""
+
+    def suits_any_broker(item):
+        own = {"start_broker", "shared_guarded_broker", "cluster"}
+        is_shared = "shared_broker" in item.fixturenames and own.isdisjoint(item.fixturenames)
+        is_protocol = item.path.name.split("_")[1] in {"admin", "binary", "rest", "websocket"}
+        return is_shared and is_protocol and not item.get_closest_marker("geminga_only")
+
+    if PULSAR_URL:
+        config.hook.pytest_deselected(items=[item for item in items if not suits_any_broker(item)])
+        items[:] = filter(suits_any_broker, items)
+
+
 @pytest.fixture(scope="session")
 def shared_broker(tmp_path_factory):
+    if PULSAR_URL:
+        yield Broker(None, PULSAR_URL)
+        return
     with standalone(*ANY_PORT, "--data-dir", tmp_path_factory.mktemp("data")) as broker:
         yield broker
 
@@ -33,7 +58,7 @@ def key(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_guarded_broker(tmp_path_factory, key):
     with standalone(*ANY_PORT, "--data-dir", tmp_path_factory.mktemp("data"), "--token-secret-key", key) as broker:
-        broker.token = output_of("token", "create", "--secret-key", key, "--subject", "admin").decode().strip()
+        broker.token = token_for(key, "admin")
         yield broker
 
 
@@ -70,7 +95,7 @@ def cluster(tmp_path):
 @pytest.fixture
 def name():
     """No other test has it."""
-    return f"name{next(NUMBERS)}"
+    return f"name{RUN}{next(NUMBERS)}"
 
 
 @pytest.fixture
@@ -91,3 +116,65 @@ def partitioned(broker, name):
 def namespace(broker, name):
     broker.write("PUT", f"/namespaces/public/{name}")
     return f"public/{name}"
+
+
+@pytest.fixture(scope="session")
+def driver():
+    """Gives a language's driver, which starts when first asked for."""
+    with ExitStack() as drivers:
+        yield cache(lambda language: drivers.enter_context(driver_root(driver_command(language))))
+
+
+@pytest.fixture
+def open_remote(driver):
+    opened = []
+
+    def open_one(language, kind, url, options):
+        opened.append((language, kind, getattr(driver(language), kind)(url, {"timeout": TIMEOUT} | options)))
+        return opened[-1][-1]
+
+    yield open_one
+    # Closing takes a while, and longer if the broker has gone, so nothing waits for it.
+    for language, kind, remote in opened:
+        if (language, kind) != ("go", "admin"):
+            remote.start("close")
+
+
+@pytest.fixture
+def connect(open_remote):
+    """Gives a new client."""
+    return lambda language, url, **options: Client(open_remote(language, "connect", url, options))
+
+
+@pytest.fixture
+def connect_admin(open_remote):
+    """Gives a new admin client, of Go or Java."""
+    return lambda language, url, **options: open_remote(language, "admin", url, options)
+
+
+@pytest.fixture(params=LANGUAGES)
+def language(request):
+    return request.param
+
+
+@pytest.fixture
+def client(connect, broker, language):
+    """Runs the test once for each language."""
+    return connect(language, broker.pulsar_url)
+
+
+@pytest.fixture
+def java(connect, broker):
+    return connect("java", broker.pulsar_url)
+
+
+@pytest.fixture
+def clients(connect, broker):
+    return {language: connect(language, broker.pulsar_url) for language in LANGUAGES}
+
+
+@pytest.fixture
+def relay():
+    """Has no target yet."""
+    with Relay() as relay:
+        yield relay

@@ -14,8 +14,9 @@ PATIENCE = 30
 
 
 def environment(variables=None):
-    """The developer's own settings must not reach the program."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("GEMINGA_")} | (variables or {})
+    """The developer's own settings must not reach the program, nor the developer's clients its usual port."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GEMINGA_")}
+    return inherited | {"GEMINGA_PULSAR": "127.0.0.1:0"} | (variables or {})
 
 
 def run(*words, stdin=b"", variables=None, patience=PATIENCE):
@@ -32,6 +33,10 @@ def output_of(*words, **options):
     done = run(*words, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def token_for(key, role, *flags):
+    return output_of("token", "create", "--secret-key", key, "--subject", role, *flags).decode().strip()
 
 
 def complaint_of(*words, **options):

@@ -12,7 +12,9 @@ LEDGER, ENTRY, PARTITION, BATCH_SIZE = 1, 2, 3, 6
 
 class RefusedError(Exception):
     def __init__(self, status, body):
-        super().__init__(f"{status} {json.loads(body)['reason']}")
+        """Pulsar's body is a page of HTML."""
+        is_json = (body or b"").startswith(b"{")
+        super().__init__(f"{status} {json.loads(body)['reason'] if is_json else ' '.join(str(body).split())}")
 
 
 def encoded(payload):

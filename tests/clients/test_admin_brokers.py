@@ -22,13 +22,15 @@ def test_a_cluster_is_created_and_replaced_with_200_and_deleted_with_204(broker,
     for method, data in [("PUT", {"serviceUrl": "http://a.test"}), ("POST", {"brokerServiceUrl": "pulsar://b.test"})]:
         answer = broker.admin(method, path, data | {"unknownField": 1})
         assert (answer.status, answer.body) == (200, b"")
-        assert broker.read(path) == data
+        assert broker.read(path).items() >= data.items()
+        assert broker.read(path).keys() & {"serviceUrl", "brokerServiceUrl", "unknownField"} == data.keys()
     assert name in broker.read("/clusters")
     assert broker.refusal("PUT", path, {}) == 409
     broker.write("DELETE", path)
     assert [broker.refusal(method, path, {}) for method in ["GET", "POST", "DELETE"]] == [404] * 3
 
 
+@pytest.mark.geminga_only("Pulsar deletes a cluster that only a tenant names")
 def test_a_cluster_in_use_cannot_be_deleted(broker, name):
     assert broker.admin("PUT", f"/clusters/{name}", {}).status == 200
     broker.write("PUT", f"/tenants/{name}", {"allowedClusters": [name]})
@@ -36,16 +38,25 @@ def test_a_cluster_in_use_cannot_be_deleted(broker, name):
     assert broker.refusal("DELETE", "/clusters/standalone") == 412
 
 
-@pytest.mark.parametrize("path", ["/admin/v2/brokers/health?topicVersion=V2", "/admin/v2/brokers/ready", "/readyz"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/admin/v2/brokers/health?topicVersion=V2",
+        "/admin/v2/brokers/ready",
+        pytest.param("/readyz", marks=pytest.mark.geminga_only("Pulsar lacks the route")),
+    ],
+)
 def test_health_is_a_bare_ok_even_for_a_client_that_accepts_json(broker, path):
     answer = broker.request("GET", path, headers={"Accept": "application/json"})
     assert (answer.status, answer.body) == (200, b"ok")
 
 
+@pytest.mark.geminga_only("it runs the program")
 def test_the_version_is_bare_text_and_the_programs_own(broker):
     assert broker.admin("GET", "/brokers/version").body == output_of("--version").split()[-1]
 
 
+@pytest.mark.geminga_only("Pulsar lists itself for any cluster")
 def test_the_broker_lists_itself_and_is_the_leader(broker):
     assert broker.read("/brokers") == broker.read("/brokers/standalone") == [broker.address]
     assert broker.read("/brokers/leaderBroker") == {"brokerId": broker.address, "serviceUrl": broker.url}
@@ -59,6 +70,7 @@ def test_a_lookup_leads_to_this_broker(broker, topic):
     assert broker.request("GET", "/lookup/v2/topic/persistent/public/nowhere/orders").refusal() == 404
 
 
+@pytest.mark.geminga_only("it runs the program")
 def test_the_served_description_is_the_one_that_the_program_prints(broker):
     assert json.loads(broker.request("GET", "/openapi.json").body) == json.loads(output_of("openapi"))
 
@@ -69,6 +81,7 @@ def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
         assert (process.wait(PATIENCE), process.stderr.read()) == (0, b"")
 
 
+@pytest.mark.geminga_only("Pulsar gives no reason, or has the feature")
 @pytest.mark.parametrize(
     ("method", "path", "body", "status"),
     [
@@ -80,7 +93,7 @@ def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
         ("PUT", "/tenants/a%20b", {"allowedClusters": ["standalone"]}, 412),
         ("PUT", "/namespaces/public/a%2Fb", None, 412),
         ("POST", "/namespaces/public/default/retention", {"retentionTimeInMinutes": 1}, 501),
-        ("POST", "/persistent/public/default/orders/terminate", None, 501),
+        ("PUT", "/persistent/public/default/orders/compaction", None, 501),
     ],
     ids=str,
 )

@@ -28,6 +28,7 @@ def ids(topic):
     return ids
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 @pytest.mark.usefixtures("ids")
 def test_statistics_have_pulsars_names_and_types(topic):
     stats = topic.stats()
@@ -38,6 +39,7 @@ def test_statistics_have_pulsars_names_and_types(topic):
     assert types(subscription["consumers"][0], CONSUMER) == CONSUMER
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 @pytest.mark.usefixtures("ids")
 def test_statistics_count_what_was_published_delivered_and_acknowledged(topic):
     stats = topic.stats()
@@ -50,6 +52,7 @@ def test_statistics_count_what_was_published_delivered_and_acknowledged(topic):
     assert [(it["consumerName"], it["msgOutCounter"]) for it in subscription["consumers"]] == [("packer", 4)]
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 @pytest.mark.usefixtures("ids")
 def test_publishers_and_consumers_can_be_left_out(broker, topic):
     query = "excludePublishers=true&excludeConsumers=true&getPreciseBacklog=true&getEarliestTimeInBacklog=false"
@@ -57,6 +60,7 @@ def test_publishers_and_consumers_can_be_left_out(broker, topic):
     assert stats["publishers"] == stats["subscriptions"]["work"]["consumers"] == []
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 def test_internal_statistics_show_the_ledger_and_the_cursors_hole(broker, topic, ids):
     stats, ledger = broker.read(f"{topic.path}/internalStats?metadata=false"), place(ids[0])["ledgerId"]
     assert (stats["numberOfEntries"], stats["lastConfirmedEntry"]) == (4, f"{ledger}:3")
@@ -67,6 +71,7 @@ def test_internal_statistics_show_the_ledger_and_the_cursors_hole(broker, topic,
     assert ([it["ledgerId"] for it in info["ledgers"]], list(info["cursors"])) == ([ledger], ["work"])
 
 
+@pytest.mark.geminga_only("Pulsar leaves deduplicationStatus out of the sums")
 def test_a_partitioned_topics_statistics_are_sums(broker, partitioned):
     partitioned.subscribe()
     partitioned.partition(0).publish(b"a")
@@ -84,6 +89,7 @@ def test_a_partitioned_topics_statistics_are_sums(broker, partitioned):
     assert {name: it["numberOfEntries"] for name, it in internal["partitions"].items()} == counts
 
 
+@pytest.mark.geminga_only("Pulsar does not name the right route")
 def test_statistics_of_the_other_kind_of_topic_get_404(broker, topic, partitioned):
     broker.write("PUT", topic.path)
     for route in ["stats", "internalStats"]:

@@ -69,11 +69,13 @@ def test_a_subscription_may_start_at_a_message(topic):
     assert waiting(topic) == b"bc"
 
 
+@pytest.mark.geminga_only("Pulsar takes any position")
 def test_a_position_that_cannot_be_gets_412(broker, topic, work):
     assert broker.refusal("PUT", f"{topic.path}/subscription/other", {"ledgerId": -5, "entryId": 0}) == 412
     assert broker.refusal("POST", f"{work}/resetcursor", {"ledgerId": 1, "entryId": -5}) == 412
 
 
+@pytest.mark.geminga_only("Pulsar's WebSocket proxy connects again")
 @pytest.mark.parametrize("kind", ["topic", "partitioned"])
 def test_only_force_deletes_a_subscription_with_a_consumer(broker, request, kind):
     topic = request.getfixturevalue(kind)
@@ -108,6 +110,7 @@ def test_a_partitioned_topic_lists_the_subscriptions_of_any_partition(broker, pa
     assert broker.read(f"{partitioned.partition(2).path}/subscriptions") == ["everywhere"]
 
 
+@pytest.mark.geminga_only("Pulsar's WebSocket producer takes no sequence id")
 def test_a_peek_is_the_plain_payload_with_the_rest_in_headers(broker, topic, work):
     producer = topic.producer(producerName="till", compressionType="ZSTD")
     fields = {"key": "k", "properties": {"région": "🌍\n"}, "sequenceId": 9, "eventTime": "2024-02-29T12:00:00.5Z"}
@@ -127,6 +130,7 @@ def test_a_peek_is_the_plain_payload_with_the_rest_in_headers(broker, topic, wor
     assert header("num-batch-message") is None
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 def test_peeks_count_the_backlog_from_one_and_consume_nothing(broker, topic, work, ids):
     acknowledge(topic, ids[0], ids[2])
     assert [broker.admin("GET", f"{work}/position/{number}").body for number in [1, 2]] == [b"b", b"d"]
@@ -141,6 +145,7 @@ def test_a_peek_creates_a_missing_subscription(broker, topic):
     assert broker.read(f"{topic.path}/subscriptions") == ["new"]
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 def test_a_skip_counts_only_what_is_unacknowledged(broker, topic, work, ids):
     acknowledge(topic, ids[1])
     broker.write("POST", f"{work}/skip/2")
@@ -156,6 +161,7 @@ def test_skipping_everything_spares_later_messages_and_other_subscriptions(broke
     assert topic.backlog("other") == 5
 
 
+@pytest.mark.geminga_only("Pulsar takes no array of acks")
 def test_a_connected_consumer_is_not_sent_what_was_skipped(broker, topic, work, ids):
     consumer = topic.consumer(receiverQueueSize=2)
     assert consumer.payloads(2) == [b"a", b"b"]
@@ -166,6 +172,7 @@ def test_a_connected_consumer_is_not_sent_what_was_skipped(broker, topic, work, 
     assert consumer.payloads(1) == [b"e"]
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 @pytest.mark.parametrize(
     ("fields", "backlog"), [({}, b"bcd"), ({"excluded": True}, b"cd"), ({"isExcluded": True}, b"cd")], ids=str
 )
@@ -190,6 +197,7 @@ def test_a_reset_to_a_time_goes_to_the_first_message_since(broker, topic, work, 
         assert waiting(topic) == backlog
 
 
+@pytest.mark.geminga_only("in Pulsar, a reset frees no place in the window")
 def test_a_connected_consumer_is_sent_everything_again_after_a_reset(broker, topic, work, ids):
     consumer = topic.consumer(receiverQueueSize=4)
     consumer.payloads(4)
@@ -197,6 +205,7 @@ def test_a_connected_consumer_is_sent_everything_again_after_a_reset(broker, top
     assert consumer.payloads(4) == [b"a", b"b", b"c", b"d"]
 
 
+@pytest.mark.geminga_only("Pulsar resets no partitioned topic to an id")
 def test_skip_all_and_resets_by_time_or_to_an_end_move_every_partition(broker, partitioned):
     work = partitioned.subscribe()
     publish_to_each(partitioned, b"before")

@@ -5,6 +5,7 @@ import pytest
 HERE = {"allowedClusters": ["standalone"]}
 
 
+@pytest.mark.geminga_only("Pulsar leaves out roles that were null")
 def test_a_tenant_is_created_replaced_and_deleted(broker, name):
     path = f"/tenants/{name}"
     broker.write("PUT", path, HERE | {"adminRoles": ["ada"]})
@@ -30,6 +31,7 @@ def test_a_tenant_needs_clusters_that_exist(broker, name, clusters):
     assert name not in broker.read("/tenants")
 
 
+@pytest.mark.geminga_only("Pulsar must be set to allow force")
 def test_only_force_deletes_a_tenant_with_namespaces_and_its_messages_go_too(broker, name):
     topic = broker.topic("orders", f"{name}/shop")
 
@@ -68,11 +70,13 @@ def test_the_bodies_that_admin_clients_send_for_nothing_create_a_namespace(broke
     assert f"public/{name}" in broker.read("/namespaces/public")
 
 
+@pytest.mark.geminga_only("Pulsar has the feature")
 def test_a_policy_that_would_not_be_enforced_is_refused(broker, name):
     assert broker.refusal("PUT", f"/namespaces/public/{name}", {"message_ttl_in_seconds": 60}) == 501
     assert f"public/{name}" not in broker.read("/namespaces/public")
 
 
+@pytest.mark.geminga_only("Pulsar must be set to allow force")
 def test_only_force_deletes_a_namespace_with_topics(broker, namespace):
     broker.write("PUT", f"/persistent/{namespace}/split/partitions", 2)
     consumer = broker.topic("plain", namespace).consumer()
@@ -82,6 +86,7 @@ def test_only_force_deletes_a_namespace_with_topics(broker, namespace):
     assert consumer.closing_code() >= 1000
 
 
+@pytest.mark.geminga_only("Pulsar stores grants that it does not enforce")
 def test_a_broker_with_no_key_refuses_grants_with_501(broker, topic):
     broker.write("PUT", topic.path)
     for path in ["/namespaces/public/default/permissions/ada", f"{topic.path}/permissions/ada"]:

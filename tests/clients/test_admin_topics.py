@@ -2,6 +2,8 @@
 
 import pytest
 
+AS_METADATA = {"Content-Type": "application/vnd.partitioned-topic-metadata+json"}
+
 
 @pytest.mark.parametrize("body", [None, b"", b"null", {}], ids=repr)
 def test_a_topic_is_created_once_and_has_no_partitions(broker, topic, body):
@@ -49,7 +51,7 @@ def test_a_missing_namespace_gets_404(broker, method, path):
         ("GET", "/stats"),
         ("GET", "/partitioned-stats"),
         ("GET", "/internalStats"),
-        ("GET", "/internal-info"),
+        pytest.param("GET", "/internal-info", marks=pytest.mark.geminga_only("Pulsar answers 500")),
         ("GET", "/subscription/work/position/1"),
         ("POST", "/subscription/work/skip_all"),
     ],
@@ -74,6 +76,7 @@ def test_a_deleted_topic_starts_again_empty(broker, topic):
     assert topic.contents() == [b"new"]
 
 
+@pytest.mark.geminga_only("Pulsar's WebSocket proxy connects again")
 @pytest.mark.parametrize("role", ["producer", "consumer", "reader"])
 def test_only_force_deletes_a_topic_in_use_and_its_client_is_closed(broker, topic, role):
     client = getattr(topic, role)()
@@ -83,6 +86,7 @@ def test_only_force_deletes_a_topic_in_use_and_its_client_is_closed(broker, topi
     assert topic.name not in broker.read("/persistent/public/default")
 
 
+@pytest.mark.geminga_only("Pulsar deletes the idle partitions before it refuses")
 def test_only_force_deletes_a_partitioned_topic_with_one_partition_in_use(broker, partitioned):
     def names():
         return [it for it in broker.read("/persistent/public/default") if it.startswith(partitioned.name)]
@@ -106,11 +110,11 @@ def test_a_route_for_the_other_kind_of_topic_gets_409(broker, topic, partitioned
 
 def test_a_partitioned_topic_is_also_created_from_an_object(broker, topic):
     metadata = {"partitions": 2, "properties": {"team": "shop"}}
-    headers = {"Content-Type": "application/vnd.partitioned-topic-metadata+json"}
-    broker.write("PUT", f"{topic.path}/partitions?createLocalTopicOnly=false", metadata, headers)
-    assert broker.read(f"{topic.path}/partitions") == metadata
+    broker.write("PUT", f"{topic.path}/partitions?createLocalTopicOnly=false", metadata, AS_METADATA)
+    assert broker.read(f"{topic.path}/partitions").items() >= metadata.items()
 
 
+@pytest.mark.geminga_only("Pulsar has no limit, and runs out of memory")
 @pytest.mark.parametrize("count", [0, -1, 2**31 - 1])
 def test_an_impossible_count_of_partitions_gets_406(broker, topic, count):
     assert broker.refusal("PUT", f"{topic.path}/partitions", count) == 406
@@ -120,6 +124,7 @@ def test_a_partitioned_topic_cannot_be_named_like_a_partition(broker, topic):
     assert broker.refusal("PUT", f"{topic.partition(0).path}/partitions", 2) == 412
 
 
+@pytest.mark.geminga_only("Pulsar has no limit, and runs out of memory")
 def test_partitions_grow_with_their_subscriptions_and_never_shrink(broker, partitioned):
     path = f"{partitioned.path}/partitions"
     partitioned.subscribe()
@@ -142,7 +147,7 @@ def test_a_deleted_partition_is_created_again(broker, partitioned):
 def test_properties_are_merged_and_removed_by_key(broker, topic, is_partitioned):
     path, first = f"{topic.path}/properties", {"a": "1", "b": "2"}
     if is_partitioned:
-        broker.write("PUT", f"{topic.path}/partitions", {"partitions": 2, "properties": first})
+        broker.write("PUT", f"{topic.path}/partitions", {"partitions": 2, "properties": first}, AS_METADATA)
     else:
         broker.write("PUT", topic.path, first)
     broker.write("PUT", path, {"b": "3", "c": "4"})

@@ -12,7 +12,7 @@ import pytest
 
 from broker import ANY_PORT, Broker
 from cluster import eventually, status_of
-from program import PATIENCE, complaint_of, next_line, output_of, started
+from program import PATIENCE, complaint_of, next_line, output_of, started, token_for
 from servers import Database, path_with_postgres
 
 ROLES = ["controller", "gateway", *["storage-node"] * 3, *["topic-owner"] * 2]
@@ -41,11 +41,12 @@ def local_cluster(folder, *flags):
         try:
             banner = next_line(process).decode()
             assert banner, "the cluster did not start"
+            broker = Broker(process, banner.split()[-1])
+            assert broker.listener("pulsar").startswith("pulsar://127.0.0.1:")
             assert [next_line(process).split() for _ in range(2)] == [[], [b"role", b"pid", b"address"]]
             while row := next_line(process).decode().split():
                 rows.append((row[0], int(row[1]), row[2]))
             assert all(is_running(pid) for _, pid, _ in rows)
-            broker = Broker(process, banner.split()[-1])
             with broker.sockets:
                 yield broker, rows
         finally:
@@ -64,7 +65,7 @@ def addresses(rows, role):
 
 
 @pytest.mark.parametrize("servers", [["postgres", "redis"], []], ids=["own servers", "given servers"])
-def test_it_lists_its_processes_and_keeps_messages_over_a_restart(folder, servers):
+def test_it_lists_its_processes_and_keeps_messages_over_a_restart(folder, servers, connect):
     flags = [] if servers else ["--metadata", Database.create().url, "--redis", os.environ["TEST_REDIS_URL"]]
     with local_cluster(folder, *flags) as (broker, rows):
         assert sorted(role for role, _, _ in rows) == sorted(ROLES + servers)
@@ -84,7 +85,7 @@ def test_it_lists_its_processes_and_keeps_messages_over_a_restart(folder, server
 
     with local_cluster(folder, *flags) as (broker, _):
         topic = broker.topic("orders")
-        topic.publish(b"c")
+        connect("python", broker.listener("pulsar")).publish(topic, b"c")
         assert topic.consumer().payloads(2) == [b"b", b"c"]
         assert [node["trouble"] for node in broker.show("/storage")["nodes"]] == [None] * 3
 
@@ -93,7 +94,7 @@ def test_it_takes_counts_and_a_token_key(folder, key):
     flags = ["--metadata", Database.create().url, "--owners", 1, "--storage-nodes", 4, "--token-secret-key", key]
     with local_cluster(folder, *flags) as (broker, _):
         assert broker.refusal("GET", "/brokers") == 401
-        broker.token = output_of("token", "create", "--secret-key", key, "--subject", "admin").decode().strip()
+        broker.token = token_for(key, "admin")
         assert (len(broker.read("/brokers")), len(broker.read("/bookies/all")["bookies"])) == (1, 4)
 
 

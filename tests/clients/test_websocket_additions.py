@@ -6,6 +6,8 @@ import pytest
 
 from sockets import encoded
 
+pytestmark = pytest.mark.geminga_only("Pulsar has none of this")
+
 
 def test_a_text_payload_is_stored_as_utf_8(topic):
     consumer, text = topic.consumer(payloadEncoding="text"), 'a "quote", \\ \n\x00 é 🌍'

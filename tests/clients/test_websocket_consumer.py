@@ -11,6 +11,7 @@ from sockets import encoded
 LETTERS = [b"a", b"b", b"c", b"d", b"e"]
 
 
+@pytest.mark.geminga_only("Pulsar has three fields fewer")
 def test_a_message_has_pulsars_fields_and_leaves_out_what_is_unset(topic):
     consumer = topic.consumer()
     (message_id,) = topic.publish(b"\xfb\xff")
@@ -37,6 +38,7 @@ def test_any_missing_or_unknown_type_is_an_ack_and_is_not_answered(topic, fields
     assert consumer.is_quiet()
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 def test_an_id_without_a_batch_size_is_accepted(topic):
     consumer = topic.consumer()
     topic.publish(b"a")
@@ -96,6 +98,7 @@ def test_in_pull_mode_a_permit_waits_for_its_message(topic):
     assert consumer.payloads(1) == [b"late"]
 
 
+@pytest.mark.geminga_only("Pulsar does not answer an ack")
 def test_in_pull_mode_another_connection_may_acknowledge(topic):
     puller, acker = (topic.consumer(pullMode="true", subscriptionType="Shared") for _ in range(2))
     topic.publish(b"a")
@@ -112,6 +115,7 @@ def test_a_negative_ack_brings_the_message_back_with_a_higher_count(topic):
     assert [(it["messageId"], it["redeliveryCount"]) for it in deliveries] == [(message_id, n) for n in range(3)]
 
 
+@pytest.mark.geminga_only("in Pulsar, a timeout frees no place in the window")
 def test_a_message_that_times_out_comes_back_even_to_a_full_window(topic):
     consumer = topic.consumer(subscriptionType="Shared", ackTimeoutMillis=1000, receiverQueueSize=1)
     (message_id,) = topic.publish(b"a")

@@ -43,6 +43,7 @@ def test_an_id_is_pulsars_protobuf_with_a_batch_size_of_zero(topic):
     assert second == first | {ENTRY: 1}
 
 
+@pytest.mark.geminga_only("Pulsar lacks the option")
 def test_an_id_names_its_partition(partitioned):
     assert id_fields(partitioned.producer().publish(partition=2))[PARTITION] == 2
 
@@ -85,6 +86,7 @@ def test_compression_saves_storage_and_is_unseen_by_readers(topic, codec):
     assert (topic.stats()["storageSize"] < 10_000) == (codec != "NONE")
 
 
+@pytest.mark.geminga_only("Pulsar stores a batch as one entry")
 def test_batching_parameters_are_accepted_and_each_message_keeps_its_own_id(topic):
     query = {"batchingMaxMessages": 10, "batchingMaxPublishDelay": 5, "maxPendingMessages": 100}
     ids = topic.producer(batchingEnabled="true", sendTimeoutMillis=0, **query).publish_all([b"a", b"b", b"c"])
@@ -92,6 +94,7 @@ def test_batching_parameters_are_accepted_and_each_message_keeps_its_own_id(topi
     assert topic.contents() == [b"a", b"b", b"c"]
 
 
+@pytest.mark.geminga_only("Pulsar's limit is lower")
 def test_a_payload_may_have_five_mebibytes_and_no_more(topic):
     producer, largest = topic.producer(), random.Random(1).randbytes(5 << 20)
     failure = producer.ask({"payload": encoded(largest + b"!")})

@@ -23,6 +23,7 @@ def test_a_reader_starts_at_the_latest_message_unless_told_otherwise(topic, star
     assert reader.payloads(1) == [first]
 
 
+@pytest.mark.geminga_only("Pulsar lacks the option")
 def test_a_reader_starts_after_its_id_or_at_it_if_inclusive(topic):
     ids = topic.publish(b"a", b"b", b"c")
     assert topic.reader(messageId=ids[1]).payloads(1) == [b"c"]
@@ -55,7 +56,10 @@ def test_a_plus_in_an_id_works_whether_or_not_it_is_percent_encoded(start_broker
     assert broker.socket(f"/reader{topic.path}?messageId={ids[index]}").receive()["messageId"] == ids[index + 1]
 
 
-@pytest.mark.parametrize(("size", "window"), [(2, 2), (0, 1), (5000, 1000)])
+@pytest.mark.parametrize(
+    ("size", "window"),
+    [(2, 2), pytest.param(0, 1, marks=pytest.mark.geminga_only("Pulsar sends nothing")), (5000, 1000)],
+)
 def test_a_reader_stops_at_its_window_and_any_object_frees_one_place(topic, size, window):
     ids = topic.publish(*[b""] * (window + 3))
     reader = topic.reader(messageId="earliest", receiverQueueSize=size)
@@ -72,6 +76,7 @@ def test_a_reader_consumes_nothing_and_leaves_no_subscription(broker, topic):
     wait_until(lambda: broker.read(f"{topic.path}/subscriptions") == [])
 
 
+@pytest.mark.geminga_only("Pulsar does not name the topic")
 def test_a_reader_reads_every_partition(partitioned):
     for index in range(3):
         partitioned.partition(index).publish(b"%d" % index)
@@ -84,6 +89,7 @@ def iso(millis, hours):
     return moment.isoformat(timespec="milliseconds")
 
 
+@pytest.mark.geminga_only("Pulsar lacks the option")
 def test_a_reader_starts_at_a_time_in_milliseconds_or_iso_8601(broker, topic):
     topic.publish(b"before")
     millis = next_millisecond()
@@ -94,6 +100,7 @@ def test_a_reader_starts_at_a_time_in_milliseconds_or_iso_8601(broker, topic):
     assert topic.reader(startTime=0).payloads(1) == [b"before"]
 
 
+@pytest.mark.geminga_only("Pulsar lacks the option")
 def test_a_reader_that_starts_after_every_message_in_time_gets_the_next(topic):
     topic.publish(b"before")
     reader = topic.reader(startTime=next_millisecond())

@@ -5,6 +5,7 @@ import pytest
 from sockets import RefusedError
 
 
+@pytest.mark.geminga_only("Pulsar words its refusal differently")
 @pytest.mark.parametrize(
     ("role", "parameter", "value"),
     [
@@ -31,12 +32,14 @@ def test_a_bad_parameter_is_named_with_400_and_creates_no_topic(broker, topic, r
     assert broker.refusal("GET", f"{topic.path}/stats") == 404
 
 
+@pytest.mark.geminga_only("Pulsar words its refusal differently")
 @pytest.mark.parametrize("message_id", ["!!", "aGVsbG8=", "CJCj6QEQ-UQwAA=="])
 def test_a_start_that_is_no_id_gets_400(topic, message_id):
     with pytest.raises(RefusedError, match=r"^400 .*message id"):
         topic.reader(messageId=message_id)
 
 
+@pytest.mark.geminga_only("Pulsar lacks the option")
 def test_a_reader_cannot_start_at_both_an_id_and_a_time(topic):
     with pytest.raises(RefusedError, match=r"^400 .*messageId or startTime"):
         topic.reader(messageId="earliest", startTime=0)
@@ -65,10 +68,10 @@ def test_a_subscription_is_exclusive_by_default(topic):
     assert topic.consumer().is_quiet()
 
 
+@pytest.mark.geminga_only("Pulsar has the feature, or ignores the option")
 @pytest.mark.parametrize(
     ("role", "query"),
     [
-        ("producer", {"encryptionKeys": "key"}),
         ("producer", {"deduplicate": "true"}),
         ("consumer", {"maxRedeliverCount": 3}),
         ("consumer", {"filter": "amount > 100"}),
@@ -81,12 +84,14 @@ def test_what_is_not_built_gets_501_and_is_not_ignored(topic, role, query):
         getattr(topic, role)(**query)
 
 
+@pytest.mark.geminga_only("Pulsar answers 405")
 def test_a_plain_request_is_told_that_the_route_is_a_websocket(broker, topic):
     answer = broker.request("GET", f"/ws/v2/producer{topic.path}")
     assert answer.refusal() == 400
     assert "WebSocket" in answer.reason()
 
 
+@pytest.mark.geminga_only("Pulsar answers 400")
 def test_a_consumers_path_without_a_subscription_is_shown_the_right_shape(broker, topic):
     with pytest.raises(RefusedError, match=r"^404 .*SUBSCRIPTION"):
         broker.socket(f"/consumer{topic.path}")

@@ -1,0 +1,66 @@
+"""A TCP proxy, like a load balancer, that notes which commands of the binary protocol pass through it."""
+
+import socket
+from contextlib import suppress
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Thread
+
+SUBSCRIBE, PRODUCER, SEND, MESSAGE, CLOSE_PRODUCER, CLOSE_CONSUMER = 4, 5, 6, 9, 15, 16
+PRODUCER_SUCCESS, AUTH_RESPONSE = 17, 37
+
+
+def hang_up(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+class Passage(StreamRequestHandler):
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.connections.append(self.connection)
+        if not (target := self.server.target):
+            return
+        with suppress(OSError), socket.create_connection(target.split(":")) as broker, broker.makefile("rb") as answers:
+            broker.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = Thread(target=self.copy, args=[answers, self.connection], daemon=True)
+            back.start()
+            self.copy(self.rfile, broker)
+            back.join()
+
+    def copy(self, source, destination):
+        with suppress(OSError):
+            while length := source.read(4):
+                frame = source.read(int.from_bytes(length, "big"))
+                # After the command's length come its first field's tag, and that field: its type.
+                self.server.commands.extend(frame[5:6])
+                destination.sendall(length + frame)
+        hang_up(destination)
+
+
+class Relay(ThreadingTCPServer):
+    """Closes every new connection while it has no `target`."""
+
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, target=None):
+        super().__init__(("127.0.0.1", 0), Passage)
+        self.target, self.commands, self.connections = target, [], []
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.url = f"pulsar://{self.address}"
+        Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.cut()
+        self.server_close()
+
+    def cut(self):
+        self.target = None
+        for connection in self.connections:
+            hang_up(connection)
+
+    def attachments(self):
+        """Changes whenever a client is told to attach again, or does."""
+        return [it for it in self.commands if it in (SUBSCRIBE, PRODUCER, CLOSE_PRODUCER, CLOSE_CONSUMER)]
