@@ -3,13 +3,13 @@
 use std::{io, sync::Arc};
 
 use geminga_cluster::Lease;
-use geminga_gateway::{Backend, GatewayConfig};
+use geminga_gateway::{Backend, GatewayConfig, Listeners};
 use geminga_metadata::{Catalogue, CatalogueError, LoadBoard, Location, Member, Role};
 use geminga_protocol::{MemberId, NodeId, Persistence};
 use geminga_rpc::{Dial, StorageService};
 use geminga_storage_node::{Disk, StorageConfig, StorageNode, StoreError};
 use geminga_topic_owner::{OwnerConfig, TopicOwner};
-use tokio::{net::TcpListener, task::JoinError};
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{memory::Shares, services::Services};
@@ -40,17 +40,17 @@ pub struct Standalone {
     node: Arc<StorageNode>,
     owner: TopicOwner,
     backend: Backend,
-    listener: TcpListener,
+    listeners: Listeners,
 }
 
 impl Standalone {
     /// Opens the catalogue and the store, and recovers what a crash left.
     pub async fn open(
         disk: Arc<dyn Disk>,
-        listener: TcpListener,
+        listeners: Listeners,
         config: StandaloneConfig,
     ) -> Result<Self, StandaloneError> {
-        let (shares, address) = (Shares::of(config.memory_bytes), listener.local_addr()?.to_string());
+        let (shares, address) = (Shares::of(config.memory_bytes), listeners.http.local_addr()?.to_string());
         let catalogue = Catalogue::open(&config.catalogue, &config.cluster).await?;
         let storage = StorageConfig {
             catalogue: catalogue.instance(),
@@ -77,13 +77,13 @@ impl Standalone {
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
         let (router, controller) = (services.router(owners.clone(), &shares), Services::controller(owners, ledgers));
         services.spawn(async move { controller.act().await });
-        Ok(Self { services, node, owner, backend: Backend { catalogue, router, storage_nodes }, listener })
+        Ok(Self { services, node, owner, backend: Backend { catalogue, router, storage_nodes }, listeners })
     }
 
     /// Serves until `stopping` is cancelled, and then stops each service after those that feed it.
     pub async fn serve(self, gateway: GatewayConfig, stopping: CancellationToken) -> Result<(), StandaloneError> {
-        let Self { mut services, node, owner, backend, listener } = self;
-        let served = services.beside(geminga_gateway::serve(listener, gateway, backend, stopping)).await;
+        let Self { mut services, node, owner, backend, listeners } = self;
+        let served = services.beside(geminga_gateway::serve(listeners, gateway, backend, stopping)).await;
         owner.stop().await;
         let catalogue = services.catalogue.clone();
         drop(services);

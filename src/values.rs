@@ -31,6 +31,13 @@ pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     addresses.ok_or("expected a host and a port, such as 127.0.0.1:8080")
 }
 
+/// An address for others to reach, so its host need not be known here.
+pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let authority =
+        text.parse::<axum::http::uri::Authority>().ok().filter(|it| it.port().is_some() && !text.contains('@'));
+    authority.map(|_| text.into()).ok_or("expected a host and a port, such as broker.example:6650")
+}
+
 pub(crate) fn role(text: &str) -> Result<String, NameError> {
     check_label("role", text).map(|()| text.into())
 }

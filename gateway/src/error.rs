@@ -9,6 +9,7 @@ use geminga_metadata::CatalogueError;
 use geminga_protocol::NameError;
 use geminga_routing::RoutingError;
 use geminga_rpc::OwnerError;
+use geminga_schema::SchemaError;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -85,14 +86,29 @@ impl From<RoutingError> for ApiError {
                 OwnerError::TopicNotFound(_) | OwnerError::SubscriptionNotFound(_) | OwnerError::NoSuchMessage => {
                     StatusCode::NOT_FOUND
                 }
-                OwnerError::SubscriptionExists(_) | OwnerError::Busy(_) => StatusCode::CONFLICT,
+                OwnerError::SubscriptionExists(_)
+                | OwnerError::Busy(_)
+                | OwnerError::Fenced(_)
+                | OwnerError::KeysTaken(_) => StatusCode::CONFLICT,
                 OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,
                 OwnerError::Damaged(_) => StatusCode::INTERNAL_SERVER_ERROR,
-                OwnerError::Moved | OwnerError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+                OwnerError::Moved | OwnerError::Unavailable(_) | OwnerError::Terminated(_) => {
+                    StatusCode::SERVICE_UNAVAILABLE
+                }
             },
             RoutingError::Ended(_) | RoutingError::MissingPartition(_) => StatusCode::NOT_FOUND,
             RoutingError::TimedOut => StatusCode::GATEWAY_TIMEOUT,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<SchemaError> for ApiError {
+    fn from(error: SchemaError) -> Self {
+        match error {
+            SchemaError::Invalid(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
+            SchemaError::Incompatible(_) => Self::new(StatusCode::CONFLICT, error),
+            SchemaError::Catalogue(error) => error.into(),
+        }
     }
 }

@@ -3,15 +3,15 @@
 use std::{convert::Infallible, ops::RangeInclusive, time::Duration};
 
 use axum::{
-    body::Bytes,
     extract::{FromRequest, FromRequestParts, Request},
-    http::{self, StatusCode, Uri, request::Parts},
+    http::{StatusCode, Uri, request::Parts},
 };
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
 use crate::error::{ApiError, ApiResult};
 
-pub(crate) const BODY_BYTES_MAX: usize = 1 << 20;
+const BODY_BYTES_MAX: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const QUOTED_CHARACTERS_MAX: usize = 60;
 
@@ -21,20 +21,6 @@ pub(crate) fn quoted(text: &str) -> String {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
-}
-
-/// Pulsar's clients form-encode names in a path, so `+` is a space. A role is left alone: many are mail addresses.
-pub(crate) fn decode_plus<B>(mut request: http::Request<B>) -> http::Request<B> {
-    let (path, query) = (request.uri().path(), request.uri().query());
-    if path.contains('+') {
-        let role_start = path.rfind('/').filter(|_| path.starts_with("/admin/") && path.contains("/permissions/"));
-        let (names, role) = path.split_at(role_start.unwrap_or(path.len()));
-        let target = format!("{}{role}?{}", names.replace('+', "%20"), query.unwrap_or_default());
-        if let Ok(uri) = Uri::try_from(target) {
-            *request.uri_mut() = uri;
-        }
-    }
-    request
 }
 
 /// As in Pulsar, a repeated parameter keeps its first value, and unknown ones are ignored.
@@ -104,15 +90,29 @@ pub(crate) struct Body<T>(pub(crate) T);
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
-        let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
-        let read = read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-        let bytes = read.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                ApiError::new(status, format!("the body is larger than {BODY_BYTES_MAX} bytes"))
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        Self::read(request.into_body(), BODY_BYTES_MAX).await
+    }
+}
+
+impl<T: DeserializeOwned> Body<T> {
+    pub(crate) async fn read(body: axum::body::Body, bytes_max: usize) -> ApiResult<Self> {
+        let read = async {
+            let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+            while let Some(piece) = pieces.next().await.transpose().map_err(ApiError::bad_request)? {
+                if bytes.len() + piece.len() > bytes_max {
+                    return Err(ApiError::new(
+                        StatusCode::PAYLOAD_TOO_LARGE,
+                        format!("the body is larger than {bytes_max} bytes"),
+                    ));
+                }
+                bytes.extend_from_slice(&piece);
             }
-            status => ApiError::new(status, rejection.body_text()),
-        })?;
+            Ok(bytes)
+        };
+        let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
+        let bytes =
+            read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))??;
         let parsed = match bytes.trim_ascii() {
             [] => serde_json::from_str("null").map_err(|_| "this request needs a JSON body".to_owned()),
             json => serde_json::from_slice(json).map_err(|error| format!("the body is not the JSON expected: {error}")),

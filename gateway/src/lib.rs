@@ -4,8 +4,13 @@ mod access;
 mod api;
 mod error;
 mod extract;
+mod http;
+mod legacy;
+mod policies;
+mod pulsar;
 mod rest;
 mod server;
+mod tls;
 mod websocket;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -16,14 +21,19 @@ use geminga_metadata::{Catalogue, Remembered};
 use geminga_protocol::{NodeId, Persistence};
 use geminga_routing::Router;
 use geminga_rpc::{Dial, StorageService};
+use geminga_schema::Registry;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use access::{AllowedOrigin, OriginError};
-pub use server::{openapi_json, serve};
+pub use http::openapi_json;
+pub use server::{Listeners, serve};
+pub use tls::{Tls, TlsError, TlsFiles};
 
 pub struct GatewayConfig {
-    /// Without one, every caller is a superuser.
     pub verifier: Option<TokenVerifier>,
+    pub tls: Option<Tls>,
+    /// The `host:port` at which clients reach the binary protocol, and the same with TLS, where that cannot be guessed.
+    pub advertised: [Option<String>; 2],
     pub superusers: BTreeSet<String>,
     /// The role of callers that bring no token.
     pub anonymous_role: Option<String>,
@@ -33,6 +43,13 @@ pub struct GatewayConfig {
     pub message_bytes_max: usize,
     /// What owners use for topics with no policy.
     pub persistence: Persistence,
+}
+
+impl GatewayConfig {
+    /// If not, every caller is a superuser.
+    pub fn authenticates(&self) -> bool {
+        self.verifier.is_some() || self.tls.as_ref().is_some_and(Tls::names_roles)
+    }
 }
 
 /// What a gateway stands in front of.
@@ -51,8 +68,9 @@ struct Context {
     storage_nodes: Dial<NodeId, dyn StorageService>,
     /// By role, and the names that were asked about.
     standings: Remembered<[String; 3], Standing>,
-    /// This gateway's `host:port`.
-    address: String,
+    schemas: Registry,
+    topic_lists: pulsar::TopicLists,
+    addresses: server::Addresses,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }

@@ -1,72 +1,111 @@
-//! Accepts connections, and puts the routes together.
+//! Accepts connections on each port, and hands them to their protocol.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{
-    Extension,
-    extract::{DefaultBodyLimit, Request, State},
-    http::StatusCode,
-    middleware,
-    response::Redirect,
-    routing::get,
+use geminga_auth::Identity;
+use geminga_schema::Registry;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
 };
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
-use tokio::net::{TcpListener, TcpStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower::ServiceBuilder;
-use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use crate::{Backend, Context, Gateway, GatewayConfig, access, api::Api, error::ApiError, extract, rest, websocket};
+use crate::{Backend, Context, Gateway, GatewayConfig, http, pulsar};
 
-const HEADER_BYTES_MAX: usize = 64 << 10;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
-/// The client's address.
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub(crate) SocketAddr);
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
-fn api() -> Api {
-    let mut api = Api::default();
-    rest::add_routes(&mut api);
-    websocket::add_routes(&mut api);
-    api
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// One thing for each port of a gateway. Those with TLS need [`GatewayConfig::tls`].
+pub struct Listeners<T = TcpListener> {
+    pub http: T,
+    pub https: Option<T>,
+    pub pulsar: Option<T>,
+    pub pulsar_tls: Option<T>,
 }
 
-/// The document that `/openapi.json` serves.
-pub fn openapi_json() -> serde_json::Result<String> {
-    api().document().to_pretty_json()
+pub(crate) type Addresses = Listeners<SocketAddr>;
+
+impl Listeners {
+    pub fn addresses(&self) -> io::Result<Listeners<SocketAddr>> {
+        let of = |listener: &Option<TcpListener>| listener.as_ref().map(TcpListener::local_addr).transpose();
+        Ok(Listeners {
+            http: self.http.local_addr()?,
+            https: of(&self.https)?,
+            pulsar: of(&self.pulsar)?,
+            pulsar_tls: of(&self.pulsar_tls)?,
+        })
+    }
+}
+
+impl Context {
+    /// The URLs of the binary protocol, without TLS and with. Clients want both, so a port that is not open is
+    /// stood in for by the other. `host` is where the client reached us, if it has said.
+    pub(crate) fn binary_urls(&self, host: Option<&str>) -> (String, String) {
+        let (Listeners { http, pulsar, pulsar_tls, .. }, [advertised, advertised_tls]) =
+            (&self.addresses, &self.config.advertised);
+        let guess =
+            |address: &SocketAddr| host.map_or_else(|| address.to_string(), |it| format!("{it}:{}", address.port()));
+        let plain = advertised.clone().unwrap_or_else(|| guess(pulsar.as_ref().unwrap_or(http)));
+        let tls = advertised_tls.clone().or_else(|| pulsar_tls.as_ref().map(guess));
+        (format!("pulsar://{plain}"), format!("pulsar+ssl://{}", tls.as_ref().unwrap_or(&plain)))
+    }
+}
+
+/// The other end of a connection.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub(crate) address: SocketAddr,
+    pub(crate) uses_tls: bool,
+    /// Who its certificate says that it is.
+    pub(crate) certified: Option<Identity>,
+}
+
+#[derive(Clone)]
+enum Protocol {
+    Http(axum::Router),
+    Pulsar,
 }
 
 /// Serves until `stopping` is cancelled, then lets requests and sockets finish what they have begun.
 pub async fn serve(
-    listener: TcpListener,
+    listeners: Listeners,
     config: GatewayConfig,
     backend: Backend,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let address = listener.local_addr()?.to_string();
-    let (Backend { catalogue, router, storage_nodes }, standings, tasks) =
-        (backend, Default::default(), TaskTracker::new());
-    let gateway = Arc::new(Context { config, catalogue, router, storage_nodes, standings, address, stopping, tasks });
-    let app = app(&gateway);
-    while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, peer)) => {
-                gateway.tasks.spawn(serve_connection(stream, peer, app.clone(), gateway.stopping.child_token()));
-            }
-            Err(error) => {
-                tracing::warn!(%error, "a connection could not be accepted");
-                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-            }
+    let Backend { catalogue, router, storage_nodes } = backend;
+    let gateway = Arc::new(Context {
+        addresses: listeners.addresses()?,
+        schemas: Registry::new(catalogue.clone()),
+        config,
+        catalogue,
+        router,
+        storage_nodes,
+        standings: Default::default(),
+        topic_lists: Default::default(),
+        stopping,
+        tasks: TaskTracker::new(),
+    });
+    let web = Protocol::Http(http::app(&gateway));
+    let follow_files = async {
+        if let Some(tls) = &gateway.config.tls {
+            tls.follow_files().await;
         }
-    }
-    drop(listener);
+    };
+    let accepting = async {
+        tokio::join!(
+            accept(&gateway, Some(listeners.http), web.clone(), false),
+            accept(&gateway, listeners.https, web, true),
+            accept(&gateway, listeners.pulsar, Protocol::Pulsar, false),
+            accept(&gateway, listeners.pulsar_tls, Protocol::Pulsar, true),
+            follow_files,
+        )
+    };
+    gateway.stopping.run_until_cancelled(accepting).await;
     gateway.tasks.close();
     if tokio::time::timeout(DRAIN_TIME_MAX, gateway.tasks.wait()).await.is_err() {
         tracing::warn!(connections = gateway.tasks.len(), "some connections did not finish in time");
@@ -74,53 +113,47 @@ pub async fn serve(
     Ok(())
 }
 
-fn app(gateway: &Gateway) -> axum::Router {
-    let api = api();
-    // Swagger UI would otherwise send the document's address to a validator on the internet.
-    let viewer = Config::from("/openapi.json").validator_url("none");
-    api.guarded_routes(gateway)
-        .route("/", get(Redirect::temporary("/docs/")))
-        .route("/healthz", get("ok"))
-        .route("/readyz", get(readiness))
-        .merge(SwaggerUi::new("/docs").url("/openapi.json", api.document()).config(viewer))
-        .fallback(rest::answer_unknown_route)
-        .method_not_allowed_fallback(async |request: Request| {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {}", request.method()))
-        })
-        .layer(DefaultBodyLimit::max(extract::BODY_BYTES_MAX))
-        .layer(middleware::from_fn_with_state(gateway.clone(), access::check_site))
-        .with_state(gateway.clone())
-}
-
-/// It does not ask the catalogue, or a load balancer would drop every gateway while topics still flow.
-async fn readiness(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
-    match gateway.map().view() {
-        view if view.halted.is_some() => (StatusCode::SERVICE_UNAVAILABLE, "the cluster is halted"),
-        view if view.active_owners().is_empty() => (StatusCode::SERVICE_UNAVAILABLE, "no topic owner is running"),
-        _ => (StatusCode::OK, "ok"),
-    }
-}
-
-async fn serve_connection(stream: TcpStream, peer: SocketAddr, app: axum::Router, stopping: CancellationToken) {
-    if let Err(error) = stream.set_nodelay(true) {
-        return tracing::debug!(%peer, %error, "a connection failed");
-    }
-    let service = ServiceBuilder::new().map_request(extract::decode_plus).layer(Extension(Peer(peer))).service(app);
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(HEADER_BYTES_MAX)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
-        .with_upgrades();
-    let mut connection = std::pin::pin!(connection);
-    let result = match stopping.run_until_cancelled(connection.as_mut()).await {
-        Some(result) => result,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
+async fn accept(gateway: &Gateway, listener: Option<TcpListener>, protocol: Protocol, uses_tls: bool) {
+    let Some(listener) = listener else { return };
+    loop {
+        match listener.accept().await {
+            Ok((stream, address)) => {
+                let peer = Peer { address, uses_tls, certified: None };
+                let served = serve_connection(gateway.clone(), stream, peer, protocol.clone());
+                gateway.tasks.spawn(async move {
+                    served
+                        .await
+                        .unwrap_or_else(|error| tracing::debug!(peer = %address, %error, "a connection failed"));
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a connection could not be accepted");
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+            }
         }
-    };
-    if let Err(error) = result {
-        tracing::debug!(%peer, %error, "a connection failed");
+    }
+}
+
+async fn serve_connection(gateway: Gateway, stream: TcpStream, peer: Peer, protocol: Protocol) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    if !peer.uses_tls {
+        protocol.speak(gateway, stream, peer).await;
+        return Ok(());
+    }
+    let tls = gateway.config.tls.as_ref().ok_or_else(|| io::Error::other("the port has no certificate"))?;
+    // Boxed, so that connections without TLS do not pay for its state.
+    if let Some(accepted) = gateway.stopping.run_until_cancelled(Box::pin(tls.accept(stream))).await {
+        let (stream, certified) = accepted?;
+        protocol.speak(gateway, stream, Peer { certified, ..peer }).await;
+    }
+    Ok(())
+}
+
+impl Protocol {
+    async fn speak(self, gateway: Gateway, stream: impl Stream, peer: Peer) {
+        match self {
+            Self::Http(app) => Box::pin(http::serve(gateway, app, stream, peer)).await,
+            Self::Pulsar => Box::pin(pulsar::serve(gateway, stream, peer)).await,
+        }
     }
 }

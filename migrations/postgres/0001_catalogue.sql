@@ -79,6 +79,8 @@ CREATE TABLE topics (
     snapshot   BYTEA,
     -- Where its producers' latest messages are, as of its last sealed ledger, so that a resend is stored once.
     counters   BYTEA,
+    -- Which producer has it for itself, and whether it is terminated.
+    admission  BYTEA,
     -- When an owner should load it to delete what has expired, in milliseconds since the Unix epoch.
     sweep_at   BIGINT
 );
@@ -119,6 +121,20 @@ CREATE TABLE policies (
     PRIMARY KEY (scope, name)
 );
 CREATE INDEX policies_by_topic ON policies (topic) WHERE topic IS NOT NULL;
+
+CREATE TABLE schemas (
+    -- A partitioned topic's partitions share its schemas. The topic need not exist yet.
+    topic      TEXT   NOT NULL,
+    namespace  TEXT   NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    version    BIGINT NOT NULL,
+    -- The binary protocol's number for the type. NULL marks that the versions before this one are deleted.
+    kind       BIGINT,
+    definition BYTEA  NOT NULL,
+    properties TEXT   NOT NULL,
+    created    BIGINT NOT NULL,
+    PRIMARY KEY (topic, version)
+);
+CREATE INDEX schemas_by_namespace ON schemas (namespace);
 
 CREATE TABLE namespace_grants (
     namespace TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,

@@ -67,6 +67,8 @@ CREATE TABLE topics (
     end_offset BIGINT NOT NULL DEFAULT 0,
     snapshot   BLOB,
     counters   BLOB,
+    -- Which producer has it for itself, and whether it is terminated.
+    admission  BLOB,
     sweep_at   BIGINT
 );
 CREATE INDEX topics_by_namespace ON topics (namespace);
@@ -101,6 +103,20 @@ CREATE TABLE policies (
     PRIMARY KEY (scope, name)
 );
 CREATE INDEX policies_by_topic ON policies (topic) WHERE topic IS NOT NULL;
+
+CREATE TABLE schemas (
+    -- A partitioned topic's partitions share its schemas. The topic need not exist yet.
+    topic      TEXT   NOT NULL,
+    namespace  TEXT   NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
+    version    BIGINT NOT NULL,
+    -- The binary protocol's number for the type. NULL marks that the versions before this one are deleted.
+    kind       BIGINT,
+    definition BLOB  NOT NULL,
+    properties TEXT   NOT NULL,
+    created    BIGINT NOT NULL,
+    PRIMARY KEY (topic, version)
+);
+CREATE INDEX schemas_by_namespace ON schemas (namespace);
 
 CREATE TABLE namespace_grants (
     namespace TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,

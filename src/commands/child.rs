@@ -16,7 +16,7 @@ pub(super) struct ChildServer {
     pub(super) name: String,
     pub(super) address: String,
     pub(super) process: Child,
-    _output: Option<BufReader<ChildStdout>>,
+    output: Option<BufReader<ChildStdout>>,
 }
 
 /// This program again, with none of the settings that were meant for this run of it.
@@ -37,7 +37,7 @@ impl ChildServer {
             name: name.into(),
             address,
             process: process.with_context(|| format!("cannot start {name}"))?,
-            _output: None,
+            output: None,
         })
     }
 
@@ -48,7 +48,14 @@ impl ChildServer {
             (BufReader::new(server.process.stdout.take().context("no output")?), String::new());
         output.read_line(&mut line).await?;
         let address = line.split_whitespace().last().with_context(|| format!("{name} did not start"))?.to_owned();
-        Ok(Self { address, _output: Some(output), ..server })
+        Ok(Self { address, output: Some(output), ..server })
+    }
+
+    /// What follows the first line.
+    pub(super) async fn next_line(&mut self) -> anyhow::Result<String> {
+        let mut line = String::new();
+        self.output.as_mut().context("no output")?.read_line(&mut line).await?;
+        Ok(line)
     }
 
     pub(super) fn signal(&self, signal: Signal) -> anyhow::Result<()> {

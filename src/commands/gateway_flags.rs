@@ -1,21 +1,52 @@
 //! The flags of a gateway: where it listens, and whom it lets in.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    fmt::Write,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
 
 use anyhow::{Context, bail};
 use clap::Args;
 use geminga_auth::{KeyError, TokenVerifier};
-use geminga_gateway::{AllowedOrigin, GatewayConfig};
+use geminga_gateway::{AllowedOrigin, GatewayConfig, Listeners, Tls, TlsFiles};
 use geminga_protocol::Persistence;
 
+use super::serving::listen;
 use crate::values::{self, MIB};
+
+const PULSAR_PORT: u16 = 6650;
 
 #[derive(Args)]
 #[command(next_help_heading = "Gateway")]
 pub(super) struct GatewayFlags {
     /// Where to listen for WebSocket and REST clients; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = values::address)]
-    pub(super) http: SocketAddr,
+    http: SocketAddr,
+    /// Where to listen for Pulsar's clients [default: 127.0.0.1:6650, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pulsar: Option<SocketAddr>,
+    /// The same as --http, with TLS
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    https: Option<SocketAddr>,
+    /// The same as --pulsar, with TLS
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pulsar_tls: Option<SocketAddr>,
+    /// The server's certificate and its chain (PEM). The TLS files are read again when they change
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key (PEM)
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Take the common name of a client certificate that one of these authorities has signed as its role (PEM)
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// Where clients that look topics up over HTTP reach --pulsar [default: the host they used, and its port]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_and_port)]
+    advertise_pulsar: Option<String>,
+    /// The same for --pulsar-tls
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_and_port)]
+    advertise_pulsar_tls: Option<String>,
     /// Ask for tokens signed with this HS256 key
     #[arg(long, value_name = "FILE")]
     pub(super) token_secret_key: Option<PathBuf>,
@@ -43,30 +74,69 @@ type AddKey = fn(&mut TokenVerifier, &[u8]) -> Result<(), KeyError>;
 
 impl GatewayFlags {
     pub(super) fn config(&self, persistence: Persistence) -> anyhow::Result<GatewayConfig> {
-        let verifier = self.verifier()?;
-        match (&verifier, self.no_auth) {
-            (Some(_), true) => bail!("--no-auth and a token key contradict each other; pass one of them"),
-            (None, false) if !self.http.ip().is_loopback() => bail!(
-                "listening on {} would open the broker to the network with no authentication; pass \
-                 --token-secret-key (make a key with `geminga token keygen`), or --no-auth if that is what you want",
-                self.http
+        let (verifier, tls) = (self.verifier()?, self.tls()?);
+        let authenticates = verifier.is_some() || self.tls_client_ca.is_some();
+        match (authenticates, self.no_auth, self.exposed_address()) {
+            (true, true, _) => {
+                bail!("--no-auth and a token key or --tls-client-ca contradict each other; pass one of them")
+            }
+            (false, false, Some(address)) => bail!(
+                "listening on {address} would open the broker to the network with no authentication; pass \
+                 --token-secret-key (make a key with `geminga token keygen`), or --no-auth if that is what you want"
             ),
-            (None, _) if self.anonymous_role.is_some() || !self.superuser.is_empty() => bail!(
-                "--superuser and --anonymous-role need --token-secret-key or --token-public-key; with no key, every \
-                 client may do everything"
+            (false, ..) if self.anonymous_role.is_some() || !self.superuser.is_empty() => bail!(
+                "--superuser and --anonymous-role need --token-secret-key, --token-public-key or --tls-client-ca; with \
+                 none of them, every client may do everything"
             ),
             _ => {}
         }
         let superusers = if self.superuser.is_empty() { vec!["admin".into()] } else { self.superuser.clone() };
         Ok(GatewayConfig {
-            loopback_hosts_only: verifier.is_none() && !self.no_auth,
+            loopback_hosts_only: !authenticates && !self.no_auth,
             verifier,
+            tls,
+            advertised: [self.advertise_pulsar.clone(), self.advertise_pulsar_tls.clone()],
             superusers: superusers.into_iter().collect(),
             anonymous_role: self.anonymous_role.clone(),
             allowed_origins: self.allow_origin.clone(),
             message_bytes_max: self.max_message_size as usize,
             persistence,
         })
+    }
+
+    pub(super) fn exposed_address(&self) -> Option<SocketAddr> {
+        [Some(self.http), self.https, self.pulsar, self.pulsar_tls]
+            .into_iter()
+            .flatten()
+            .find(|it| !it.ip().is_loopback())
+    }
+
+    fn tls(&self) -> anyhow::Result<Option<Tls>> {
+        let (has_port, client_authorities) = (self.https.or(self.pulsar_tls).is_some(), self.tls_client_ca.clone());
+        match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (Some(certificate), Some(key)) if has_port => {
+                Ok(Some(Tls::load(TlsFiles { certificate, key, client_authorities })?))
+            }
+            _ if has_port => bail!("--https and --pulsar-tls need --tls-cert and --tls-key"),
+            (None, None) if client_authorities.is_none() => Ok(None),
+            _ => bail!("--tls-cert, --tls-key and --tls-client-ca need a port to serve; pass --https or --pulsar-tls"),
+        }
+    }
+
+    pub(super) fn listen(&self) -> anyhow::Result<Listeners> {
+        let on = |address: Option<SocketAddr>, flag| address.map(|address| listen(address, flag)).transpose();
+        let (http, https, pulsar_tls) =
+            (listen(self.http, "--http")?, on(self.https, "--https")?, on(self.pulsar_tls, "--pulsar-tls")?);
+        let on_loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into(), "--pulsar");
+        // Someone who runs a second broker, or Pulsar beside this one, may not care for the port.
+        let pulsar = match on(self.pulsar, "--pulsar")? {
+            Some(listener) => listener,
+            None => on_loopback(PULSAR_PORT).or_else(|error| {
+                tracing::warn!("{error:#}; Pulsar's clients get a free port");
+                on_loopback(0)
+            })?,
+        };
+        Ok(Listeners { http, https, pulsar: Some(pulsar), pulsar_tls })
     }
 
     fn verifier(&self) -> anyhow::Result<Option<TokenVerifier>> {
@@ -82,4 +152,17 @@ impl GatewayFlags {
         }
         Ok(verifier)
     }
+}
+
+/// A line for each port but the first, which ends with its URL.
+pub(super) fn other_ports(addresses: &Listeners<SocketAddr>) -> anyhow::Result<String> {
+    let mut lines = String::new();
+    for (label, scheme, address) in [
+        ("pulsar", "pulsar", addresses.pulsar),
+        ("tls", "https", addresses.https),
+        ("tls", "pulsar+ssl", addresses.pulsar_tls),
+    ] {
+        address.map_or(Ok(()), |address| write!(lines, "\n  {label:<8}{scheme}://{address}"))?;
+    }
+    Ok(lines)
 }

@@ -14,8 +14,8 @@ use geminga_protocol::Persistence;
 use geminga_storage_node::Folder;
 
 use super::{
-    gateway_flags::GatewayFlags,
-    serving::{OwnerFlags, ServerFlags, announce, cannot_use, listen, lock_folder},
+    gateway_flags::{GatewayFlags, other_ports},
+    serving::{OwnerFlags, ServerFlags, announce, cannot_use, lock_folder},
 };
 use crate::{Standalone, StandaloneConfig, values};
 
@@ -44,9 +44,9 @@ pub(super) struct Flags {
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     let serve = async |stopping| {
         let gateway = flags.gateway.config(Persistence::SINGLE)?;
-        let (_lock, listener) = (lock_folder(&flags.data_dir, "lock")?, listen(flags.gateway.http, "--http")?);
+        let (_lock, listeners) = (lock_folder(&flags.data_dir, "lock")?, flags.gateway.listen()?);
         let disk = Folder::open(&flags.data_dir.join("storage")).with_context(|| cannot_use(&flags.data_dir))?;
-        let (catalogue, address) = (flags.metadata.clone().map(Location::Postgres), listener.local_addr()?);
+        let (catalogue, addresses) = (flags.metadata.clone().map(Location::Postgres), listeners.addresses()?);
         let config = StandaloneConfig {
             catalogue: catalogue.unwrap_or_else(|| Location::Sqlite(flags.data_dir.join("catalogue.sqlite"))),
             board: flags.server.board(&flags.cluster)?,
@@ -55,14 +55,14 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
             ledger_bytes: flags.owner.ledger_size,
             accept_journal_damage: flags.accept_journal_damage,
         };
-        let broker = Standalone::open(Arc::new(disk), listener, config).await.context("cannot start")?;
-        announce(banner(&flags, &gateway, address));
+        let broker = Standalone::open(Arc::new(disk), listeners, config).await.context("cannot start")?;
+        announce(banner(&flags, &gateway, addresses.http, &other_ports(&addresses)?));
         Ok(broker.serve(gateway, stopping).await?)
     };
     flags.server.run(serve).await
 }
 
-fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr) -> String {
+fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr, ports: &str) -> String {
     let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port()));
     let address = if bound.ip().is_unspecified() { loopback } else { bound };
     let url = if address.to_string() == "127.0.0.1:8080" { String::new() } else { format!(" --url http://{address}") };
@@ -72,12 +72,15 @@ fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr) -> String {
             format!("export GEMINGA_TOKEN=$(geminga token create --secret-key {key:?} --subject {role:?})\n  "),
         ),
         (Some(_), ..) => ("by token", "export GEMINGA_TOKEN=...\n  ".into()),
-        (None, ..) if bound.ip().is_loopback() => ("open to this machine, with no token", String::new()),
+        (None, ..) if gateway.authenticates() => ("by client certificate", String::new()),
+        (None, ..) if flags.gateway.exposed_address().is_none() => {
+            ("open to this machine, with no token", String::new())
+        }
         (None, ..) => ("OPEN TO THE NETWORK, with no token", String::new()),
     };
     let catalogue = if flags.metadata.is_some() { "Postgres" } else { "SQLite" };
     format!(
-        "Geminga {version} is listening on http://{bound}\n  \
+        "Geminga {version} is listening on http://{bound}{ports}\n  \
            data    {data}, with the catalogue in {catalogue}\n  \
            access  {access}\n\n\
          Try:\n  \

@@ -71,7 +71,10 @@ async fn a_bad_ack_is_answered_and_moves_no_cursor() {
         (json!(foreign.to_string()), "no such message"),
         (json!(at(own.position.advanced(1))), "no such message"),
         (json!(at(Position::new(u64::MAX, u64::MAX))), "no such message"),
-        (json!(MessageId { batch_index: Some(4), ..own }.to_string()), "no such message"),
+        (
+            json!(MessageId { batch: Some(geminga_protocol::BatchPlace { index: 4, size: 0 }), ..own }.to_string()),
+            "no such message",
+        ),
     ];
     for kind in ["acknowledge", "cumulativeAcknowledge", "negativeAcknowledge"] {
         for (id, cause) in &cases {

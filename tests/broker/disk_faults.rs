@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use geminga::{Standalone, StandaloneConfig};
-use geminga_gateway::GatewayConfig;
+use geminga_gateway::{GatewayConfig, Listeners};
 use geminga_metadata::{Location, MemoryBoard};
 use geminga_protocol::Persistence;
 use geminga_storage_node::SimulatedDisk;
@@ -34,6 +34,8 @@ impl Machine {
         };
         let gateway = GatewayConfig {
             verifier: None,
+            tls: None,
+            advertised: [None, None],
             superusers: [].into(),
             anonymous_role: None,
             allowed_origins: Vec::new(),
@@ -47,7 +49,8 @@ impl Machine {
             Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
                 let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
                 let address = listener.local_addr().unwrap();
-                let broker = Standalone::open(Arc::new(disk), listener, config).await.unwrap();
+                let listeners = Listeners { http: listener, https: None, pulsar: None, pulsar_tls: None };
+                let broker = Standalone::open(Arc::new(disk), listeners, config).await.unwrap();
                 announce.send(address).unwrap();
                 tokio::spawn(broker.serve(gateway, CancellationToken::new()));
                 switched_off.await.ok();

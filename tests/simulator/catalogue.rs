@@ -137,6 +137,7 @@ impl Tables {
             TopicEdit::Delete(id) => _ = change(id, &|it| it.is_deleted = true),
             TopicEdit::Snapshot(bytes) => topic.snapshot.clone_from(bytes),
             TopicEdit::Counters(bytes) => topic.counters.clone_from(bytes),
+            TopicEdit::Admission(bytes) => topic.admission.clone_from(bytes),
             TopicEdit::SweepAt(_) => {}
         }
     }
@@ -243,9 +244,9 @@ impl Arbiter for Connection {
     }
 
     async fn create_topic(&self, name: &TopicName, _: &TopicRecord) -> Result<()> {
-        let (claim, (snapshot, counters, ledgers)) =
+        let (claim, (snapshot, counters, admission, ledgers)) =
             (Claim { topic_id: name.bundle_hash().into(), epoch: 0, version: 0 }, Default::default());
-        let new = ClaimedTopic { claim, end_offset: 0, snapshot, counters, ledgers };
+        let new = ClaimedTopic { claim, end_offset: 0, snapshot, counters, admission, ledgers };
         self.call(|tables| _ = tables.topics.entry(name.clone()).or_insert(new)).await
     }
 

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use geminga_protocol::{HashingScheme, MessageId, Position, SubscriptionType, TopicName, proto::MessageMetadata};
-use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions, Router, RoutingMode};
+use geminga_protocol::{MessageId, Position, SubscriptionType, TopicName, proto::MessageMetadata, stats::Client};
+use geminga_routing::{Consumer, ConsumerOptions, MessageConsumer, Pacing, Producer, ProducerOptions, Router};
 use geminga_rpc::{AckError, ConsumerSpec, ProducerSpec, PublishError, StartPosition, TopicReply, TopicRequest};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -98,10 +98,11 @@ impl Topic {
     /// Sends `count` messages, or fewer if the run ends first.
     async fn produce(self, cluster: Arc<Cluster>, router: Router, count: u64) {
         let (world, id) = (&cluster.world, cluster.world.new_host() as u64);
-        let (spec, routing) =
-            (ProducerSpec { name: id.to_string(), address: String::new() }, RoutingMode::SinglePartition);
         let send_timeout = world.choose(&[None, None, Some(Duration::from_secs(2))]);
-        let options = ProducerOptions { spec, routing, hashing: HashingScheme::default(), send_timeout };
+        let options = ProducerOptions {
+            send_timeout,
+            ..ProducerOptions::new(ProducerSpec::shared(id.to_string(), Client::default()))
+        };
         let mut producer = loop {
             match Producer::open(&router, &self.name, options.clone()).await {
                 Ok(producer) => break producer,
@@ -144,32 +145,29 @@ impl Topic {
     async fn consume(self, cluster: Arc<Cluster>, router: Router) {
         let (world, subscription, name) =
             (&cluster.world, "work".parse().unwrap(), cluster.world.new_host().to_string());
-        let (kind, start) = (self.kind, StartPosition::Earliest);
-        let spec = ConsumerSpec { subscription, kind, durable: true, start, name, priority: 0, address: String::new() };
-        let options = ConsumerOptions {
-            spec,
-            start_partition: None,
-            pacing: Pacing::Permits,
-            ack_timeout: None,
-            nack_delay: Duration::from_millis(50),
+        let spec = ConsumerSpec {
+            start: StartPosition::Earliest,
+            ..ConsumerSpec::new(subscription, self.kind, name, Client::default())
         };
+        let options =
+            ConsumerOptions { nack_delay: Duration::from_millis(50), ..ConsumerOptions::new(spec, Pacing::Permits) };
         let mut consumer = loop {
             match Consumer::<(Name, MessageId)>::open(&router, &self.name, options.clone()).await {
-                Ok(consumer) => break consumer,
+                Ok(entries) => break MessageConsumer::new(entries, None),
                 Err(_) => world.pause(50..200).await,
             }
         };
-        consumer.grant(u32::MAX);
+        consumer.entries.grant(u32::MAX);
         let (mut held, mut next_ack) = (Vec::new(), Instant::now());
         loop {
-            consumer.flush().await;
+            consumer.entries.flush().await;
             let waited =
                 if held.is_empty() { Ok(consumer.wait().await) } else { timeout_at(next_ack, consumer.wait()).await };
             let mut history = self.history.lock();
             if let Ok(Err(error)) = waited {
                 return history.faults.push(format!("a consumer was closed: {error}"));
             }
-            while let Some(answer) = consumer.next_answer() {
+            while let Some(answer) = consumer.entries.next_answer() {
                 match (answer.result.map_err(|refusal| refusal.cause), answer.tag) {
                     (Ok(()), tag) => history.confirmed_acks.extend(tag.map(|(name, _)| name)),
                     (Err(AckError::NotSaved(_)), tag) => held.extend(tag),
@@ -178,10 +176,9 @@ impl Topic {
                 }
             }
             while let Some(message) = consumer.next_message() {
-                let Some(entry) = message.entry else {
+                let Ok((_, payload)) = message.content else {
                     return history.faults.push(format!("{} is damaged", message.id.position));
                 };
-                let payload = entry.open(&mut MessageMetadata::default(), 0).unwrap();
                 let (producer, number) = str::from_utf8(&payload).unwrap().split_once(' ').unwrap();
                 let name = (producer.parse().unwrap(), number.parse().unwrap());
                 history.note_position(name, message.id.position);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use geminga_metadata::{Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord};
-use geminga_protocol::{MemberId, NamespaceName, NodeId, Persistence, TopicName};
+use geminga_protocol::{MemberId, NamespaceName, NodeId, Policies, Policy, TopicName};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -22,7 +22,7 @@ pub struct View {
     pub nodes: Vec<StorageNodeRecord>,
     /// Those that have an owner, in order.
     bundles: BTreeMap<NamespaceName, Vec<Bundle>>,
-    persistence: BTreeMap<String, Persistence>,
+    policies: BTreeMap<String, Policies>,
 }
 
 impl View {
@@ -33,8 +33,8 @@ impl View {
             bundles.entry(bundle.name.namespace.clone()).or_default().push(bundle);
         }
         let Revision { version, partitions_version, halted, .. } = revision;
-        let ClusterState { members, nodes, persistence, .. } = state;
-        Self { version, partitions_version, halted, members, nodes, bundles, persistence }
+        let ClusterState { members, nodes, policies, .. } = state;
+        Self { version, partitions_version, halted, members, nodes, bundles, policies }
     }
 
     pub fn member(&self, id: MemberId) -> Option<&Member> {
@@ -69,21 +69,21 @@ impl View {
         self.bundle_of(topic)?.owner
     }
 
-    /// The policy that was set on this very namespace or topic.
-    pub fn persistence_set_on(&self, name: &str) -> Option<Persistence> {
-        self.persistence.get(name).copied()
+    /// What was set on this very namespace or topic.
+    pub fn policies_set_on(&self, name: &str) -> Option<&Policies> {
+        self.policies.get(name)
     }
 
     /// That any policy asks for.
     pub fn largest_ensemble(&self) -> usize {
-        self.persistence.values().map(|policy| policy.ensemble).max().unwrap_or(0)
+        self.policies.values().filter_map(|policies| Some(policies.persistence?.ensemble)).max().unwrap_or(0)
     }
 
     /// The topic's own policy, or else its partitioned topic's, or else its namespace's.
-    pub fn persistence_of(&self, topic: &TopicName) -> Option<Persistence> {
-        let of_whole = || self.persistence_set_on(topic.as_partition()?.0.as_str());
-        let of_namespace = || self.persistence_set_on(topic.namespace().as_str());
-        self.persistence_set_on(topic.as_str()).or_else(of_whole).or_else(of_namespace)
+    pub fn policy_of<T>(&self, topic: &TopicName, policy: &Policy<T>) -> Option<T> {
+        let set_on = |name: &str| (policy.read)(self.policies.get(name)?);
+        let of_whole = || set_on(topic.as_partition()?.0.as_str());
+        set_on(topic.as_str()).or_else(of_whole).or_else(|| set_on(topic.namespace().as_str()))
     }
 }
 

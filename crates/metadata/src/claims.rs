@@ -28,15 +28,16 @@ pub struct ClaimedTopic {
     pub claim: Claim,
     /// The offset after the last entry of the last ledger that was sealed, even if that has been deleted.
     pub end_offset: u64,
-    /// Empty, like `counters`, if none was ever committed.
+    /// Empty, like the next two, if none was ever committed.
     pub snapshot: Vec<u8>,
     pub counters: Vec<u8>,
+    pub admission: Vec<u8>,
     /// Oldest first.
     pub ledgers: Vec<LedgerRecord>,
 }
 
 pub(crate) type Claimant = (TopicName, MemberId);
-type TopicRow = (String, i64, i64, i64, i64, Option<Vec<u8>>, Option<Vec<u8>>);
+type TopicRow = (String, i64, i64, i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
 
 const CLAIMANTS: &str = "topic, space, hash, claimant";
 
@@ -69,7 +70,7 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
             "UPDATE topics SET epoch = epoch + 1, version = version + 1, sweep_at = 0 FROM batch \
              WHERE name = topic AND partitions = 0 AND ",
             is_owner!(),
-            " RETURNING name, id, epoch, version, end_offset, snapshot, counters"
+            " RETURNING name, id, epoch, version, end_offset, snapshot, counters, admission"
         );
         let rows: Vec<TopicRow> = with_batch(CLAIMANTS, &owners, sql, bind).fetch_all(&mut *transaction).await?;
         // Asked again now that the rows are locked: the update may have waited for the claim of a bundle's next owner.
@@ -99,10 +100,11 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
     Ok(outcomes)
 }
 
-fn claimed_topic((name, topic_id, epoch, version, end_offset, snapshot, counters): TopicRow) -> (String, ClaimedTopic) {
+fn claimed_topic(row: TopicRow) -> (String, ClaimedTopic) {
+    let (name, topic_id, epoch, version, end_offset, snapshot, counters, admission) = row;
     let (claim, end_offset) = (Claim { topic_id, epoch, version }, end_offset.cast_unsigned());
-    let (snapshot, counters) = (snapshot.unwrap_or_default(), counters.unwrap_or_default());
-    (name, ClaimedTopic { claim, end_offset, snapshot, counters, ledgers: Vec::new() })
+    let [snapshot, counters, admission] = [snapshot, counters, admission].map(Option::unwrap_or_default);
+    (name, ClaimedTopic { claim, end_offset, snapshot, counters, admission, ledgers: Vec::new() })
 }
 
 async fn add_ledgers(pool: &AnyPool, topics: &mut HashMap<String, ClaimedTopic>) -> Result<()> {

@@ -23,6 +23,7 @@ pub enum TopicEdit {
     Delete(LedgerId),
     Snapshot(Vec<u8>),
     Counters(Vec<u8>),
+    Admission(Vec<u8>),
     SweepAt(Option<Timestamp>),
 }
 
@@ -37,6 +38,7 @@ pub(crate) struct Commit {
     sweep_at: i64,
     snapshot: Vec<u8>,
     counters: Vec<u8>,
+    admission: Vec<u8>,
     opened: Vec<(LedgerId, &'static str, String)>,
     changed: BTreeMap<LedgerId, LedgerChange>,
 }
@@ -53,8 +55,9 @@ impl Catalogue {
     /// Makes all the edits or none, and returns the claim for the next commit. After an unknown outcome, call it
     /// again with the same claim and edits: they are made once.
     pub async fn commit(&self, claim: Claim, edits: &[TopicEdit]) -> Result<Claim> {
-        let (snapshot, counters, opened, changed) = Default::default();
-        let mut commit = Commit { claim, end_offset: KEPT, sweep_at: KEPT, snapshot, counters, opened, changed };
+        let (snapshot, counters, admission, opened, changed) = Default::default();
+        let mut commit =
+            Commit { claim, end_offset: KEPT, sweep_at: KEPT, snapshot, counters, admission, opened, changed };
         edits.iter().try_for_each(|edit| commit.add(edit))?;
         self.shared.commits.submit(commit).await?;
         if edits.iter().any(|edit| matches!(edit, TopicEdit::Delete(_) | TopicEdit::Trim(..))) {
@@ -80,6 +83,7 @@ impl Commit {
             TopicEdit::Delete(id) => self.change(*id).is_deleted = true,
             TopicEdit::Snapshot(bytes) => self.snapshot.clone_from(bytes),
             TopicEdit::Counters(bytes) => self.counters.clone_from(bytes),
+            TopicEdit::Admission(bytes) => self.admission.clone_from(bytes),
             TopicEdit::SweepAt(time) => self.sweep_at = time.map_or(NO_SWEEP, |time| time.0.cast_signed()),
         }
         Ok(())
@@ -112,17 +116,19 @@ pub(crate) async fn commit_all(pool: AnyPool, commits: Vec<Commit>) -> Result<Ve
 }
 
 async fn advance_topics(connection: &mut AnyConnection, commits: &[Commit]) -> Result<HashSet<(i64, i64, i64)>> {
-    let columns = "topic, old_epoch, old_version, new_end, new_sweep, new_snapshot, new_counters";
+    let columns = "topic, old_epoch, old_version, new_end, new_sweep, new_snapshot, new_counters, new_admission";
     let sql = "UPDATE topics SET version = version + 1, \
                end_offset = CASE WHEN new_end > end_offset THEN new_end ELSE end_offset END, \
                sweep_at = CASE new_sweep WHEN -1 THEN sweep_at WHEN -2 THEN NULL ELSE new_sweep END, \
                snapshot = CASE WHEN length(new_snapshot) > 0 THEN new_snapshot ELSE snapshot END, \
-               counters = CASE WHEN length(new_counters) > 0 THEN new_counters ELSE counters END \
+               counters = CASE WHEN length(new_counters) > 0 THEN new_counters ELSE counters END, \
+               admission = CASE WHEN length(new_admission) > 0 THEN new_admission ELSE admission END \
                FROM batch WHERE id = topic AND epoch = old_epoch AND version = old_version RETURNING id, epoch, version";
     let update = with_batch(columns, commits, sql, |update, commit| {
         let Claim { topic_id, epoch, version } = commit.claim;
         let numbers = [topic_id, epoch, version, commit.end_offset, commit.sweep_at];
-        numbers.into_iter().fold(update, Statement::bind).bind(commit.snapshot.clone()).bind(commit.counters.clone())
+        let records = [&commit.snapshot, &commit.counters, &commit.admission];
+        records.into_iter().cloned().fold(numbers.into_iter().fold(update, Statement::bind), Statement::bind)
     });
     Ok(update.fetch_all(connection).await?.into_iter().collect())
 }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
-use geminga_protocol::{LedgerId, MemberId, NodeId, Persistence};
+use geminga_protocol::{LedgerId, MemberId, NodeId, Policies};
 use sqlx::{query, query_as};
 
 use crate::{
-    Bundle, Catalogue, Member, NodeState, Role, Scope, StorageNodeRecord,
+    Bundle, Catalogue, Member, NodeState, Role, StorageNodeRecord,
     bundles::bundle,
     catalogue::timed,
     error::{CatalogueError::Unreadable, Result},
@@ -32,7 +32,7 @@ pub struct ClusterState {
     /// Only those that have an owner.
     pub bundles: Vec<Bundle>,
     /// By the name of the namespace or topic.
-    pub persistence: BTreeMap<String, Persistence>,
+    pub policies: BTreeMap<String, Policies>,
 }
 
 impl Catalogue {
@@ -59,14 +59,11 @@ impl Catalogue {
             let members = query_as(sql).fetch_all(&self.pool).await?;
             let sql = "SELECT id, address, rack, state FROM storage_nodes WHERE state <> 'retired' ORDER BY id";
             let nodes = query_as(sql).fetch_all(&self.pool).await?;
-            let sql = "SELECT scope, value FROM policies WHERE name = 'persistence'";
-            let policies: Vec<(String, String)> = query_as(sql).fetch_all(&self.pool).await?;
-            let policy = |(scope, value): (String, String)| Ok((scope, serde_json::from_str(&value)?));
             Ok(ClusterState {
                 members: members.into_iter().filter_map(member).collect(),
                 nodes: nodes.into_iter().map(node).collect::<Result<_>>()?,
                 bundles: bundles.into_iter().map(bundle).collect::<Result<_>>()?,
-                persistence: policies.into_iter().map(policy).collect::<Result<_>>()?,
+                policies: self.policies().await?,
             })
         })
         .await
@@ -76,24 +73,6 @@ impl Catalogue {
     pub async fn halt(&self, reason: &str) -> Result<()> {
         let halt = query("UPDATE catalogue SET halted = $1 WHERE halted IS NULL").bind(reason.to_owned());
         self.reconfigure(vec![halt]).await.map(drop)
-    }
-
-    pub async fn set_persistence(&self, scope: Scope<'_>, persistence: Option<Persistence>) -> Result<()> {
-        let statement = match persistence {
-            None => {
-                query("DELETE FROM policies WHERE scope = $1 AND name = 'persistence'").bind(scope.name().to_owned())
-            }
-            Some(persistence) => {
-                let sql = scope.choose(
-                    "INSERT INTO policies (scope, namespace, name, value) VALUES ($1, $1, 'persistence', $2) \
-                     ON CONFLICT (scope, name) DO UPDATE SET value = $2",
-                    "INSERT INTO policies (scope, topic, name, value) VALUES ($1, $1, 'persistence', $2) \
-                     ON CONFLICT (scope, name) DO UPDATE SET value = $2",
-                );
-                query(sql).bind(scope.name().to_owned()).bind(serde_json::to_string(&persistence)?)
-            }
-        };
-        self.reconfigure(vec![statement]).await.map(drop)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
         CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
         Result, changed_or, on_foreign_key,
     },
+    schemas::DELETE_SCHEMAS,
 };
 
 pub const PARTITIONS_MAX: u32 = 1024;
@@ -102,13 +103,17 @@ impl Catalogue {
     pub async fn delete_partitioned_topic(&self, name: &TopicName) -> Result<()> {
         let delete = query("DELETE FROM topics WHERE name = $1 AND partitions > 0").bind(name.as_str());
         let in_use = NotEmpty(format!("{name} gained partitions while it was being deleted"));
-        changed_or(self.reconfigure_or(vec![delete], in_use).await?, NotFound(format!("partitioned topic {name}")))
+        let schemas = query(DELETE_SCHEMAS).bind(name.as_str());
+        changed_or(
+            self.reconfigure_or(vec![delete, schemas], in_use).await?,
+            NotFound(format!("partitioned topic {name}")),
+        )
     }
 
     /// Deletes a plain topic or a partition, and leaves tombstones of its ledgers. Only its owner may call this.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
         // A topic made anew under the name must not inherit the policies that processes have copies of.
-        self.set_persistence(Scope::Topic(name), None).await?;
+        self.clear_policies(Scope::Topic(name)).await?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
             let delete = query_scalar("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id");
@@ -116,6 +121,7 @@ impl Catalogue {
             let id = *ids.first().ok_or(NotFound(format!("topic {name}")))?;
             let bury = query("UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1").bind(id);
             bury.execute(&mut *transaction).await?;
+            query(DELETE_SCHEMAS).bind(name.as_str()).execute(&mut *transaction).await?;
             Ok(transaction.commit().await?)
         })
         .await?;

@@ -1,27 +1,60 @@
 //! An entry is Pulsar's: magic, checksum, metadata length, metadata, payload. It is stored and forwarded untouched.
 
 use base64::Engine;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BASE64, CompressionError, KeySlot, compression, crc32c,
-    proto::{CompressionType, MessageMetadata, RoutingKeys},
+    BASE64, CompressionError, KeySlot,
+    batch::{BATCH_SIZE_MAX, BATCHED_BYTES_MIN},
+    compression, crc32c,
+    proto::{ChunkOrigin, CompressionType, MessageMetadata, Outline, RoutingKeys},
 };
 
-const MAGIC: u16 = 0x0e01;
-const CHECKSUM_END: usize = 6;
-const LENGTH_BYTES: usize = 4;
+pub(crate) const MAGIC: u16 = 0x0e01;
+pub(crate) const CHECKSUM_END: usize = 6;
+/// The most that the broker expands a payload to, or joins chunks into, for a client that cannot.
+pub const EXPANDED_BYTES_MAX: usize = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EntryError {
     #[error("the entry is malformed")]
     Malformed,
+    #[error("the entry fails its checksum")]
+    Checksum,
+    #[error("the entry cannot hold a batch of {0} messages; a batch has from 1 to {BATCH_SIZE_MAX}")]
+    BatchSize(i32),
     #[error("the entry's payload would expand to {size} bytes; the limit is {size_max}")]
     TooLarge { size: usize, size_max: usize },
     #[error(transparent)]
     Compression(#[from] CompressionError),
+}
+
+/// The same for all chunks of one message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ChunkedId(pub u64);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    #[default]
+    Single,
+    Batch(u32),
+    Chunk {
+        of: ChunkedId,
+        is_last: bool,
+    },
+}
+
+impl Shape {
+    /// What it costs a consumer in permits.
+    pub fn messages(self) -> u32 {
+        if let Self::Batch(size) = self { size } else { 1 }
+    }
+
+    pub fn chunk_of(self) -> Option<ChunkedId> {
+        if let Self::Chunk { of, .. } = self { Some(of) } else { None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,30 +76,55 @@ impl Entry {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    fn split(&self) -> Option<(&[u8], &[u8])> {
-        let mut rest = &self.0[..];
-        let (magic, _checksum) = (rest.try_get_u16().ok()?, rest.try_get_u32().ok()?);
-        let metadata_bytes = rest.try_get_u32().ok()?;
-        rest.split_at_checked(metadata_bytes as usize).filter(|_| magic == MAGIC)
+    /// Stands for an entry that is lost. Clients discard it, and acknowledge it, since it fails its checksum.
+    pub fn damaged() -> Self {
+        Self(Bytes::from_static(b"\x0e\x01\0\0\0\0\0\0\0\x06\x0a\0\x10\0\x18\0"))
     }
 
-    /// Returns the decompressed payload, and fills `metadata`, whose allocations a caller can so reuse.
-    pub fn open(&self, metadata: &mut MessageMetadata, size_max: usize) -> Result<Bytes, EntryError> {
+    fn split(&self) -> Option<(&[u8], &[u8])> {
+        split_sized(self.0.get(CHECKSUM_END..).filter(|_| self.0.starts_with(&MAGIC.to_be_bytes()))?)
+    }
+
+    /// Returns the payload as it is stored, and fills `metadata`, whose allocations a caller can so reuse.
+    pub fn read(&self, metadata: &mut MessageMetadata) -> Result<Bytes, EntryError> {
         let (encoded, payload) = self.split().ok_or(EntryError::Malformed)?;
         metadata.clear();
         metadata.merge(encoded).map_err(|_| EntryError::Malformed)?;
-        let size = metadata.uncompressed_size() as usize;
-        match metadata.compression() {
-            CompressionType::None => Ok(self.0.slice_ref(payload)),
-            _ if size > size_max => Err(EntryError::TooLarge { size, size_max }),
-            codec => Ok(compression::decompress(codec, payload, size)?.into()),
+        Ok(self.0.slice_ref(payload))
+    }
+
+    /// Like [`Self::read`], but decompresses the payload unless it is a chunk or encrypted.
+    pub fn open(&self, metadata: &mut MessageMetadata, size_max: usize) -> Result<Bytes, EntryError> {
+        let stored = self.read(metadata)?;
+        let is_opaque = metadata.chunk_count() > 1 || !metadata.encryption_keys.is_empty();
+        if is_opaque { Ok(stored) } else { expand(metadata, stored, size_max) }
+    }
+
+    /// Empty if the entry is malformed.
+    pub fn outline(&self) -> Outline {
+        self.split().and_then(|(metadata, _)| Outline::decode(metadata).ok()).unwrap_or_default()
+    }
+
+    pub fn shape(&self) -> Shape {
+        let outline = self.outline();
+        match (outline.batch_size, outline.chunk_count) {
+            (Some(size @ 1..), _) => Shape::Batch(size.cast_unsigned().min(BATCH_SIZE_MAX)),
+            (_, Some(count @ 2..)) => {
+                let origin = self.part::<ChunkOrigin>().and_then(|origin| origin.chunked_message);
+                let of = ChunkedId(mur3::murmurhash3_x64_128(&origin.unwrap_or_default(), 0).0);
+                Shape::Chunk { of, is_last: outline.chunk_index() == count - 1 }
+            }
+            _ => Shape::Single,
         }
+    }
+
+    fn part<M: Message + Default>(&self) -> Option<M> {
+        M::decode(self.0.slice_ref(self.split()?.0)).ok()
     }
 
     /// The slot of the ordering key, or else of the key.
     pub fn key_slot(&self) -> KeySlot {
-        let keys = self.split().and_then(|(metadata, _)| RoutingKeys::decode(self.0.slice_ref(metadata)).ok());
-        match keys {
+        match self.part() {
             Some(RoutingKeys { ordering_key: Some(key), .. }) => KeySlot::of(&key),
             Some(RoutingKeys { partition_key: Some(key), partition_key_b64_encoded: Some(true), .. }) => {
                 KeySlot::of(BASE64.decode(&key).as_deref().unwrap_or(&key))
@@ -77,96 +135,59 @@ impl Entry {
     }
 }
 
-/// Consecutive entries in one buffer, each behind its length: the unit in which producers send.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EntryRun {
-    pub(crate) bytes: Bytes,
-    pub(crate) count: u32,
+/// Undoes the compression that `metadata` names.
+pub fn expand(metadata: &MessageMetadata, stored: Bytes, size_max: usize) -> Result<Bytes, EntryError> {
+    let size = metadata.uncompressed_size() as usize;
+    match CompressionType::try_from(metadata.compression.unwrap_or_default()).map_err(|_| EntryError::Malformed)? {
+        CompressionType::None => Ok(stored),
+        _ if size > size_max => Err(EntryError::TooLarge { size, size_max }),
+        codec => Ok(compression::decompress(codec, &stored, size)?.into()),
+    }
 }
 
-impl EntryRun {
-    /// A run of one entry that need not be a message, such as a record of a state ledger.
-    pub fn opaque(entry: &[u8]) -> Self {
-        let mut bytes = Vec::with_capacity(LENGTH_BYTES + entry.len());
-        bytes.put_u32_le(entry.len() as u32);
-        bytes.put_slice(entry);
-        Self { bytes: bytes.into(), count: 1 }
-    }
+/// An entry as a client sent it, whose checksum is right and whose counts are possible.
+#[derive(Debug)]
+pub struct CheckedEntry<'a> {
+    /// All that follows the checksum.
+    pub(crate) covered: &'a [u8],
+    pub(crate) checksum: u32,
+    pub outline: Outline,
+}
 
-    pub fn count(&self) -> u32 {
-        self.count
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Takes off the first entries: this many, or all that there are.
-    #[must_use]
-    pub fn split_off_front(&mut self, count: u64) -> Self {
-        let (count, size) = match u32::try_from(count) {
-            Ok(count) if count < self.count => {
-                (count, self.entries().take(count as usize).map(|entry| LENGTH_BYTES + entry.0.len()).sum())
-            }
-            _ => (self.count, self.size()),
+impl<'a> CheckedEntry<'a> {
+    /// Old clients leave out the magic and the checksum.
+    pub fn check(sent: &'a [u8]) -> Result<Self, EntryError> {
+        let (claimed, covered) = match sent.strip_prefix(&MAGIC.to_be_bytes()) {
+            Some(mut rest) => (Some(rest.try_get_u32().map_err(|_| EntryError::Malformed)?), rest),
+            None => (None, sent),
         };
-        self.count -= count;
-        Self { bytes: self.bytes.split_to(size), count }
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
-        let mut rest = self.bytes.clone();
-        std::iter::from_fn(move || {
-            let length = rest.try_get_u32_le().ok()? as usize;
-            (length <= rest.len()).then(|| Entry(rest.split_to(length)))
-        })
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct EntryRunBuilder {
-    bytes: Vec<u8>,
-    count: u32,
-    /// A run is mostly as large as the last, and growing into that size would copy it.
-    last_size: usize,
-}
-
-impl EntryRunBuilder {
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn push(&mut self, metadata: &MessageMetadata, payload: &[u8]) {
-        let metadata_bytes = metadata.encoded_len();
-        let entry_bytes = CHECKSUM_END + LENGTH_BYTES + metadata_bytes + payload.len();
-        self.bytes.reserve((LENGTH_BYTES + entry_bytes).max(if self.count == 1 { self.last_size } else { 0 }));
-        self.bytes.put_u32_le(entry_bytes as u32);
-        let start = self.bytes.len();
-        self.bytes.put_u16(MAGIC);
-        self.bytes.put_u32(0);
-        self.bytes.put_u32(metadata_bytes as u32);
-        metadata.encode_raw(&mut self.bytes);
-        self.bytes.put_slice(payload);
-        let (head, covered) = self.bytes[start..].split_at_mut(CHECKSUM_END);
-        head[2..].copy_from_slice(&crc32c(covered).to_be_bytes());
-        self.count += 1;
-    }
-
-    /// Takes what has been pushed, if anything.
-    pub fn take(&mut self) -> Option<EntryRun> {
-        if self.count == 0 {
-            return None;
+        let checksum = crc32c(covered);
+        if claimed.is_some_and(|claimed| claimed != checksum) {
+            return Err(EntryError::Checksum);
         }
-        let Self { mut bytes, count, .. } = std::mem::replace(self, Self { last_size: self.size(), ..Self::default() });
-        // Memory is accounted for by the size of a run.
-        bytes.shrink_to(2 * bytes.len());
-        Some(EntryRun { bytes: bytes.into(), count })
+        let (metadata, payload) = split_sized(covered).ok_or(EntryError::Malformed)?;
+        let outline = Outline::decode(metadata).map_err(|_| EntryError::Malformed)?;
+        let plain_bytes = if outline.compression() == 0 { payload.len() } else { outline.uncompressed_size() as usize };
+        let possible = 1..=(plain_bytes / BATCHED_BYTES_MIN).min(BATCH_SIZE_MAX as usize) as i32;
+        match (outline.batch_size, outline.chunk_count) {
+            (Some(size), _) if !possible.contains(&size) => Err(EntryError::BatchSize(size)),
+            (Some(_), Some(2..)) => Err(EntryError::Malformed),
+            (_, Some(count @ 2..)) if !(0..count).contains(&outline.chunk_index()) => Err(EntryError::Malformed),
+            _ => Ok(Self { covered, checksum, outline }),
+        }
     }
+}
+
+/// Splits off a part that stands behind its length.
+pub(crate) fn split_sized(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let length = bytes.try_get_u32().ok()?;
+    bytes.split_at_checked(length as usize)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::EntryRunBuilder;
 
     fn entry(metadata: &MessageMetadata, payload: &[u8]) -> Entry {
         let mut builder = EntryRunBuilder::default();
@@ -190,6 +211,23 @@ mod tests {
                 assert!(matches!(lying.open(&mut metadata, 701), Err(EntryError::Compression(_))), "{codec:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_sent_entry_is_checked_before_anything_believes_it() {
+        let batch =
+            |size, payload: &[u8]| entry(&MessageMetadata { batch_size: Some(size), ..Default::default() }, payload);
+        let sound = batch(2, &[0; 12]);
+        for sent in [&sound.0[..], &sound.0[CHECKSUM_END..]] {
+            let mut builder = EntryRunBuilder::default();
+            builder.push_checked(&CheckedEntry::check(sent).unwrap());
+            let run = builder.take().unwrap();
+            assert_eq!((run.messages(), run.entries().next()), (2, Some(sound.clone())));
+        }
+        for size in [-1, 0, 3, i32::MAX] {
+            assert_eq!(CheckedEntry::check(&batch(size, &[0; 12]).0).unwrap_err(), EntryError::BatchSize(size));
+        }
+        assert_eq!(CheckedEntry::check(&Entry::damaged().0).unwrap_err(), EntryError::Checksum);
     }
 
     #[test]

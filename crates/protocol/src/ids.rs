@@ -84,7 +84,14 @@ impl fmt::Display for Position {
 pub struct MessageId {
     pub position: Position,
     pub partition: Option<u32>,
-    pub batch_index: Option<u32>,
+    pub batch: Option<BatchPlace>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BatchPlace {
+    pub index: u32,
+    /// Zero in the ids of clients that leave it out.
+    pub size: u32,
 }
 
 const ID_BYTES_MAX: usize = 1024;
@@ -101,18 +108,24 @@ pub enum MessageIdError {
 
 impl MessageId {
     pub fn new(position: Position, partition: Option<u32>) -> Self {
-        Self { position, partition, batch_index: None }
+        Self { position, partition, batch: None }
+    }
+
+    pub fn to_data(&self) -> MessageIdData {
+        MessageIdData {
+            ledger_id: self.position.ledger.0,
+            entry_id: self.position.entry,
+            partition: self.partition.map(u32::cast_signed),
+            batch_index: self.batch.map(|place| place.index.cast_signed()),
+            batch_size: self.batch.map(|place| place.size.cast_signed()),
+            unacknowledged: Vec::new(),
+        }
     }
 
     /// Appends the id's text, which needs no escaping in JSON.
     pub fn write_to(&self, text: &mut String) {
-        let data = MessageIdData {
-            ledger_id: self.position.ledger.0,
-            entry_id: self.position.entry,
-            partition: self.partition.map(u32::cast_signed),
-            batch_index: self.batch_index.map(u32::cast_signed),
-            batch_size: self.batch_index.is_none().then_some(0),
-        };
+        let mut data = self.to_data();
+        data.batch_size.get_or_insert(0);
         let mut buffer = [0; 64];
         data.encode_raw(&mut buffer.as_mut_slice());
         BASE64.encode_string(&buffer[..data.encoded_len()], text);
@@ -143,11 +156,19 @@ impl FromStr for MessageId {
         if data.ledger_id == ABSENT || data.entry_id == ABSENT {
             return Err(MessageIdError::Protobuf);
         }
-        Ok(Self {
+        Ok(Self::from(&data))
+    }
+}
+
+impl From<&MessageIdData> for MessageId {
+    fn from(data: &MessageIdData) -> Self {
+        let unsigned = |number: Option<i32>| u32::try_from(number?).ok();
+        let size = unsigned(data.batch_size).unwrap_or(0);
+        Self {
             position: Position::new(data.ledger_id, data.entry_id),
-            partition: data.partition.and_then(|index| index.try_into().ok()),
-            batch_index: data.batch_index.and_then(|index| index.try_into().ok()),
-        })
+            partition: unsigned(data.partition),
+            batch: unsigned(data.batch_index).map(|index| BatchPlace { index, size }),
+        }
     }
 }
 
@@ -166,7 +187,8 @@ mod tests {
 
     #[test]
     fn the_widest_id_survives_a_round_trip() {
-        let id = MessageId { position: Position::new(u64::MAX, u64::MAX), partition: Some(9), batch_index: Some(7) };
+        let batch = Some(BatchPlace { index: 7, size: 8 });
+        let id = MessageId { position: Position::new(u64::MAX, u64::MAX), partition: Some(9), batch };
         assert_eq!(id.to_string().parse(), Ok(id));
     }
 

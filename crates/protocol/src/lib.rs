@@ -1,14 +1,18 @@
 //! The vocabulary that every service shares: names, ids, entries, blocks and policies. Does no I/O.
 
+mod batch;
 mod block;
 mod bundles;
 mod compression;
 mod entry;
+mod frame;
 mod hashing;
 mod ids;
 mod names;
 mod placement;
 mod policies;
+mod run;
+mod schema;
 pub mod stats;
 mod time;
 
@@ -21,15 +25,21 @@ use std::sync::LazyLock;
 
 use base64::engine::{DecodePaddingMode, GeneralPurposeConfig};
 
+pub use batch::{Batch, BatchAcks};
 pub use block::{Block, BlockError, BlockHeader, BlockStart};
 pub use bundles::{BundleName, HashRange, HashRangeError};
 pub use compression::{CompressionError, compress};
-pub use entry::{Entry, EntryError, EntryRun, EntryRunBuilder};
-pub use hashing::{HashingScheme, KeySlot};
-pub use ids::{LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
+pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, Shape, expand};
+pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
+pub use hashing::{HashingScheme, KeyRanges, KeyRangesError, KeySlot};
+pub use ids::{BatchPlace, LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
 pub use names::{NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
 pub use placement::{Fragment, Persistence, PersistenceError, Placement, WriteSet};
-pub use policies::{Action, ClusterData, LedgerSize, Properties, SubscriptionType, TenantInfo};
+pub use policies::{
+    AccessMode, Action, ClusterData, LedgerSize, Policies, Policy, Properties, SubscriptionType, TenantInfo,
+};
+pub use run::{EntryRun, EntryRunBuilder};
+pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
 pub use time::{TimeError, Timestamp};
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

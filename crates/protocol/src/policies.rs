@@ -5,9 +5,51 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::Timestamp;
+use crate::{AutoUpdateStrategy, CompatibilityStrategy, Persistence, Timestamp};
 
 pub type Properties = BTreeMap<String, String>;
+
+/// One setting of a namespace or a topic.
+pub struct Policy<T> {
+    /// As it is stored, and as Pulsar shows it among a namespace's policies.
+    pub name: &'static str,
+    pub read: fn(&Policies) -> Option<T>,
+}
+
+macro_rules! policies {
+    ($($constant:ident, $field:ident: $kind:ty = $name:literal;)*) => {
+        /// What is set on one namespace or topic.
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+        pub struct Policies {
+            $(#[serde(rename = $name, skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)*
+        }
+
+        impl Policies {
+            $(pub const $constant: Policy<$kind> = Policy { name: $name, read: |policies| policies.$field };)*
+        }
+    };
+}
+
+policies! {
+    PERSISTENCE, persistence: Persistence = "persistence";
+    ENCRYPTION_REQUIRED, encryption_required: bool = "encryption_required";
+    SCHEMA_STRATEGY, schema_strategy: CompatibilityStrategy = "schema_compatibility_strategy";
+    SCHEMA_OLD_STRATEGY, schema_old_strategy: AutoUpdateStrategy = "schema_auto_update_compatibility_strategy";
+    SCHEMA_AUTO_UPDATE, schema_auto_update: bool = "is_allow_auto_update_schema";
+    SCHEMA_REQUIRED, schema_required: bool = "schema_validation_enforced";
+}
+
+/// Whom a producer shares its topic with.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum AccessMode {
+    #[default]
+    Shared,
+    /// Nobody, and it fails if another is there.
+    Exclusive,
+    WaitForExclusive,
+    /// Nobody, and it evicts those that are there.
+    ExclusiveWithFencing,
+}
 
 /// What a grant lets a role do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

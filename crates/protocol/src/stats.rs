@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Properties, SubscriptionType};
+use crate::{AccessMode, Properties, SubscriptionType};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,13 +45,31 @@ pub struct Outbound {
     pub bytes_out_counter: u64,
 }
 
+/// What a producer or a consumer tells of itself.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Client {
+    pub address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_version: Option<String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub metadata: Properties,
+}
+
+impl Client {
+    pub fn at(address: impl ToString) -> Self {
+        Self { address: address.to_string(), ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PublisherStats {
     pub producer_id: u64,
     pub producer_name: String,
-    pub access_mode: String,
-    pub address: String,
+    pub access_mode: AccessMode,
+    #[serde(flatten)]
+    pub client: Client,
     pub connected_since: String,
     #[serde(flatten)]
     pub inbound: Inbound,
@@ -87,7 +105,8 @@ pub struct SubscriptionStats {
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerStats {
     pub consumer_name: String,
-    pub address: String,
+    #[serde(flatten)]
+    pub client: Client,
     pub connected_since: String,
     pub available_permits: u64,
     pub unacked_messages: u64,

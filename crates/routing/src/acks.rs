@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use geminga_protocol::{MessageId, Position};
+use geminga_protocol::{BatchAcks, MessageId, Position};
 use geminga_rpc::{AckError, AckKind, Acknowledgement};
 
 /// Past this, the oldest acks are left to the owner that has them.
@@ -25,6 +25,8 @@ pub struct AckAnswer<T> {
 pub(crate) struct AckBatch<T> {
     pub(crate) kind: AckKind,
     pub(crate) positions: Vec<Position>,
+    /// For batches that are acknowledged only in part, by their index among the positions.
+    parts: BTreeMap<usize, BatchAcks>,
     /// One for each position if the client asked for receipts, and otherwise none.
     tags: Vec<T>,
     /// An earlier owner may have applied it, and then deleted its messages.
@@ -34,7 +36,13 @@ pub(crate) struct AckBatch<T> {
 }
 
 impl<T> AckBatch<T> {
-    /// Pairs each position with its answer.
+    /// The position before which each ack covers everything, if it is cumulative.
+    fn ends(&self) -> impl Iterator<Item = Position> {
+        let is_whole = |index| !self.parts.contains_key(&index);
+        self.positions.iter().enumerate().map(move |(index, position)| position.advanced(is_whole(index).into()))
+    }
+
+    /// Pairs each of [`Self::ends`] with its answer.
     pub(crate) fn answers(
         self,
         partition: Option<u32>,
@@ -44,7 +52,10 @@ impl<T> AckBatch<T> {
         self.positions.into_iter().enumerate().map(move |(index, position)| {
             let refusal = refused.next_if(|(refused_index, _)| *refused_index == index);
             let refusal = refusal.map(|(_, cause)| AckRefusal { id: MessageId::new(position, partition), cause });
-            (position, AckAnswer { tag: tags.next(), result: refusal.map_or(Ok(()), Err) })
+            (
+                position.advanced((!self.parts.contains_key(&index)).into()),
+                AckAnswer { tag: tags.next(), result: refusal.map_or(Ok(()), Err) },
+            )
         })
     }
 }
@@ -53,7 +64,7 @@ pub(crate) struct Acks<T> {
     unsent: VecDeque<AckBatch<T>>,
     sent: BTreeMap<u64, AckBatch<T>>,
     /// Answered, by id.
-    unsaved: VecDeque<(u64, AckKind, Vec<Position>)>,
+    unsaved: VecDeque<(u64, AckBatch<T>)>,
     unsaved_count: usize,
     last_id: u64,
 }
@@ -63,19 +74,21 @@ impl<T> Acks<T> {
         Self { unsent: VecDeque::new(), sent: BTreeMap::new(), unsaved: VecDeque::new(), unsaved_count: 0, last_id: 0 }
     }
 
-    pub(crate) fn push(&mut self, kind: AckKind, position: Position, tag: Option<T>) {
+    pub(crate) fn push(&mut self, kind: AckKind, position: Position, part: Option<BatchAcks>, tag: Option<T>) {
         match self
             .unsent
             .back_mut()
             .filter(|batch| !batch.is_resent && batch.kind == kind && batch.tags.is_empty() == tag.is_none())
         {
             Some(batch) => {
+                batch.parts.extend(part.map(|part| (batch.positions.len(), part)));
                 batch.positions.push(position);
                 batch.tags.extend(tag);
             }
             None => self.unsent.push_back(AckBatch {
                 kind,
                 positions: vec![position],
+                parts: part.into_iter().enumerate().collect(),
                 tags: Vec::from_iter(tag),
                 is_resent: false,
                 is_answered: false,
@@ -87,7 +100,13 @@ impl<T> Acks<T> {
         let batch = self.unsent.pop_front()?;
         self.last_id += 1;
         let (id, confirm) = (self.last_id, !batch.tags.is_empty());
-        let command = Acknowledgement { id, kind: batch.kind, positions: batch.positions.clone(), confirm };
+        let command = Acknowledgement {
+            id,
+            kind: batch.kind,
+            positions: batch.positions.clone(),
+            parts: batch.parts.clone(),
+            confirm,
+        };
         self.sent.insert(id, batch);
         Some(command)
     }
@@ -102,8 +121,12 @@ impl<T> Acks<T> {
         let batch = self.sent.remove(&id)?;
         if is_durable && batch.tags.is_empty() && batch.kind != AckKind::Check {
             let is_accepted = |index: &usize| refused.binary_search_by_key(index, |(index, _)| *index).is_err();
-            let accepted = (0..batch.positions.len()).filter(is_accepted).map(|index| batch.positions[index]);
-            self.unsaved_count += self.unsaved.push_back_mut((id, batch.kind, accepted.collect())).2.len();
+            let accepted = || (0..batch.positions.len()).filter(is_accepted);
+            let parts = accepted().enumerate().filter_map(|(new, old)| Some((new, batch.parts.get(&old)?.clone())));
+            let (positions, parts) = (accepted().map(|index| batch.positions[index]).collect(), parts.collect());
+            let kept =
+                AckBatch { kind: batch.kind, positions, parts, tags: Vec::new(), is_resent: true, is_answered: true };
+            self.unsaved_count += self.unsaved.push_back_mut((id, kept)).1.positions.len();
             self.forget_saved(0);
         }
         Some(batch)
@@ -111,10 +134,9 @@ impl<T> Acks<T> {
 
     pub(crate) fn forget_saved(&mut self, through: u64) {
         let is_over = |count| count > UNSAVED_MAX;
-        while let Some((.., positions)) =
-            self.unsaved.pop_front_if(|(id, ..)| *id <= through || is_over(self.unsaved_count))
+        while let Some((_, batch)) = self.unsaved.pop_front_if(|(id, ..)| *id <= through || is_over(self.unsaved_count))
         {
-            self.unsaved_count -= positions.len();
+            self.unsaved_count -= batch.positions.len();
         }
     }
 
@@ -123,14 +145,21 @@ impl<T> Acks<T> {
         while let Some((_, batch)) = self.sent.pop_last() {
             self.unsent.push_front(AckBatch { is_resent: true, ..batch });
         }
-        while let Some((_, kind, positions)) = self.unsaved.pop_back() {
-            self.unsent.push_front(AckBatch { kind, positions, tags: Vec::new(), is_resent: true, is_answered: true });
+        while let Some((_, batch)) = self.unsaved.pop_back() {
+            self.unsent.push_front(batch);
         }
         self.unsaved_count = 0;
     }
 
-    /// What the next owner will be told of.
-    pub(crate) fn unsent(&self, kind: AckKind) -> impl Iterator<Item = Position> {
-        self.unsent.iter().filter(move |batch| batch.kind == kind).flat_map(|batch| &batch.positions).copied()
+    /// The entries that the next owner will be told are acknowledged, each on its own.
+    pub(crate) fn unsent_whole(&self) -> impl Iterator<Item = Position> {
+        let individual = self.unsent.iter().filter(|batch| batch.kind == AckKind::Individual);
+        let whole = individual.flat_map(|batch| batch.positions.iter().zip(batch.ends()).filter(|(at, end)| *at < end));
+        whole.map(|(position, _)| *position)
+    }
+
+    /// The positions before which it will be told that everything is.
+    pub(crate) fn unsent_ends(&self) -> impl Iterator<Item = Position> {
+        self.unsent.iter().filter(|batch| batch.kind == AckKind::Cumulative).flat_map(AckBatch::ends)
     }
 }

@@ -1,21 +1,18 @@
-//! A client's consumer: paces deliveries, passes on acks, and times redeliveries.
-//!
-//! Invariant: the client's window is the size of the set `held`, so no ack, however often it comes, frees two places.
+//! A client's consumer of entries: paces deliveries, passes on acks, and has entries sent again.
 
 use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures_util::FutureExt;
-use geminga_protocol::{Entry, LedgerId, MessageId, Position, SessionId, TopicName};
+use geminga_protocol::{BatchAcks, MessageId, Position, Shape, TopicName};
 use geminga_rpc::{
-    AckError, AckKind, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, EventSink, Holdings, StartPosition,
-    TopicRequest,
+    AckError, AckKind, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, StartPosition, TopicRequest,
 };
 use tokio::time::Instant;
 
 use crate::{
-    acks::{AckAnswer, AckRefusal, Acks},
-    lanes::{Attach, Lanes, News, Role},
-    positions::{PositionSet, Timers},
+    acks::{AckAnswer, AckRefusal},
+    held::{Held, Place},
+    inflow::{Inflow, LAST_POSITION, Rewind},
+    lanes::{Lanes, News},
     router::{Router, RoutingError},
 };
 
@@ -27,7 +24,6 @@ const LANE_BYTES_MIN: usize = 16 << 10;
 const UNANSWERED_ACKS_MAX: usize = 8192;
 /// Room for an event for each permit of each lane, and for each ack.
 const EVENTS_MAX: usize = 1 << 18;
-const LAST_POSITION: Position = Position { ledger: LedgerId(u64::MAX), entry: u64::MAX };
 
 /// What lets the client be sent a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,47 +46,9 @@ pub struct ConsumerOptions {
     pub nack_delay: Duration,
 }
 
-#[derive(Debug)]
-pub struct Received<'a> {
-    pub topic: &'a TopicName,
-    pub id: MessageId,
-    pub redeliveries: u32,
-    /// `None` if every stored copy is damaged.
-    pub entry: Option<Entry>,
-}
-
-struct Inflow<T> {
-    /// Its start is where the next attachment would start.
-    spec: ConsumerSpec,
-    /// Granted to the owner, and not yet passed on to the client.
-    permits: i64,
-    bytes: i64,
-    acks: Acks<T>,
-    to_redeliver: Vec<Position>,
-    /// After the last entry that the client was given, or for a reader the last that has arrived.
-    reached: Option<Position>,
-    /// After the last entry that ever arrived.
-    furthest: Position,
-    /// What the next attachment brings from the last.
-    holdings: Option<Holdings>,
-}
-
-impl<T> Inflow<T> {
-    fn spend(&mut self, delivery: &Delivery) {
-        self.permits -= 1;
-        self.bytes -= delivery.cost().cast_signed();
-    }
-}
-
-impl<T> Role for Inflow<T> {
-    type Command = ConsumerCommand;
-    type Event = ConsumerEvent;
-
-    fn attach(&mut self, session: SessionId, events: EventSink<ConsumerEvent>) -> Attach<ConsumerCommand> {
-        let (spec, holdings) = (self.spec.clone(), self.holdings.clone());
-        Box::new(move |owner, topic| {
-            async move { owner.attach_consumer(&topic, session, spec, holdings, events).await }.boxed()
-        })
+impl ConsumerOptions {
+    pub fn new(spec: ConsumerSpec, pacing: Pacing) -> Self {
+        Self { spec, start_partition: None, pacing, ack_timeout: None, nack_delay: Duration::ZERO }
     }
 }
 
@@ -100,11 +58,9 @@ pub struct Consumer<T> {
     options: ConsumerOptions,
     is_open: bool,
     ready: VecDeque<(usize, Delivery)>,
-    held: PositionSet,
+    pub(crate) held: Held,
     /// What the client may be sent, where no window decides that.
-    permits: u64,
-    ack_timers: Option<Timers>,
-    nack_timers: Timers,
+    permits: i64,
     unanswered_acks: usize,
     answers: VecDeque<AckAnswer<T>>,
 }
@@ -115,10 +71,8 @@ impl<T> Consumer<T> {
             lanes: Lanes::new(router, topic, EVENTS_MAX).await?,
             is_open: false,
             ready: VecDeque::new(),
-            held: PositionSet::default(),
+            held: Held::new(options.ack_timeout, options.nack_delay),
             permits: if let Pacing::Reader(window) = options.pacing { window.into() } else { 0 },
-            ack_timers: options.ack_timeout.map(Timers::new),
-            nack_timers: Timers::new(options.nack_delay),
             unanswered_acks: 0,
             answers: VecDeque::new(),
             options,
@@ -134,15 +88,15 @@ impl<T> Consumer<T> {
         Ok(consumer)
     }
 
-    fn is_reader(&self) -> bool {
+    pub(crate) fn is_reader(&self) -> bool {
         matches!(self.options.pacing, Pacing::Reader(_))
     }
 
     /// How many more messages the client may be sent.
-    fn room(&self) -> u64 {
+    pub(crate) fn room(&self) -> u64 {
         match self.options.pacing {
-            Pacing::Window(window) => u64::from(window).saturating_sub(self.held.len()),
-            Pacing::Permits | Pacing::Reader(_) => self.permits,
+            Pacing::Window(window) => u64::from(window).saturating_sub(self.held.messages()),
+            Pacing::Permits | Pacing::Reader(_) => self.permits.max(0).cast_unsigned(),
         }
     }
 
@@ -151,24 +105,90 @@ impl<T> Consumer<T> {
         self.unanswered_acks < UNANSWERED_ACKS_MAX
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.unanswered_acks == 0
+    /// Waits for the answers to its acks, unless it ends first. Answers false if the time runs out.
+    pub async fn drain(&mut self, patience: Duration) -> bool {
+        let drain = async {
+            while self.unanswered_acks > 0 {
+                self.flush().await;
+                if self.wait().await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::time::timeout(patience, drain).await.is_ok()
     }
 
-    pub fn next_message(&mut self) -> Option<Received<'_>> {
-        let has_room = self.room() > 0;
-        let (index, delivery) = self.ready.pop_front_if(|_| has_room)?;
-        let position = delivery.position;
-        self.permits = self.permits.saturating_sub(1);
-        if !self.is_reader() {
-            self.held.insert(index, position);
-            self.ack_timers.iter_mut().for_each(|timers| timers.start(index, position));
-            self.lanes.all[index].role.reached = Some(position.advanced(1));
+    /// Whether a Failover consumer of a plain topic is the one that is sent messages, once that is known.
+    pub fn is_active(&self) -> Option<bool> {
+        self.lanes.all.first()?.role.is_active
+    }
+
+    /// Whether the topic is terminated, and nothing of it is left for this subscription.
+    pub fn is_at_end(&self) -> bool {
+        self.ready.is_empty() && self.lanes.all.iter().all(|lane| lane.role.is_at_end)
+    }
+
+    pub(crate) fn takes_cumulative(&self) -> bool {
+        self.options.spec.kind.is_single_active()
+    }
+
+    pub(crate) fn id_at(&self, (lane, position): Place) -> (&TopicName, MessageId) {
+        let lane = &self.lanes.all[lane];
+        (&lane.topic, MessageId::new(position, lane.partition))
+    }
+
+    /// For a client that takes entries as they are stored.
+    pub fn next_entry(&mut self) -> Option<(MessageId, Delivery)> {
+        let (place, delivery) = self.take_entry()?;
+        self.spend_permits(delivery.permits());
+        if let Shape::Batch(_) = delivery.shape {
+            self.hold_composite(place, &delivery);
+            self.held.add_messages(place, delivery.permits());
+        } else {
+            self.hold(place);
         }
-        let lane = &mut self.lanes.all[index];
-        lane.role.spend(&delivery);
-        let (id, Delivery { redeliveries, entry, .. }) = (MessageId::new(position, lane.partition), delivery);
-        Some(Received { topic: &lane.topic, id, redeliveries, entry })
+        Some((self.id_at(place).1, delivery))
+    }
+
+    /// The caller has it held, and spends the permits.
+    pub(crate) fn take_entry(&mut self) -> Option<(Place, Delivery)> {
+        loop {
+            let (has_room, is_reader) = (self.room() > 0, self.is_reader());
+            let (lane, delivery) = self.ready.pop_front_if(|_| has_room)?;
+            let inflow = &mut self.lanes.all[lane].role;
+            inflow.spend(&delivery);
+            if !is_reader {
+                inflow.note_given(lane, &delivery, &self.held);
+            }
+            if delivery.acked.as_ref().is_none_or(|acked| acked.remaining() > 0) {
+                return Some(((lane, delivery.position), delivery));
+            }
+            // The owner learns a batch's size only when it reads the entry.
+            self.acknowledge_at((lane, delivery.position), None, false, None);
+        }
+    }
+
+    pub(crate) fn spend_permits(&mut self, count: u32) {
+        self.permits = self.permits.saturating_sub(count.into());
+    }
+
+    pub(crate) fn hold(&mut self, place: Place) {
+        if !self.is_reader() {
+            self.held.hold(place);
+        }
+    }
+
+    pub(crate) fn hold_composite(&mut self, place: Place, delivery: &Delivery) {
+        if !self.is_reader() {
+            let acked = delivery.acked.as_deref().cloned();
+            self.held.hold_composite(place, acked.unwrap_or_else(|| BatchAcks::none_of(delivery.shape.messages())));
+        }
+    }
+
+    /// Gives back the permits for an entry that the client was not sent after all.
+    pub fn skip(&mut self, id: MessageId, delivery: &Delivery) {
+        self.grant(delivery.permits());
+        self.acknowledge(id, None, false, None);
     }
 
     pub fn next_answer(&mut self) -> Option<AckAnswer<T>> {
@@ -182,50 +202,73 @@ impl<T> Consumer<T> {
         }
     }
 
-    /// A tagged ack is answered once it is durable.
-    pub fn acknowledge(&mut self, id: MessageId, is_cumulative: bool, tag: Option<T>) {
-        let Some((lane, tag)) = self.lane_of(id, tag) else { return };
-        if is_cumulative {
-            return self.push_ack(lane, AckKind::Cumulative, id.position, tag);
+    /// Acknowledges an entry, or a part of it. A tagged ack is answered once it is durable.
+    pub fn acknowledge(&mut self, id: MessageId, part: Option<BatchAcks>, is_cumulative: bool, tag: Option<T>) {
+        match self.place_of(id) {
+            Some(place) => self.acknowledge_at(place, part, is_cumulative, tag),
+            None => self.refuse(id, tag),
         }
-        self.sets().for_each(|set| _ = set.remove(lane, id.position));
-        self.push_ack(lane, AckKind::Individual, id.position, tag);
     }
 
-    /// Has the message sent again after the delay. Does nothing to one that the client does not hold.
-    pub fn reject(&mut self, id: MessageId, tag: Option<T>) {
-        let Some((lane, tag)) = self.lane_of(id, tag) else { return };
-        if self.held.remove(lane, id.position) {
-            self.ack_timers.iter_mut().flat_map(Timers::sets).for_each(|set| _ = set.remove(lane, id.position));
-            self.nack_timers.start(lane, id.position);
+    pub(crate) fn acknowledge_at(
+        &mut self,
+        place: Place,
+        mut part: Option<BatchAcks>,
+        is_cumulative: bool,
+        tag: Option<T>,
+    ) {
+        if !is_cumulative || self.takes_cumulative() {
+            part.take_if(|part| self.held.settle(place, part, false));
+        }
+        if !is_cumulative && part.is_none() {
+            self.held.forget(place);
+        }
+        self.push_ack(place, if is_cumulative { AckKind::Cumulative } else { AckKind::Individual }, part, tag);
+    }
+
+    /// Has the entry sent again after the delay. Does nothing to one that the client does not hold.
+    pub(crate) fn reject_at(&mut self, place: Place, part: Option<&BatchAcks>, tag: Option<T>) {
+        if self.held.reject(place, part) {
             self.answers.extend(tag.map(|tag| AckAnswer { tag: Some(tag), result: Ok(()) }));
         } else {
-            self.push_ack(lane, AckKind::Check, id.position, tag);
+            self.push_ack(place, AckKind::Check, None, tag);
         }
     }
 
-    /// Refuses the command if no lane could have given out the id.
-    fn lane_of(&mut self, id: MessageId, tag: Option<T>) -> Option<(usize, Option<T>)> {
-        let lane = if self.lanes.is_partitioned() { id.partition.map(|index| index as usize) } else { Some(0) };
-        match lane.filter(|lane| *lane < self.lanes.all.len() && id.batch_index.is_none_or(|index| index == 0)) {
-            Some(lane) => Some((lane, tag)),
-            None => {
-                self.answers
-                    .push_back(AckAnswer { tag, result: Err(AckRefusal { id, cause: AckError::NoSuchMessage }) });
-                None
+    /// Has an entry that the client holds sent again at once.
+    pub fn redeliver(&mut self, id: MessageId) {
+        if let Some((lane, position)) = self.place_of(id).filter(|place| self.held.contains(*place)) {
+            self.held.forget((lane, position));
+            self.lanes.all[lane].role.to_redeliver.push(position);
+        }
+    }
+
+    /// Does so for all of them. On Exclusive and Failover, the next entry is then the first that is unacknowledged.
+    pub fn redeliver_all(&mut self) {
+        for lane in 0..self.lanes.all.len() {
+            if self.takes_cumulative() {
+                self.forget_deliveries(lane);
+                self.lanes.all[lane].role.rewind.get_or_insert(Rewind::Wanted);
+            } else {
+                self.lanes.all[lane].role.to_redeliver.extend(self.held.all_before(lane, LAST_POSITION).in_lane(lane));
+                self.held.forget_before(lane, LAST_POSITION);
             }
         }
     }
 
-    fn push_ack(&mut self, lane: usize, kind: AckKind, position: Position, tag: Option<T>) {
-        self.lanes.all[lane].role.acks.push(kind, position, tag);
-        self.unanswered_acks += 1;
+    /// `None` if no lane could have given out the id.
+    pub(crate) fn place_of(&self, id: MessageId) -> Option<Place> {
+        let lane = if self.lanes.is_partitioned() { id.partition? as usize } else { 0 };
+        (lane < self.lanes.all.len()).then_some((lane, id.position))
     }
 
-    /// Every set that can hold a message that the client was given.
-    fn sets(&mut self) -> impl Iterator<Item = &mut PositionSet> {
-        let timers = self.ack_timers.iter_mut().chain([&mut self.nack_timers]);
-        timers.flat_map(Timers::sets).chain([&mut self.held])
+    pub(crate) fn refuse(&mut self, id: MessageId, tag: Option<T>) {
+        self.answers.push_back(AckAnswer { tag, result: Err(AckRefusal { id, cause: AckError::NoSuchMessage }) });
+    }
+
+    fn push_ack(&mut self, (lane, position): Place, kind: AckKind, part: Option<BatchAcks>, tag: Option<T>) {
+        self.lanes.all[lane].role.acks.push(kind, position, part, tag);
+        self.unanswered_acks += 1;
     }
 
     /// Sends acks and tops up the owners' credit. Call it after commands, and after taking messages.
@@ -244,6 +287,10 @@ impl<T> Consumer<T> {
                 let positions = std::mem::take(&mut lane.role.to_redeliver);
                 lane.send(ConsumerCommand::Redeliver(positions)).await;
             }
+            if lane.role.rewind == Some(Rewind::Wanted) {
+                lane.role.rewind = Some(Rewind::Sent);
+                lane.send(ConsumerCommand::Rewind).await;
+            }
             let (permits, bytes) =
                 ((permits_wanted - lane.role.permits).max(0), (bytes_wanted - lane.role.bytes).max(0));
             if permits * 4 > permits_wanted || bytes * 4 > bytes_wanted {
@@ -256,7 +303,7 @@ impl<T> Consumer<T> {
 
     /// Returns when there may be messages or answers, or more to flush. An error is final. Cancel safe.
     pub async fn wait(&mut self) -> Result<(), RoutingError> {
-        let deadline = self.ack_timers.iter().chain([&self.nack_timers]).filter_map(Timers::deadline).min();
+        let deadline = self.held.deadline();
         let first = match deadline {
             Some(deadline) => tokio::time::timeout_at(deadline, self.lanes.next()).await.ok(),
             None => Some(self.lanes.next().await),
@@ -267,34 +314,36 @@ impl<T> Consumer<T> {
             next = self.lanes.try_next()?;
         }
         if deadline.is_some() {
-            self.redeliver_due(Instant::now());
-        }
-        Ok(())
-    }
-
-    fn redeliver_due(&mut self, now: Instant) {
-        for timers in self.ack_timers.iter_mut().chain([&mut self.nack_timers]) {
-            for (lane, position) in std::iter::from_fn(|| timers.take_due(now)).flat_map(PositionSet::into_iter) {
-                self.held.remove(lane, position);
+            for (lane, position) in self.held.take_due(Instant::now()) {
                 self.lanes.all[lane].role.to_redeliver.push(position);
             }
         }
+        Ok(())
     }
 
     fn handle(&mut self, index: usize, news: News<Inflow<T>>) {
         match news {
             News::Wanted => self.add_lane(index),
             News::Attached(start) => self.lanes.all[index].role.spec.start = StartPosition::At(start),
+            News::Event(ConsumerEvent::Deliver(deliveries)) if self.lanes.all[index].role.rewind.is_some() => {
+                deliveries.iter().for_each(|delivery| self.lanes.all[index].role.spend(delivery));
+            }
             News::Event(ConsumerEvent::Deliver(deliveries)) => {
+                self.lanes.all[index].role.is_at_end = false;
                 let furthest = &mut self.lanes.all[index].role.furthest;
                 *furthest = deliveries.iter().map(|it| it.position.advanced(1)).fold(*furthest, Position::max);
                 if let Some(last) = deliveries.last().filter(|_| self.is_reader()) {
                     self.lanes.all[index].role.reached = Some(last.position.advanced(1));
-                    self.push_ack(index, AckKind::Cumulative, last.position, None);
+                    self.push_ack((index, last.position), AckKind::Cumulative, None, None);
                 }
                 self.ready.extend(deliveries.into_iter().map(|delivery| (index, delivery)));
             }
-            News::Event(ConsumerEvent::Rewound) => self.forget_deliveries(index),
+            News::Event(ConsumerEvent::Rewound) => {
+                self.lanes.all[index].role.rewind.take_if(|rewind| *rewind == Rewind::Sent);
+                self.forget_deliveries(index);
+            }
+            News::Event(ConsumerEvent::Active(is_active)) => self.lanes.all[index].role.is_active = Some(is_active),
+            News::Event(ConsumerEvent::EndOfTopic) => self.lanes.all[index].role.is_at_end = true,
             News::Event(ConsumerEvent::Acknowledged { id, refused }) => self.handle_acknowledged(index, id, refused),
             News::Event(ConsumerEvent::Saved { through }) => self.lanes.all[index].role.acks.forget_saved(through),
             News::Lost => self.handle_lost(index),
@@ -309,16 +358,7 @@ impl<T> Consumer<T> {
         if self.is_open || is_elsewhere {
             spec.start = StartPosition::Earliest;
         }
-        self.lanes.add(Inflow {
-            spec,
-            permits: 0,
-            bytes: 0,
-            acks: Acks::new(),
-            to_redeliver: Vec::new(),
-            reached: None,
-            furthest: Position::new(0, 0),
-            holdings: None,
-        });
+        self.lanes.add(Inflow::new(spec));
     }
 
     fn handle_acknowledged(&mut self, index: usize, id: u64, mut refused: Vec<(usize, AckError)>) {
@@ -331,9 +371,9 @@ impl<T> Consumer<T> {
         refused.retain(|(index, cause)| !(may_be_done && *cause == AckError::NoSuchMessage && was_delivered(*index)));
         self.unanswered_acks -= batch.positions.len();
         let kind = batch.kind;
-        for (position, answer) in batch.answers(lane.partition, refused) {
+        for (end, answer) in batch.answers(lane.partition, refused) {
             if kind == AckKind::Cumulative && answer.result.is_ok() {
-                self.sets().for_each(|set| set.remove_through(index, position));
+                self.held.forget_before(index, end);
             }
             if !self.is_reader() && (answer.tag.is_some() || answer.result.is_err()) {
                 self.answers.push_back(answer);
@@ -345,7 +385,7 @@ impl<T> Consumer<T> {
         // A subscription that is not durable went with its owner, and starts anew at the first unacknowledged entry.
         // Only a lone consumer knows which that is.
         if self.options.spec.kind.is_single_active() {
-            let held = self.sets().filter_map(|set| set.first(index)).min();
+            let held = self.held.first(index);
             let inflow = &mut self.lanes.all[index].role;
             let known = inflow.to_redeliver.iter().copied().chain(held).chain(inflow.reached).min();
             inflow.spec.start = known.map_or(inflow.spec.start, StartPosition::At);
@@ -353,36 +393,21 @@ impl<T> Consumer<T> {
         self.lanes.all[index].role.acks.resend();
         if !self.is_reader() {
             self.ready.retain(|(lane, _)| *lane != index);
-            self.lanes.all[index].role.holdings = Some(self.holdings(index));
+            self.lanes.all[index].role.pack_holdings(index, &mut self.held);
         }
         let inflow = &mut self.lanes.all[index].role;
-        let kept = self.ready.iter().filter(|(lane, _)| *lane == index).map(|(_, delivery)| delivery.cost());
-        (inflow.permits, inflow.bytes) = kept.fold((0, 0), |(count, bytes), cost| (count + 1, bytes + cost as i64));
-        self.lanes.attach(index);
-    }
-
-    /// All that the client was given and that the next owner would otherwise send again.
-    fn holdings(&mut self, index: usize) -> Holdings {
-        let mut all = PositionSet::default();
-        self.sets().flat_map(|set| set.in_lane(index)).for_each(|position| all.insert(index, position));
-        let Inflow { acks, to_redeliver, furthest, spec, .. } = &self.lanes.all[index].role;
-        let acknowledged = acks.unsent(AckKind::Individual).filter(|position| position < furthest);
-        acknowledged.chain(to_redeliver.iter().copied()).for_each(|position| all.insert(index, position));
-        let mut runs: Vec<(Position, u64)> = Vec::new();
-        for position in all.in_lane(index) {
-            match runs.last_mut() {
-                Some((first, count)) if first.advanced(*count) == position => *count += 1,
-                _ => runs.push((position, 1)),
-            }
+        (inflow.permits, inflow.bytes, inflow.rewind) = (0, 0, None);
+        for (_, kept) in self.ready.iter().filter(|(lane, _)| *lane == index) {
+            inflow.permits += i64::from(kept.permits());
+            inflow.bytes += kept.cost().cast_signed();
         }
-        let cumulative = acks.unsent(AckKind::Cumulative).filter(|it| it < furthest && spec.kind.is_single_active());
-        Holdings { runs, acknowledged_through: cumulative.max() }
+        self.lanes.attach(index);
     }
 
     /// The owner will send again whatever is unacknowledged.
     fn forget_deliveries(&mut self, index: usize) {
-        let first_held = self.sets().filter_map(|set| set.first(index)).min();
-        self.sets().for_each(|set| set.remove_through(index, LAST_POSITION));
+        let first_held = self.held.first(index);
+        self.held.forget_before(index, LAST_POSITION);
         let inflow = &mut self.lanes.all[index].role;
         inflow.reached = inflow.to_redeliver.drain(..).chain(first_held).chain(inflow.reached).min();
         self.ready.retain(|(lane, delivery)| {
@@ -393,10 +418,12 @@ impl<T> Consumer<T> {
         });
     }
 
-    /// Deletes the subscription, unless it has other consumers. Close the consumer after.
-    pub fn unsubscribe(&self) -> impl Future<Output = Result<(), RoutingError>> + use<T> {
-        let request =
-            TopicRequest::DeleteSubscription { name: self.options.spec.subscription.clone(), consumers_max: 1 };
+    /// Deletes the subscription, unless it has other consumers and is not forced to. Close the consumer after.
+    pub fn unsubscribe(&self, force: bool) -> impl Future<Output = Result<(), RoutingError>> + use<T> {
+        let request = TopicRequest::DeleteSubscription {
+            name: self.options.spec.subscription.clone(),
+            consumers_max: if force { usize::MAX } else { 1 },
+        };
         let (router, topics) =
             (self.lanes.router.clone(), Vec::from_iter(self.lanes.all.iter().map(|it| it.topic.clone())));
         async move { router.request_each(&topics, &request).await.into_iter().try_for_each(|reply| reply.map(drop)) }

@@ -3,15 +3,20 @@
 //! A producer or a consumer has one *lane* for each partition of its topic.
 
 mod acks;
+mod assembly;
 mod consumer;
+mod held;
+mod inflow;
 mod lanes;
+mod messages;
 mod owners;
 mod positions;
 mod producer;
 mod router;
 
 pub use acks::{AckAnswer, AckRefusal};
-pub use consumer::{Consumer, ConsumerOptions, Pacing, Received};
+pub use consumer::{Consumer, ConsumerOptions, Pacing};
+pub use messages::{Message, MessageConsumer, Unreadable};
 pub use owners::Owners;
 pub use producer::{Producer, ProducerOptions, Receipt, RoutingMode};
 pub use router::{Router, RouterConfig, RoutingError};

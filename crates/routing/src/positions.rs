@@ -28,6 +28,10 @@ impl PositionSet {
         self.len += u64::from(self.entries.entry((lane, position.ledger)).or_default().insert(position.entry));
     }
 
+    pub(crate) fn contains(&self, lane: usize, position: Position) -> bool {
+        self.entries.get(&(lane, position.ledger)).is_some_and(|entries| entries.contains(position.entry))
+    }
+
     pub(crate) fn remove(&mut self, lane: usize, position: Position) -> bool {
         let key = (lane, position.ledger);
         let Some(entries) = self.entries.get_mut(&key) else { return false };
@@ -39,11 +43,10 @@ impl PositionSet {
         was_there
     }
 
-    /// Removes a lane's positions up to and including one.
-    pub(crate) fn remove_through(&mut self, lane: usize, last: Position) {
+    pub(crate) fn remove_before(&mut self, lane: usize, end: Position) {
         let len = &mut self.len;
-        let emptied = self.entries.extract_if((lane, LedgerId(0))..=(lane, last.ledger), |(_, ledger), entries| {
-            *len -= entries.remove_range(..=if *ledger == last.ledger { last.entry } else { u64::MAX });
+        let emptied = self.entries.extract_if((lane, LedgerId(0))..=(lane, end.ledger), |(_, ledger), entries| {
+            *len -= entries.remove_range(..if *ledger == end.ledger { end.entry } else { u64::MAX });
             entries.is_empty()
         });
         emptied.for_each(drop);

@@ -1,14 +1,11 @@
 //! A client's producer: routes messages to partitions, gathers them into runs and matches up the answers.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::FutureExt;
 use geminga_protocol::{
-    EntryRun, EntryRunBuilder, HashingScheme, MessageId, Position, SessionId, TopicName, proto::MessageMetadata,
+    AccessMode, CheckedEntry, EntryRun, EntryRunBuilder, HashingScheme, MessageId, Position, SessionId, TopicName,
+    proto::MessageMetadata,
 };
 use geminga_rpc::{EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
 use tokio::time::Instant;
@@ -42,6 +39,12 @@ pub struct ProducerOptions {
     pub send_timeout: Option<Duration>,
 }
 
+impl ProducerOptions {
+    pub fn new(spec: ProducerSpec) -> Self {
+        Self { spec, routing: RoutingMode::SinglePartition, hashing: HashingScheme::default(), send_timeout: None }
+    }
+}
+
 /// The answer to consecutive messages of one partition. `T` is what the caller tagged each with.
 #[derive(Debug)]
 pub struct Receipt<T> {
@@ -62,7 +65,10 @@ struct Batch<T> {
 }
 
 struct Outflow<T> {
-    spec: Arc<ProducerSpec>,
+    spec: ProducerSpec,
+    /// A producer that wants the topic for itself sends nothing on an attachment until it is told that it may.
+    may_send: bool,
+    is_queued: bool,
     builder: EntryRunBuilder,
     tags: Vec<T>,
     next_number: u64,
@@ -78,7 +84,8 @@ impl<T> Role for Outflow<T> {
     type Event = ProducerEvent;
 
     fn attach(&mut self, session: SessionId, events: EventSink<ProducerEvent>) -> Attach<ProducerCommand> {
-        let spec = ProducerSpec::clone(&self.spec);
+        let spec = self.spec.clone();
+        self.may_send = spec.access == AccessMode::Shared;
         Box::new(move |owner, topic| async move { owner.attach_producer(&topic, session, spec, events).await }.boxed())
     }
 }
@@ -86,7 +93,6 @@ impl<T> Role for Outflow<T> {
 /// Push messages, then flush. Every message gets one receipt, in order within its partition.
 pub struct Producer<T> {
     lanes: Lanes<Outflow<T>>,
-    spec: Arc<ProducerSpec>,
     options: ProducerOptions,
     /// The partition of the next message with no key.
     turn: usize,
@@ -126,14 +132,15 @@ impl<T> Producer<T> {
     pub async fn open(router: &Router, topic: &TopicName, options: ProducerOptions) -> Result<Self, RoutingError> {
         let mut producer = Self {
             lanes: Lanes::new(router, topic, EVENTS_MAX).await?,
-            spec: Arc::new(options.spec.clone()),
             options,
             turn: 0,
             unanswered: Unanswered { router: router.clone(), messages: 0, bytes: 0 },
             receipts: VecDeque::new(),
             timeout_check: None,
         };
-        while !producer.lanes.are_all_attached() {
+        while !producer.lanes.are_all_attached()
+            || producer.lanes.all.iter().any(|it| !it.role.may_send && !it.role.is_queued)
+        {
             match producer.lanes.next().await? {
                 (_, News::Unreachable(error)) if producer.lanes.fails_opening(&error) => return Err(error),
                 (lane, news) => producer.handle(lane, news),
@@ -141,6 +148,16 @@ impl<T> Producer<T> {
         }
         producer.turn = rand::random_range(0..producer.lanes.all.len());
         Ok(producer)
+    }
+
+    /// Whether it still waits for other producers to leave.
+    pub fn is_queued(&self) -> bool {
+        self.lanes.all.iter().any(|lane| lane.role.is_queued)
+    }
+
+    /// Under which it has a plain topic for itself.
+    pub fn epoch(&self) -> Option<u64> {
+        self.lanes.all.first()?.role.spec.epoch
     }
 
     /// Whether to take more from the client. One with nothing unanswered always may, so none waits for another.
@@ -181,8 +198,18 @@ impl<T> Producer<T> {
     }
 
     pub fn push(&mut self, lane: usize, metadata: &MessageMetadata, payload: &[u8], tag: T) {
+        self.lanes.all[lane].role.builder.push(metadata, payload);
+        self.tag_last(lane, tag);
+    }
+
+    /// Pushes an entry as a client made it.
+    pub fn push_entry(&mut self, lane: usize, entry: &CheckedEntry<'_>, tag: T) {
+        self.lanes.all[lane].role.builder.push_checked(entry);
+        self.tag_last(lane, tag);
+    }
+
+    fn tag_last(&mut self, lane: usize, tag: T) {
         let outflow = &mut self.lanes.all[lane].role;
-        outflow.builder.push(metadata, payload);
         outflow.tags.push(tag);
         if outflow.builder.size() >= RUN_BYTES_MAX {
             self.cut_run(lane);
@@ -206,7 +233,9 @@ impl<T> Producer<T> {
         for index in 0..self.lanes.all.len() {
             self.cut_run(index);
             let lane = &mut self.lanes.all[index];
-            while let Some(Batch { number, run, .. }) = lane.role.batches.get(lane.role.sent) {
+            while let Some(Batch { number, run, .. }) =
+                lane.role.batches.get(lane.role.sent).filter(|_| lane.role.may_send)
+            {
                 let oldest_unanswered = lane.role.batches[0].number;
                 if !lane.send(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone() }).await {
                     break;
@@ -249,9 +278,11 @@ impl<T> Producer<T> {
     fn handle(&mut self, index: usize, news: News<Outflow<T>>) {
         match news {
             News::Wanted => {
-                let (builder, tags, next_number, batches, sent, obstacle) = Default::default();
+                let (builder, tags, next_number, batches, sent, obstacle, may_send, is_queued) = Default::default();
                 self.lanes.add(Outflow {
-                    spec: self.spec.clone(),
+                    spec: self.options.spec.clone(),
+                    may_send,
+                    is_queued,
                     builder,
                     tags,
                     next_number,
@@ -262,11 +293,17 @@ impl<T> Producer<T> {
             }
             News::Attached(_) => {
                 self.lanes.all[index].role.obstacle = None;
+                self.lanes.all[index].role.spec.is_returning = true;
                 let is_stale = |batch: &Batch<T>| batch.is_resent && batch.since.elapsed() > RESEND_TIME_MAX;
                 self.fail_unsent(index, "the topic had no owner for too long", is_stale);
             }
             News::Event(ProducerEvent::Stored { first, count }) => self.answer_sent(index, count, Ok(first)),
             News::Event(ProducerEvent::Failed { error, count }) => self.answer_sent(index, count, Err(error)),
+            News::Event(ProducerEvent::Queued) => self.lanes.all[index].role.is_queued = true,
+            News::Event(ProducerEvent::Granted { epoch }) => {
+                let outflow = &mut self.lanes.all[index].role;
+                (outflow.may_send, outflow.is_queued, outflow.spec.epoch) = (true, false, Some(epoch));
+            }
             News::Lost => {
                 self.take_back(index);
                 self.lanes.attach(index);

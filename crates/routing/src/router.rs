@@ -94,6 +94,16 @@ impl Router {
         }
     }
 
+    /// Zero for a plain topic. While the catalogue is away, it answers as it last did.
+    pub async fn count_partitions(&self, topic: &TopicName, may_create: bool) -> Result<u32, CatalogueError> {
+        let count = async {
+            let record =
+                if may_create { self.find_or_create(topic).await } else { self.shared.catalogue.topic(topic).await };
+            Ok(record?.partitions)
+        };
+        self.shared.known_counts.ask(topic.clone(), count).await
+    }
+
     /// Asks a plain topic or one partition.
     pub async fn request(&self, topic: &TopicName, request: TopicRequest) -> Result<TopicReply, RoutingError> {
         self.owners().request(topic, request).await
@@ -162,8 +172,7 @@ impl Router {
     pub(crate) async fn resolve(&self, topic: &TopicName) -> Result<(u32, Option<watch::Receiver<u32>>), RoutingError> {
         // Listening comes first, so that no growth falls between the two.
         let counts = self.shared.partition_counts.lock().entry(topic.clone()).or_default().subscribe();
-        let count = async { Ok(self.find_or_create(topic).await?.partitions) };
-        let count = self.shared.known_counts.ask(topic.clone(), count).await?;
+        let count = self.count_partitions(topic, true).await?;
         Ok((count, (count > 0).then_some(counts)))
     }
 

@@ -16,6 +16,10 @@ pub enum DetachReason {
     TopicDeleted,
     #[error("the subscription was deleted")]
     SubscriptionDeleted,
+    #[error("the subscription was reset")]
+    SubscriptionReset,
+    #[error("another producer has taken the topic for itself")]
+    Fenced,
 }
 
 /// Tells apart the attachments that share one queue of events.

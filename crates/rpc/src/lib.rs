@@ -2,16 +2,20 @@
 //! the other is in the same process.
 
 mod attachment;
+mod consuming;
 mod owner;
+mod producing;
+mod requests;
 pub mod socket;
 mod storage;
 
 pub use attachment::{Attachment, AttachmentTag, CommandSink, DetachReason, EventSink, Events, Signal, Undelivered};
-pub use owner::{
-    AckError, AckKind, Acknowledgement, Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, Greeting,
-    Holdings, OwnerError, OwnerService, Probe, ProducerCommand, ProducerEvent, ProducerSpec, PublishError,
-    StartPosition, TopicReply, TopicRequest,
+pub use consuming::{
+    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, Holdings, StartPosition,
 };
+pub use owner::{Attached, Greeting, OwnerError, OwnerService, Probe};
+pub use producing::{ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+pub use requests::{Locator, TopicReply, TopicRequest};
 pub use storage::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 
 /// Makes the link to the process of this id at this address. It connects when it is first used.

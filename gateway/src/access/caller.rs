@@ -12,11 +12,12 @@ use crate::{
     GatewayConfig,
     error::{ApiError, ApiResult},
     extract::Query,
+    server::Peer,
 };
 
 pub(crate) const BEARER_PROTOCOL: &str = "bearer.";
 
-/// `None` if the broker has no token key, and so trusts everyone.
+/// `None` if the broker has no token key and no authority for certificates, and so trusts everyone.
 #[derive(Clone)]
 pub(crate) struct Caller(pub(crate) Option<Identity>);
 
@@ -29,8 +30,25 @@ fn without_scheme(credentials: &str) -> Option<&str> {
     credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, it)| it.trim())
 }
 
-pub(crate) fn authenticate(config: &GatewayConfig, headers: &HeaderMap, uri: &Uri) -> ApiResult<Caller> {
-    let Some(verifier) = &config.verifier else { return Ok(Caller(None)) };
+/// A token counts before a certificate, and that before the anonymous role. Answers with why nobody is recognized.
+pub(crate) fn identify(config: &GatewayConfig, peer: &Peer, token: Option<&str>) -> Result<Caller, String> {
+    let now = Timestamp::now();
+    let identity = match (token.zip(config.verifier.as_ref()), &peer.certified, &config.anonymous_role) {
+        _ if !config.authenticates() => return Ok(Caller(None)),
+        (Some((token, verifier)), ..) => verifier.verify(token, now).map_err(|error| error.to_string())?,
+        (_, Some(certified), _) if certified.expires > Some(now) => certified.clone(),
+        (_, Some(_), _) => return Err("the client certificate has expired".into()),
+        (.., Some(role)) if token.is_none() => Identity { role: role.clone(), expires: None },
+        _ if config.verifier.is_some() => return Err("a token is needed".into()),
+        _ => return Err("a client certificate with a common name is needed".into()),
+    };
+    Ok(Caller(Some(identity)))
+}
+
+pub(crate) fn authenticate(config: &GatewayConfig, peer: &Peer, headers: &HeaderMap, uri: &Uri) -> ApiResult<Caller> {
+    if !config.authenticates() {
+        return Ok(Caller(None));
+    }
     let refuse = |reason: &str| ApiError::new(StatusCode::UNAUTHORIZED, reason);
     // A browser cannot set a header on a WebSocket, so only there may the token travel otherwise.
     let query = uri.path().starts_with("/ws/").then(|| Query::of(uri));
@@ -44,13 +62,12 @@ pub(crate) fn authenticate(config: &GatewayConfig, headers: &HeaderMap, uri: &Ur
             .or(query.text("token").map(|token| without_scheme(token).unwrap_or(token))),
         (None, None) => None,
     };
-    let identity = match (token, &config.anonymous_role) {
-        (Some(token), _) => verifier.verify(token, Timestamp::now()).map_err(|error| refuse(&error.to_string()))?,
-        (None, Some(role)) => {
-            site::refuse_foreign_origin(config, headers)?;
-            Identity { role: role.clone(), expires: None }
-        }
-        (None, None) => return Err(refuse("a token is needed; send it as Authorization: Bearer TOKEN")),
-    };
-    Ok(Caller(Some(identity)))
+    let has_token = token.is_some() && config.verifier.is_some();
+    let advice = if has_token || config.verifier.is_none() { "" } else { "; send it as Authorization: Bearer TOKEN" };
+    let caller = identify(config, peer, token).map_err(|reason| refuse(&format!("{reason}{advice}")))?;
+    // A browser would present its certificate for any page.
+    if !has_token {
+        site::refuse_foreign_origin(config, headers)?;
+    }
+    Ok(caller)
 }

@@ -83,7 +83,7 @@ pub(crate) async fn check_site(State(gateway): State<Gateway>, request: Request,
         request.method() == Method::OPTIONS && headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
     let allowed_origin = match refuse_foreign_origin(config, headers) {
         Ok(()) => headers.get(header::ORIGIN).cloned(),
-        Err(refusal) if config.verifier.is_none() || is_preflight => return Err(refusal),
+        Err(refusal) if !config.authenticates() || is_preflight => return Err(refusal),
         // A page that holds a token has been trusted by someone who could give it one.
         Err(_) => None,
     };

@@ -1,25 +1,18 @@
-//! The broker itself: its health, its version and where to reach it.
+//! The broker itself: its health and its version.
 
 use std::time::Duration;
 
-use axum::{
-    Json,
-    extract::State,
-    http::{HeaderMap, header::HOST},
-};
-use geminga_auth::Need::{ProduceOrConsume, Superuser};
+use axum::extract::State;
+use geminga_auth::Need::Superuser;
 use geminga_metadata::{BUNDLES_AT_FIRST, CatalogueError};
 use geminga_protocol::{
-    HashRange, HashingScheme, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata,
+    HashRange, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata, stats::Client,
 };
-use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions, RoutingMode};
+use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use crate::{
     Gateway,
-    access::Named,
     api::Api,
     error::{ApiError, ApiResult},
 };
@@ -27,13 +20,6 @@ use crate::{
 /// Holds the broker's own topics, and is left out of the list of tenants.
 pub(super) const SYSTEM_TENANT: &str = "geminga.system";
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(30);
-const LOOKUP: &str = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}";
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct Lookup {
-    http_url: String,
-}
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("brokers");
@@ -43,27 +29,6 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get("/admin/v2/brokers/ready", Superuser, "Check readiness", "ok").gives_raw("text/plain");
     api.get("/admin/v2/brokers/version", Superuser, "Show the version", env!("CARGO_PKG_VERSION"))
         .gives_raw("text/plain");
-    api.get(LOOKUP, ProduceOrConsume, "Look up a topic", look_up).gives::<Lookup>();
-    api.get(format!("{LOOKUP}/bundle"), Superuser, "Look up a topic's bundle", bundle).gives_raw("text/plain");
-}
-
-/// The address that the client used, which also holds behind a load balancer or a mapped port.
-pub(super) fn own_url(gateway: &Gateway, headers: &HeaderMap) -> String {
-    format!("http://{}", headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(&gateway.address))
-}
-
-async fn look_up(
-    State(gateway): State<Gateway>,
-    Named(topic): Named<TopicName>,
-    headers: HeaderMap,
-) -> ApiResult<Json<Lookup>> {
-    gateway.catalogue.check_namespace(&topic.namespace()).await?;
-    Ok(Json(Lookup { http_url: own_url(&gateway, &headers) }))
-}
-
-async fn bundle(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<String> {
-    let ranges = gateway.catalogue.bundles(&topic.namespace()).await?.into_iter().map(|bundle| bundle.name.range);
-    Ok(ranges.filter(|range| range.contains(topic.bundle_hash())).map(|range| range.to_string()).collect())
 }
 
 async fn health(State(gateway): State<Gateway>) -> ApiResult<&'static str> {
@@ -91,9 +56,8 @@ async fn health_topic(gateway: &Gateway) -> ApiResult<TopicName> {
 
 async fn publish_and_read(gateway: &Gateway) -> ApiResult<()> {
     let topic = health_topic(gateway).await?;
-    let (name, address) = (format!("health-{:016x}", rand::random::<u64>()), gateway.address.clone());
-    let (spec, routing) = (ProducerSpec { name: name.clone(), address: address.clone() }, RoutingMode::SinglePartition);
-    let options = ProducerOptions { spec, routing, hashing: HashingScheme::default(), send_timeout: None };
+    let (name, client) = (format!("health-{:016x}", rand::random::<u64>()), Client::at(gateway.addresses.http));
+    let options = ProducerOptions::new(ProducerSpec::shared(name.clone(), client.clone()));
     let mut producer = Producer::open(&gateway.router, &topic, options).await?;
     let metadata =
         MessageMetadata { producer_name: name.clone(), publish_time: Timestamp::now().0, ..Default::default() };
@@ -108,15 +72,14 @@ async fn publish_and_read(gateway: &Gateway) -> ApiResult<()> {
     producer.close().await;
 
     let (subscription, kind, start) = (name.parse()?, SubscriptionType::Exclusive, StartPosition::At(id.position));
-    let spec = ConsumerSpec { subscription, kind, durable: false, start, name, priority: 0, address };
-    let (pacing, nack_delay) = (Pacing::Reader(1), Duration::ZERO);
-    let options = ConsumerOptions { spec, start_partition: None, pacing, ack_timeout: None, nack_delay };
+    let spec = ConsumerSpec { durable: false, start, ..ConsumerSpec::new(subscription, kind, name, client) };
+    let options = ConsumerOptions::new(spec, Pacing::Reader(1));
     let mut reader = Consumer::<()>::open(&gateway.router, &topic, options).await?;
     loop {
         reader.flush().await;
         reader.wait().await?;
-        if let Some(message) = reader.next_message() {
-            let is_whole = message.id == id && message.entry.is_some();
+        if let Some((read, delivery)) = reader.next_entry() {
+            let is_whole = read == id && delivery.entry.is_some();
             return is_whole.then_some(()).ok_or_else(|| ApiError::internal("a message did not come back whole"));
         }
     }

@@ -78,7 +78,7 @@ pub(super) fn add_routes(api: &mut Api) {
 }
 
 /// The bundle in the path, which exists.
-struct InPath(Bundle);
+pub(super) struct InPath(pub(super) Bundle);
 
 impl FromRequestParts<Gateway> for InPath {
     type Rejection = ApiError;

@@ -1,11 +1,18 @@
 //! The clusters that this one knows of.
 
-use axum::{Json, extract::State, http::StatusCode};
+use std::collections::BTreeSet;
+
+use axum::{Json, extract::State, http::StatusCode, response::Response};
 use geminga_auth::Need::Superuser;
 use geminga_protocol::{ClusterData, check_word};
 
-use super::{DONE, Last};
-use crate::{Gateway, api::Api, error::ApiResult, extract::Body};
+use super::{DONE, Last, if_set};
+use crate::{
+    Gateway,
+    api::Api,
+    error::{ApiError, ApiResult},
+    extract::{Body, quoted},
+};
 
 const CLUSTER: &str = "/admin/v2/clusters/{cluster}";
 
@@ -16,6 +23,11 @@ pub(super) fn add_routes(api: &mut Api) {
     api.put(CLUSTER, Superuser, "Register a cluster", create).takes::<ClusterData>().status(StatusCode::OK);
     api.post(CLUSTER, Superuser, "Replace a cluster's addresses", update).takes::<ClusterData>().status(StatusCode::OK);
     api.delete(CLUSTER, Superuser, "Forget a cluster", delete);
+    let peers = format!("{CLUSTER}/peers");
+    api.get(&peers, Superuser, "List a cluster's peers", show_peers).gives::<BTreeSet<String>>();
+    api.post(&peers, Superuser, "Set a cluster's peers", set_peers)
+        .details("They are kept for tools to read. No client is ever sent to another cluster.")
+        .takes::<BTreeSet<String>>();
 }
 
 async fn list(State(gateway): State<Gateway>) -> ApiResult<Json<Vec<String>>> {
@@ -40,5 +52,24 @@ async fn update(State(gateway): State<Gateway>, Last(name): Last, Body(data): Bo
 async fn delete(State(gateway): State<Gateway>, Last(name): Last) -> ApiResult<StatusCode> {
     check_word("cluster", &name)?;
     gateway.catalogue.delete_cluster(&name).await?;
+    DONE
+}
+
+async fn show_peers(state: State<Gateway>, name: Last) -> ApiResult<Response> {
+    Ok(if_set(Some(show(state, name).await?.0.peer_cluster_names).filter(|peers| !peers.is_empty())))
+}
+
+async fn set_peers(
+    state: State<Gateway>,
+    Last(name): Last,
+    Body(peers): Body<Option<BTreeSet<String>>>,
+) -> ApiResult<StatusCode> {
+    let (Json(data), known) = (show(state.clone(), Last(name.clone())).await?, state.catalogue.clusters().await?);
+    let peer_cluster_names = peers.unwrap_or_default();
+    if let Some(peer) = peer_cluster_names.iter().find(|peer| **peer == name || !known.contains(peer)) {
+        let reason = format!("a peer must be another cluster that is registered, and {} is not", quoted(peer));
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
+    }
+    state.catalogue.update_cluster(&name, &ClusterData { peer_cluster_names, ..data }).await?;
     DONE
 }

@@ -1,15 +1,21 @@
 //! Pulsar's admin API.
 
+mod backlogs;
 mod brokers;
 mod bundles;
 mod clusters;
+mod entries;
+mod lookup;
+mod messages;
 mod namespaces;
 mod owners;
 mod partitions;
-mod peek;
 mod permissions;
 mod persistence;
 mod place;
+mod produce;
+mod schema_policies;
+mod schemas;
 mod stats;
 mod storage_nodes;
 mod subscriptions;
@@ -20,6 +26,7 @@ mod unknown;
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     http::{StatusCode, request::Parts},
+    response::{IntoResponse, Response},
 };
 pub(crate) use unknown::answer_unknown_route;
 
@@ -38,18 +45,23 @@ const DONE: ApiResult<StatusCode> = Ok(StatusCode::NO_CONTENT);
 pub(crate) fn add_routes(api: &mut Api) {
     clusters::add_routes(api);
     brokers::add_routes(api);
+    lookup::add_routes(api);
     owners::add_routes(api);
     storage_nodes::add_routes(api);
     tenants::add_routes(api);
     namespaces::add_routes(api);
     bundles::add_routes(api);
     persistence::add_routes(api);
+    schema_policies::add_routes(api);
     permissions::add_routes(api);
     topics::add_routes(api);
     partitions::add_routes(api);
     stats::add_routes(api);
     subscriptions::add_routes(api);
-    peek::add_routes(api);
+    backlogs::add_routes(api);
+    messages::add_routes(api);
+    produce::add_routes(api);
+    schemas::add_routes(api);
 }
 
 /// The last parameter of the path, where that is no name that the guard has checked.
@@ -62,6 +74,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Last {
         let parameters = RawPathParams::from_request_parts(parts, state).await.map_err(ApiError::bad_request)?;
         Ok(Self(parameters.iter().last().map(|(_, text)| text.to_owned()).unwrap_or_default()))
     }
+}
+
+/// An unset policy has no body, since clients would take any for a value.
+fn if_set<T: serde::Serialize>(value: Option<T>) -> Response {
+    value.map_or(StatusCode::NO_CONTENT.into_response(), |value| axum::Json(value).into_response())
 }
 
 fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> axum::Json<Vec<String>> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_metadata::Scope;
-use geminga_protocol::{Action, NamespaceName, Persistence, TenantName};
+use geminga_protocol::{Action, NamespaceName, Policies, TenantName};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -19,13 +19,18 @@ use crate::{
     extract::{Body, Query, quoted},
 };
 
+/// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
+const UNBUILT_POLICIES: &str = "allowed_ anti auth_ auto backlog_ cluster compaction_ deduplication delayed_ dispatcher entryFilters \
+                                inactive_ latency_ max_ message_ migrated offload_ properties publish replicat resource_ \
+                                retention_ subscription topicDispatch";
+
 #[derive(Serialize, ToSchema)]
-struct Policies {
+struct NamespacePolicies {
     auth_policies: AuthPolicies,
     replication_clusters: Vec<String>,
     bundles: BundlesData,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    persistence: Option<Persistence>,
+    #[serde(flatten)]
+    set: Policies,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -38,9 +43,9 @@ struct AuthPolicies {
 pub(super) fn add_routes(api: &mut Api) {
     api.group("namespaces");
     api.get("/admin/v2/namespaces/{tenant}", TenantAdmin, "List namespaces", list).gives::<Vec<String>>();
-    api.get(NAMESPACE, TenantAdmin, "Show a namespace's policies", show).gives::<Policies>();
+    api.get(NAMESPACE, TenantAdmin, "Show a namespace's policies", show).gives::<NamespacePolicies>();
     api.put(NAMESPACE, TenantAdmin, "Create a namespace", create)
-        .details("The body may set `bundles` and `persistence`. Any other policy gets 501.");
+        .details("The body may set `bundles`, and the policies that have routes here. Any other of Pulsar's gets 501.");
     api.delete(NAMESPACE, TenantAdmin, "Delete a namespace", delete).query::<bool>("force", "Delete its topics too.");
     api.get(format!("{NAMESPACE}/topics"), Consume, "List a namespace's topics", list_topics)
         .query::<String>("mode", "PERSISTENT (the default), NON_PERSISTENT or ALL.")
@@ -51,7 +56,10 @@ async fn list(State(gateway): State<Gateway>, Named(tenant): Named<TenantName>) 
     Ok(texts(gateway.catalogue.namespaces(&tenant).await?))
 }
 
-async fn show(State(gateway): State<Gateway>, Named(namespace): Named<NamespaceName>) -> ApiResult<Json<Policies>> {
+async fn show(
+    State(gateway): State<Gateway>,
+    Named(namespace): Named<NamespaceName>,
+) -> ApiResult<Json<NamespacePolicies>> {
     let catalogue = &gateway.catalogue;
     catalogue.check_namespace(&namespace).await?;
     let auth_policies = AuthPolicies {
@@ -60,9 +68,9 @@ async fn show(State(gateway): State<Gateway>, Named(namespace): Named<NamespaceN
         subscription_auth_roles: catalogue.subscription_roles(&namespace).await?,
     };
     let (bundles, view) = (BundlesData::of(&gateway, &namespace).await?, gateway.map().refresh().await?);
-    let (persistence, replication_clusters) =
-        (view.persistence_set_on(namespace.as_str()), vec![catalogue.cluster().to_owned()]);
-    Ok(Json(Policies { auth_policies, replication_clusters, bundles, persistence }))
+    let (set, replication_clusters) =
+        (view.policies_set_on(namespace.as_str()).cloned().unwrap_or_default(), vec![catalogue.cluster().to_owned()]);
+    Ok(Json(NamespacePolicies { auth_policies, replication_clusters, bundles, set }))
 }
 
 /// Some clients send a whole policies object with nothing set in it.
@@ -82,8 +90,13 @@ async fn create(
     Named(namespace): Named<NamespaceName>,
     Body(policies): Body<Option<BTreeMap<String, Value>>>,
 ) -> ApiResult<StatusCode> {
-    let (mut bundles, mut persistence) = (BundlesData::default(), None);
-    for (policy, value) in policies.unwrap_or_default().into_iter().filter(|(_, value)| !sets_nothing(value)) {
+    let (mut bundles, mut persistence, mut others) = (BundlesData::default(), None, serde_json::Map::new());
+    let is_set = |(policy, value): &(String, Value)| match policy.as_str() {
+        "is_allow_auto_update_schema" => !value.is_null(),
+        _ if policy.starts_with("offload_") && *value == json!(-1) => false,
+        _ => !sets_nothing(value),
+    };
+    for (policy, value) in policies.unwrap_or_default().into_iter().filter(is_set) {
         let malformed = |error| ApiError::bad_request(format!("the policy {policy} is malformed: {error}"));
         match policy.as_str() {
             "replication_clusters" if value == json!([gateway.catalogue.cluster()]) => {}
@@ -92,11 +105,17 @@ async fn create(
                 let body: PersistenceBody = serde_json::from_value(value).map_err(malformed)?;
                 persistence = Some(body.checked(&gateway).await?);
             }
-            _ => return Err(ApiError::unbuilt(format_args!("the policy {}", quoted(&policy)))),
+            _ if UNBUILT_POLICIES.split_whitespace().any(|start| policy.starts_with(start)) => {
+                return Err(ApiError::unbuilt(format_args!("the policy {}", quoted(&policy))));
+            }
+            _ => _ = others.insert(policy, value),
         }
     }
+    let others = serde_json::from_value(others.into()).map_err(|error| format!("a policy is malformed: {error}"));
+    let policies = Policies { persistence, ..others.map_err(ApiError::bad_request)? };
     gateway.catalogue.create_namespace(&namespace, &bundles.ranges()?).await?;
-    gateway.catalogue.set_persistence(Scope::Namespace(&namespace), persistence).await?;
+    gateway.catalogue.add_policies(&namespace, &policies).await?;
+    gateway.map().refresh().await?;
     DONE
 }
 

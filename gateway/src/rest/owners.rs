@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, State},
     http::{HeaderMap, StatusCode},
 };
@@ -13,12 +13,13 @@ use geminga_protocol::{BundleName, check_word};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Last, brokers::own_url};
+use super::{Last, lookup::own_url};
 use crate::{
     Gateway,
     api::Api,
     error::{ApiError, ApiResult},
     extract::quoted,
+    server::Peer,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -92,12 +93,16 @@ async fn list_of(state: State<Gateway>, Last(cluster): Last) -> ApiResult<Json<V
     list(state).await
 }
 
-async fn leader(State(gateway): State<Gateway>, headers: HeaderMap) -> ApiResult<Json<BrokerInfo>> {
+async fn leader(
+    State(gateway): State<Gateway>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> ApiResult<Json<BrokerInfo>> {
     let view = gateway.map().refresh().await?;
     let leader = view.members_in(Role::Controller).next();
     let leader = leader.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no controller is running"))?;
     let broker_id = if leader.address.is_empty() { leader.id.to_string() } else { leader.address.clone() };
-    Ok(Json(BrokerInfo { broker_id, service_url: own_url(&gateway, &headers) }))
+    Ok(Json(BrokerInfo { broker_id, service_url: own_url(&gateway, &peer, &headers) }))
 }
 
 async fn owned(

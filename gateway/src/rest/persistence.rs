@@ -1,18 +1,13 @@
 //! The persistence policy: how many storage nodes a topic's ledgers are kept on.
 
-use axum::{
-    Json,
-    extract::State,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::State, http::StatusCode, response::Response};
 use geminga_auth::Need::TenantAdmin;
 use geminga_metadata::NodeState;
-use geminga_protocol::Persistence;
+use geminga_protocol::{Persistence, Policies};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{DONE, NAMESPACE, TOPIC, place::Place};
+use super::{NAMESPACE, TOPIC, if_set, place::Place};
 use crate::{
     Gateway,
     api::Api,
@@ -63,20 +58,19 @@ pub(super) fn add_routes(api: &mut Api) {
 }
 
 async fn show(State(gateway): State<Gateway>, place: Place, query: Query) -> ApiResult<Response> {
-    let view = gateway.map().refresh().await?;
-    let persistence = match place.topic.as_ref().filter(|_| query.flag("applied").unwrap_or(false)) {
-        Some(topic) => view.persistence_of(topic).or(Some(gateway.config.persistence)),
-        None => view.persistence_set_on(place.scope().name()),
-    };
-    Ok(persistence.map_or(StatusCode::NO_CONTENT.into_response(), |it| Json(it).into_response()))
+    let own = place.own(&gateway, &Policies::PERSISTENCE).await?;
+    Ok(if_set(match place.topic.filter(|_| query.flag("applied").unwrap_or(false)) {
+        Some(topic) => {
+            gateway.map().view().policy_of(&topic, &Policies::PERSISTENCE).or(Some(gateway.config.persistence))
+        }
+        None => own,
+    }))
 }
 
 async fn set(State(gateway): State<Gateway>, place: Place, Body(body): Body<PersistenceBody>) -> ApiResult<StatusCode> {
-    gateway.catalogue.set_persistence(place.scope(), Some(body.checked(&gateway).await?)).await?;
-    DONE
+    place.set(&gateway, &Policies::PERSISTENCE, Some(body.checked(&gateway).await?)).await
 }
 
 async fn clear(State(gateway): State<Gateway>, place: Place) -> ApiResult<StatusCode> {
-    gateway.catalogue.set_persistence(place.scope(), None).await?;
-    DONE
+    place.set(&gateway, &Policies::PERSISTENCE, None).await
 }

@@ -1,8 +1,12 @@
 //! For routes that are alike on a namespace and on a topic.
 
-use axum::{extract::FromRequestParts, http::request::Parts};
+use axum::{
+    extract::FromRequestParts,
+    http::{StatusCode, request::Parts},
+};
 use geminga_metadata::Scope;
-use geminga_protocol::{NamespaceName, TopicName};
+use geminga_protocol::{NamespaceName, Policy, TopicName};
+use serde::Serialize;
 
 use crate::{
     Gateway,
@@ -19,6 +23,23 @@ pub(super) struct Place {
 impl Place {
     pub(super) fn scope(&self) -> Scope<'_> {
         self.topic.as_ref().map_or(Scope::Namespace(&self.namespace), Scope::Topic)
+    }
+
+    /// What is set here, and not above.
+    pub(super) async fn own<T>(&self, gateway: &Gateway, policy: &Policy<T>) -> ApiResult<Option<T>> {
+        Ok(gateway.map().refresh().await?.policies_set_on(self.scope().name()).and_then(policy.read))
+    }
+
+    /// This gateway enforces it from the answer on, and other processes a moment later.
+    pub(super) async fn set<T: Serialize>(
+        &self,
+        gateway: &Gateway,
+        policy: &Policy<T>,
+        value: Option<T>,
+    ) -> ApiResult<StatusCode> {
+        gateway.catalogue.set_policy(self.scope(), policy, value).await?;
+        gateway.map().refresh().await?;
+        super::DONE
     }
 }
 

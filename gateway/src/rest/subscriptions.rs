@@ -6,13 +6,13 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use geminga_auth::Need::Consume;
-use geminga_protocol::{Position, Properties, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{BatchAcks, Position, Properties, SubscriptionName, Timestamp, TopicName};
 use geminga_routing::RoutingError;
 use geminga_rpc::{OwnerError, StartPosition, TopicReply, TopicRequest};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{DONE, Last, SUBSCRIPTION, TOPIC, texts, topics::require_plain};
+use super::{DONE, Last, SUBSCRIPTION, TOPIC, texts, topics::require_one};
 use crate::{
     Gateway,
     access::Named,
@@ -22,17 +22,18 @@ use crate::{
 };
 
 const PROPERTIES_BYTES_MAX: usize = 16 << 10;
-const ONE_PARTITION: &str = "use the name of one partition";
 
 /// A message id. Earliest is -1 in both fields, and latest is 2^63-1.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct CursorPlace {
+pub(super) struct CursorPlace {
     ledger_id: i64,
     entry_id: i64,
-    /// Start after the message.
+    /// The message's place in its batch, or -1.
+    batch_index: Option<i32>,
+    /// Leave out the message itself.
     #[serde(default, alias = "isExcluded")]
-    excluded: bool,
+    pub(super) excluded: bool,
     /// Of a subscription that is being created.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     properties: Option<Properties>,
@@ -40,13 +41,18 @@ struct CursorPlace {
 
 impl CursorPlace {
     fn start(&self) -> ApiResult<StartPosition> {
+        self.place(self.excluded)
+    }
+
+    /// At the entry, or after it.
+    pub(super) fn place(&self, is_after: bool) -> ApiResult<StartPosition> {
         match (self.ledger_id, self.entry_id) {
             (-1, -1) => Ok(StartPosition::Earliest),
             (i64::MAX, i64::MAX) => Ok(StartPosition::Latest),
             (ledger @ 0.., -1) => Ok(StartPosition::At(Position::new(ledger.cast_unsigned(), 0))),
             (ledger @ 0.., entry @ 0..) => {
                 let position = Position::new(ledger.cast_unsigned(), entry.cast_unsigned());
-                Ok(StartPosition::At(position.advanced(self.excluded.into())))
+                Ok(StartPosition::At(position.advanced(is_after.into())))
             }
             (ledger, entry) => {
                 Err(ApiError::new(StatusCode::PRECONDITION_FAILED, format!("{ledger}:{entry} is no message's id")))
@@ -70,7 +76,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.post(format!("{SUBSCRIPTION}/skip_all"), Consume, "Skip the whole backlog", skip_all);
     api.post(format!("{SUBSCRIPTION}/resetcursor"), Consume, "Reset to a message", reset).takes::<CursorPlace>();
     api.post(format!("{SUBSCRIPTION}/resetcursor/{{timestamp}}"), Consume, "Reset to a time", reset_to_time)
-        .details("The time is in milliseconds since 1970, by the broker's clock.");
+        .details("The time is in milliseconds since 1970.");
 }
 
 /// The subscription in the path, which need not exist.
@@ -108,11 +114,11 @@ impl Target {
     }
 
     pub(super) async fn require_plain(&self) -> ApiResult<()> {
-        require_plain(&self.gateway, &self.topic, StatusCode::METHOD_NOT_ALLOWED, ONE_PARTITION).await
+        require_one(&self.gateway, &self.topic).await
     }
 
     /// A message's position means something in one partition only.
-    async fn check_start(&self, start: StartPosition) -> ApiResult<()> {
+    pub(super) async fn check_start(&self, start: StartPosition) -> ApiResult<()> {
         if let StartPosition::At(_) = start { self.require_plain().await } else { Ok(()) }
     }
 
@@ -183,12 +189,14 @@ async fn skip_all(target: Target) -> ApiResult<StatusCode> {
 }
 
 async fn reset(target: Target, Body(place): Body<CursorPlace>) -> ApiResult<StatusCode> {
-    let start = place.start()?;
+    let index = place.batch_index.and_then(|index| u32::try_from(index).ok());
+    let acked = index.map(|index| BatchAcks::before(index + u32::from(place.excluded)));
+    let start = place.place(place.excluded && index.is_none())?;
     target.check_start(start).await?;
-    target.change(|name| TopicRequest::Reset { name, start }).await
+    target.change(|name| TopicRequest::Reset { name, start, acked }).await
 }
 
 async fn reset_to_time(target: Target, Last(time): Last) -> ApiResult<StatusCode> {
     let start = StartPosition::Time(Timestamp(number("the time", &time, 0..=i64::MAX)?.cast_unsigned()));
-    target.change(|name| TopicRequest::Reset { name, start }).await
+    target.change(|name| TopicRequest::Reset { name, start, acked: None }).await
 }

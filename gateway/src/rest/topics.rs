@@ -82,6 +82,11 @@ pub(super) async fn require_plain(
     }
 }
 
+/// For what means something in one partition only.
+pub(super) async fn require_one(gateway: &Gateway, topic: &TopicName) -> ApiResult<()> {
+    require_plain(gateway, topic, StatusCode::METHOD_NOT_ALLOWED, "use the name of one partition").await
+}
+
 async fn delete(State(gateway): State<Gateway>, Named(topic): Named<TopicName>, query: Query) -> ApiResult<StatusCode> {
     require_plain(&gateway, &topic, StatusCode::CONFLICT, "delete it at .../partitions").await?;
     gateway.router.request(&topic, TopicRequest::Delete { force: query.flag("force")? }).await?;

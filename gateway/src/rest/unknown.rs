@@ -1,35 +1,27 @@
 //! Answers a path that is no route: 501 if it is one of Pulsar's, and otherwise 404.
 
 use axum::{
+    Extension,
     extract::State,
     http::{HeaderMap, StatusCode, Uri},
 };
 
-use crate::{Gateway, access::authenticate, error::ApiError, extract::quoted};
+use crate::{Gateway, access::authenticate, error::ApiError, extract::quoted, server::Peer};
 
 /// How the segments that follow a namespace, a topic or a subscription begin in the routes that are not built.
-const UNBUILT: [&str; 35] = [
+const UNBUILT: [&str; 23] = [
     "0x",
-    "all_subscription",
     "antiAffinity",
     "auto",
     "backlog",
-    "clearBacklog",
     "clusterSubscribeRate",
     "compaction",
     "deduplication",
     "delayedDelivery",
     "dispatch",
-    "encryptionRequired",
-    "examinemessage",
-    "expireMessages",
     "inactiveTopicPolicies",
-    "isAllowAutoUpdateSchema",
-    "lastMessageId",
-    "ledger",
     "max",
     "messageTTL",
-    "messageid",
     "offload",
     "persistence",
     "propert",
@@ -37,23 +29,27 @@ const UNBUILT: [&str; 35] = [
     "removeOffloadPolicies",
     "replicat",
     "retention",
-    "schema",
     "subscribeRate",
     "subscription",
-    "terminate",
     "trim",
     "truncate",
-    "unsubscribe",
 ];
 
-pub(crate) async fn answer_unknown_route(State(gateway): State<Gateway>, headers: HeaderMap, uri: Uri) -> ApiError {
-    if let Err(refusal) = authenticate(&gateway.config, &headers, &uri) {
+pub(crate) async fn answer_unknown_route(
+    State(gateway): State<Gateway>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+    uri: Uri,
+) -> ApiError {
+    if let Err(refusal) = authenticate(&gateway.config, &peer, &headers, &uri) {
         return refusal;
     }
     let (path, segments) = (quoted(uri.path()), Vec::from_iter(uri.path().split('/').skip(1)));
     let is_unbuilt = |segment: &str| UNBUILT.iter().any(|start| segment.starts_with(start));
     let is_pulsars = match segments[..] {
-        ["admin", "v2", "non-persistent", ..] | ["ws" | "lookup", "v2", _, "non-persistent", ..] => {
+        ["admin", "v2", "non-persistent", ..]
+        | ["topics", "non-persistent", ..]
+        | ["ws" | "lookup", "v2", _, "non-persistent", ..] => {
             return ApiError::unbuilt("non-persistent topics");
         }
         ["ws", "v3", ..] => return ApiError::unbuilt("consumers of several topics"),
@@ -67,8 +63,8 @@ pub(crate) async fn answer_unknown_route(State(gateway): State<Gateway>, headers
         ["admin", "v2", "persistent", _, _, _, "subscription", _, next, ..]
         | ["admin", "v2", "persistent", _, _, _, next, ..]
         | ["admin", "v2", "namespaces", _, _, next, ..] => is_unbuilt(next),
-        ["admin", "v2", "schemas", ..] | ["admin", "v2", "clusters" | "brokers", _, _, ..] => true,
-        ["admin", "v3", ..] | ["topics", "persistent" | "non-persistent", ..] => true,
+        ["admin", "v2", "schemas", _, _, _, "metadata"] | ["admin", "v2", "clusters" | "brokers", _, _, ..] => true,
+        ["admin", "v3", ..] => true,
         _ => false,
     };
     match is_pulsars {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::response::Response;
-use geminga_protocol::{MessageId, SubscriptionName, TopicName};
-use geminga_routing::{AckAnswer, Consumer, ConsumerOptions, Pacing};
+use geminga_protocol::{MessageId, Position, SubscriptionName, TopicName};
+use geminga_routing::{AckAnswer, Consumer, ConsumerOptions, MessageConsumer, Pacing};
 use serde::Deserialize;
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 
@@ -33,17 +33,23 @@ pub(super) async fn open_consumer(
     upgrade: Upgrade,
 ) -> ApiResult<Response> {
     let options = parameters::consumer(&upgrade.query, subscription, upgrade.address.clone())?;
-    open(&topic, options, upgrade).await
+    open(&topic, options, None, upgrade).await
 }
 
 pub(super) async fn open_reader(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
-    open(&topic, parameters::reader(&upgrade.query, upgrade.address.clone())?, upgrade).await
+    let (options, start_within) = parameters::reader(&upgrade.query, upgrade.address.clone())?;
+    open(&topic, options, start_within, upgrade).await
 }
 
-async fn open(topic: &TopicName, options: ConsumerOptions, upgrade: Upgrade) -> ApiResult<Response> {
+async fn open(
+    topic: &TopicName,
+    options: ConsumerOptions,
+    start_within: Option<(Position, u32)>,
+    upgrade: Upgrade,
+) -> ApiResult<Response> {
     let is_reader = matches!(options.pacing, Pacing::Reader(_));
-    let consumer = Consumer::open(&upgrade.gateway.router, topic, options).await?;
-    let presenter = Presenter::new(upgrade.format.encoding, upgrade.gateway.config.message_bytes_max);
+    let presenter = Presenter::new(upgrade.format.encoding, parameters::crypto_action(&upgrade.query)?);
+    let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, topic, options).await?, start_within);
     upgrade.accept(LIMITS, move |socket| Session { socket, consumer, presenter, is_reader, unsubscribe: None }.run())
 }
 
@@ -67,7 +73,7 @@ impl Command<'_> {
 
 struct Session {
     socket: Socket,
-    consumer: Consumer<Context>,
+    consumer: MessageConsumer<Context>,
     presenter: Presenter,
     is_reader: bool,
     /// The client has asked to unsubscribe, with this context.
@@ -82,10 +88,8 @@ impl Session {
             }
         };
         // An ack that was read counts even if the client closed right behind it.
-        if tokio::time::timeout(DRAIN_TIME_MAX, self.drain()).await.is_err() {
-            tracing::warn!("a consumer closed with acks that were still unanswered");
-        }
-        self.consumer.close().await;
+        self.drain().await;
+        self.consumer.entries.close().await;
         self.socket.close(ending).await;
     }
 
@@ -94,10 +98,15 @@ impl Session {
         while self.socket.has_room()
             && let Some(message) = self.consumer.next_message()
         {
-            self.presenter.present(&message, &mut self.socket.outbox);
+            if self.presenter.discards(&message) {
+                let id = message.id;
+                self.consumer.discard(id);
+            } else {
+                self.presenter.present(&message, &mut self.socket.outbox);
+            }
         }
-        self.consumer.flush().await;
-        let has_room = self.consumer.has_room();
+        self.consumer.entries.flush().await;
+        let has_room = self.consumer.entries.has_room();
         tokio::select! {
             frame = self.socket.next(has_room) => self.take_frames(frame?)?,
             result = self.consumer.wait() => result?,
@@ -109,11 +118,8 @@ impl Session {
     }
 
     async fn drain(&mut self) {
-        while !self.consumer.is_idle() {
-            self.consumer.flush().await;
-            if self.consumer.wait().await.is_err() {
-                break;
-            }
+        if !self.consumer.entries.drain(DRAIN_TIME_MAX).await {
+            tracing::warn!("a consumer has acks that are still unanswered");
         }
         self.write_answers();
     }
@@ -145,18 +151,17 @@ impl Session {
     /// Takes the context if the command is answered elsewhere.
     fn obey(&mut self, command: &Command<'_>, context: &mut Option<Context>) -> Result<(), Refusal> {
         match command.kind.as_ref().map(|Scalar(kind)| kind.as_ref()) {
-            // Only a terminated topic has an end.
             Some("isEndOfTopic") => self.socket.outbox.push(0, |frame| {
-                frame.push_str("{\"endOfTopic\":false");
+                frame.extend(["{\"endOfTopic\":", if self.consumer.is_at_end() { "true" } else { "false" }]);
                 push_field(frame, "result", context.as_ref().map(|_| "ok"));
                 push_field(frame, "context", context.take().as_deref());
                 frame.push('}');
             }),
             Some("seek") => return Err(Code::Broker.because(unbuilt("seek; use the admin route resetcursor"))),
-            _ if self.is_reader => self.consumer.grant(1),
+            _ if self.is_reader => self.consumer.entries.grant(1),
             Some("permit") => {
                 let missing = || Code::BadField.because("a permit needs permitMessages");
-                self.consumer.grant(command.permit_messages.ok_or_else(missing)?);
+                self.consumer.entries.grant(command.permit_messages.ok_or_else(missing)?);
             }
             Some("unsubscribe") => self.unsubscribe = Some(context.take()),
             Some("negativeAcknowledge") => self.consumer.reject(command.id()?, context.take()),
@@ -167,23 +172,21 @@ impl Session {
     }
 
     fn write_answers(&mut self) {
-        while let Some(AckAnswer { tag, result }) = self.consumer.next_answer() {
+        while let Some(AckAnswer { tag, result }) = self.consumer.entries.next_answer() {
             answer(&mut self.socket.outbox, result.map_err(|refusal| Code::Broker.because(refusal)), tag.as_deref());
         }
     }
 
     /// As in Pulsar, the socket stays open after.
     async fn unsubscribe(&mut self, context: Option<Context>) -> Result<(), Ending> {
-        if tokio::time::timeout(DRAIN_TIME_MAX, self.drain()).await.is_err() {
-            tracing::warn!("a consumer unsubscribes with acks that are still unanswered");
-        }
-        let result = self.consumer.unsubscribe().await.map_err(|error| Code::Broker.because(error));
+        self.drain().await;
+        let result = self.consumer.entries.unsubscribe(false).await.map_err(|error| Code::Broker.because(error));
         let is_done = result.is_ok();
         answer(&mut self.socket.outbox, result, context.as_deref());
         if !is_done {
             return Ok(());
         }
-        self.consumer.close().await;
+        self.consumer.entries.close().await;
         loop {
             if self.socket.next(true).await?.is_some() {
                 answer(&mut self.socket.outbox, Err(Code::Broker.because("the subscription was deleted")), None);

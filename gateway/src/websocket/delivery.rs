@@ -1,25 +1,24 @@
-//! Turns an entry into the frame that a consumer or a reader is sent.
+//! Turns a message into the frame that a consumer or a reader is sent.
 
 use std::fmt::Write;
 
-use axum::body::Bytes;
 use base64::Engine;
 use geminga_protocol::{BASE64, Timestamp, proto::MessageMetadata};
-use geminga_routing::Received;
+use geminga_routing::Message;
 use serde::de::IgnoredAny;
 
 use super::{
+    encryption,
     frames::{Code, Refusal, open_error, push_field, push_string},
     outbox::Outbox,
-    parameters::PayloadEncoding,
+    parameters::{CryptoAction, PayloadEncoding},
 };
 
 const FRAME_OVERHEAD_BYTES: usize = 320;
 
 pub(super) struct Presenter {
     encoding: PayloadEncoding,
-    message_bytes_max: usize,
-    metadata: MessageMetadata,
+    crypto_action: CryptoAction,
     /// Neighbouring messages mostly share a publish time.
     last_time: (u64, String),
 }
@@ -31,18 +30,29 @@ enum Shown<'a> {
 }
 
 impl Presenter {
-    pub(super) fn new(encoding: PayloadEncoding, message_bytes_max: usize) -> Self {
+    pub(super) fn new(encoding: PayloadEncoding, crypto_action: CryptoAction) -> Self {
         let last_time = (0, Timestamp(0).to_string());
-        Self { encoding, message_bytes_max, metadata: MessageMetadata::default(), last_time }
+        Self { encoding, crypto_action, last_time }
+    }
+
+    pub(super) fn discards(&self, message: &Message<'_>) -> bool {
+        self.crypto_action == CryptoAction::Discard
+            && message.content.as_ref().is_ok_and(|(it, _)| !it.encryption_keys.is_empty())
     }
 
     /// A message that cannot be shown as asked is sent as an error with its id, so that it can be acknowledged.
-    pub(super) fn present(&mut self, message: &Received<'_>, outbox: &mut Outbox) {
-        let presented = self.open(message).and_then(|payload| {
-            let shown = self.show(&payload)?;
-            outbox.push(FRAME_OVERHEAD_BYTES + payload.len() * 4 / 3, |frame| self.write(frame, message, shown));
-            Ok(())
-        });
+    pub(super) fn present(&mut self, message: &Message<'_>, outbox: &mut Outbox) {
+        let presented =
+            message.content.as_ref().map_err(|error| Code::Broker.because(error)).and_then(|(metadata, payload)| {
+                if self.crypto_action == CryptoAction::Fail && !metadata.encryption_keys.is_empty() {
+                    return Err(Code::Broker.because("the message is encrypted, and cryptoFailureAction is FAIL"));
+                }
+                let shown = self.show(payload)?;
+                outbox.push(FRAME_OVERHEAD_BYTES + payload.len() * 4 / 3, |frame| {
+                    self.write(frame, message, metadata, shown)
+                });
+                Ok(())
+            });
         if let Err(Refusal { code, reason }) = presented {
             outbox.push(0, |frame| {
                 open_error(frame, "error", code, &reason);
@@ -50,11 +60,6 @@ impl Presenter {
                 close(frame, message);
             });
         }
-    }
-
-    fn open(&mut self, message: &Received<'_>) -> Result<Bytes, Refusal> {
-        let entry = message.entry.as_ref().ok_or_else(|| Code::Broker.because("the message is damaged in storage"))?;
-        entry.open(&mut self.metadata, self.message_bytes_max).map_err(|error| Code::Broker.because(error))
     }
 
     fn show<'a>(&self, payload: &'a [u8]) -> Result<Shown<'a>, Refusal> {
@@ -70,8 +75,7 @@ impl Presenter {
         }
     }
 
-    fn write(&mut self, frame: &mut String, message: &Received<'_>, payload: Shown<'_>) {
-        let metadata = &self.metadata;
+    fn write(&mut self, frame: &mut String, message: &Message<'_>, metadata: &MessageMetadata, payload: Shown<'_>) {
         frame.push_str("{\"messageId\":\"");
         message.id.write_to(frame);
         frame.push_str("\",\"payload\":");
@@ -101,6 +105,9 @@ impl Presenter {
         push_field(frame, "orderingKey", metadata.ordering_key.as_deref().map(String::from_utf8_lossy).as_deref());
         push_field(frame, "producerName", Some(&metadata.producer_name));
         push_number(frame, ",\"sequenceId\":", metadata.sequence_id);
+        if !metadata.encryption_keys.is_empty() {
+            frame.extend([",\"encryptionContext\":", &encryption::context(metadata).to_string()]);
+        }
         close(frame, message);
     }
 }
@@ -111,7 +118,7 @@ fn push_number(frame: &mut String, name: &str, number: u64) {
     write!(frame, "{number}").ok();
 }
 
-fn close(frame: &mut String, message: &Received<'_>) {
+fn close(frame: &mut String, message: &Message<'_>) {
     push_field(frame, "topic", Some(message.topic.as_str()));
     push_number(frame, ",\"redeliveryCount\":", message.redeliveries.into());
     frame.push('}');

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod delivery;
+mod encryption;
 mod frames;
 mod outbox;
 mod parameters;
@@ -17,6 +18,8 @@ use geminga_auth::Need::{Consume, Produce};
 use crate::api::{Api, Route};
 
 const TOPIC: &str = "persistent/{tenant}/{namespace}/{topic}";
+const CRYPTO_ACTIONS: &str = "For encrypted messages: CONSUME (the default) sends them as they are, \
+                              FAIL sends an error, and DISCARD acknowledges them.";
 
 pub(crate) fn add_routes(api: &mut Api) {
     let socket = |route: &mut Route| {
@@ -35,7 +38,8 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<u32>("sendTimeoutMillis", "30000 by default; 0 waits without limit.")
             .query::<String>("messageRoutingMode", "SinglePartition (the default) or RoundRobinPartition.")
             .query::<String>("hashingScheme", "JavaStringHash (the default) or Murmur3_32Hash.")
-            .query::<String>("compressionType", "NONE (the default), LZ4, ZLIB, ZSTD or SNAPPY."),
+            .query::<String>("compressionType", "NONE (the default), LZ4, ZLIB, ZSTD or SNAPPY.")
+            .query::<String>("encryptionKeys", "For payloads that the client encrypts: base64 of its keys as JSON."),
     );
     let path = format!("/ws/v2/consumer/{TOPIC}/{{subscription}}");
     socket(
@@ -49,7 +53,8 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
             .query::<bool>("pullMode", "Send only what `permit` frames ask for.")
             .query::<u32>("ackTimeoutMillis", "Redeliver after this long; at least 1000, and off by default.")
-            .query::<u32>("negativeAckRedeliveryDelay", "In milliseconds; 60000 by default."),
+            .query::<u32>("negativeAckRedeliveryDelay", "In milliseconds; 60000 by default.")
+            .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS),
     );
     socket(
         api.get(format!("/ws/v2/reader/{TOPIC}"), Consume, "Open a reader", consumer::open_reader)
@@ -57,6 +62,7 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<String>("messageId", "latest (the default), earliest, or the id to start after.")
             .query::<bool>("inclusive", "Start at that id.")
             .query::<String>("startTime", "ISO 8601, or milliseconds since 1970.")
+            .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS)
             .query::<String>("readerName", "Shown in statistics.")
             .query::<u32>("receiverQueueSize", "How many messages may be unanswered; at most and by default 1000."),
     );

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use geminga_protocol::{
-    HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, Timestamp, check_label,
-    proto::CompressionType,
+    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, Timestamp, check_label,
+    proto::{CompressionType, SealedKey},
+    stats::Client,
 };
 use geminga_routing::{ConsumerOptions, Pacing, ProducerOptions, RoutingMode};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
 
+use super::encryption;
 use crate::{
     error::{ApiError, ApiResult},
     extract::Query,
@@ -25,6 +27,19 @@ pub(super) enum PayloadEncoding {
     Base64,
     Text,
     Json,
+}
+
+/// What a consumer wants done with encrypted messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum CryptoAction {
+    Consume,
+    Fail,
+    Discard,
+}
+
+pub(super) fn crypto_action(query: &Query) -> ApiResult<CryptoAction> {
+    use CryptoAction::{Consume, Discard, Fail};
+    query.choice("cryptoFailureAction", &[("CONSUME", Consume), ("FAIL", Fail), ("DISCARD", Discard)])
 }
 
 /// How any socket's frames look.
@@ -64,12 +79,14 @@ pub(super) struct ProducerParameters {
     pub(super) options: ProducerOptions,
     pub(super) compression: CompressionType,
     pub(super) first_sequence_id: u64,
+    pub(super) encryption_keys: Vec<SealedKey>,
 }
 
 pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerParameters> {
     use CompressionType::{Lz4, Snappy, Zlib, Zstd};
     use RoutingMode::{RoundRobin, SinglePartition};
-    query.refuse("encryptionKeys", "encryption")?;
+    let encryption_keys =
+        query.text("encryptionKeys").filter(|keys| !keys.is_empty()).map_or(Ok(Vec::new()), encryption::keys)?;
     query.refuse("deduplicate", "deduplication")?;
     // Messages are always gathered into blocks, with no delay, so these have nothing to change.
     query.flag("batchingEnabled")?;
@@ -84,13 +101,18 @@ pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerPara
     let schemes = [("JavaStringHash", HashingScheme::JavaString), ("Murmur3_32Hash", HashingScheme::Murmur3)];
     let codecs = [("NONE", CompressionType::None), ("LZ4", Lz4), ("ZLIB", Zlib), ("ZSTD", Zstd), ("SNAPPY", Snappy)];
     let options = ProducerOptions {
-        spec: ProducerSpec { name: name(query, "producerName", "producer")?, address },
+        spec: ProducerSpec::shared(name(query, "producerName", "producer")?, Client::at(address)),
         routing: query.choice("messageRoutingMode", &modes)?,
         hashing: query.choice("hashingScheme", &schemes)?,
         send_timeout: Some(millis(query, "sendTimeoutMillis")?.unwrap_or(SEND_TIMEOUT)).filter(|it| !it.is_zero()),
     };
     let first_sequence_id = (query.number("initialSequenceId", -1..=i64::MAX - 1)?.unwrap_or(-1) + 1).cast_unsigned();
-    Ok(ProducerParameters { options, compression: query.choice("compressionType", &codecs)?, first_sequence_id })
+    Ok(ProducerParameters {
+        options,
+        compression: query.choice("compressionType", &codecs)?,
+        first_sequence_id,
+        encryption_keys,
+    })
 }
 
 fn refuse_unbuilt_views(query: &Query) -> ApiResult<()> {
@@ -112,14 +134,12 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
         return Err(ApiError::bad_request("ackTimeoutMillis must be at least 1000, or 0 for none"));
     }
     let starts = [("Latest", StartPosition::Latest), ("Earliest", StartPosition::Earliest)];
+    let kind = query.choice("subscriptionType", &SubscriptionType::ALL.map(|kind| (kind.name(), kind)))?;
     let spec = ConsumerSpec {
-        subscription,
-        kind: query.choice("subscriptionType", &SubscriptionType::ALL.map(|kind| (kind.name(), kind)))?,
         durable: query.choice("subscriptionMode", &[("Durable", true), ("NonDurable", false)])?,
         start: query.choice("subscriptionInitialPosition", &starts)?,
-        name: name(query, "consumerName", "consumer")?,
         priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
-        address,
+        ..ConsumerSpec::new(subscription, kind, name(query, "consumerName", "consumer")?, Client::at(address))
     };
     let window = window(query)?;
     let pacing = if query.flag("pullMode")? { Pacing::Permits } else { Pacing::Window(window) };
@@ -127,9 +147,10 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
     Ok(ConsumerOptions { spec, start_partition: None, pacing, ack_timeout, nack_delay })
 }
 
-pub(super) fn reader(query: &Query, address: String) -> ApiResult<ConsumerOptions> {
+/// Also answers with the index at which it starts, if that is within a batch.
+pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
     refuse_unbuilt_views(query)?;
-    let is_inclusive = query.flag("inclusive")?;
+    let (is_inclusive, mut start_within) = (query.flag("inclusive")?, None);
     let (start, start_partition) = match (query.text("messageId"), query.text("startTime")) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),
         (None, Some(time)) => {
@@ -145,12 +166,19 @@ pub(super) fn reader(query: &Query, address: String) -> ApiResult<ConsumerOption
             id if id.position.entry == u64::MAX => {
                 (StartPosition::At(Position { entry: 0, ..id.position }), id.partition)
             }
+            MessageId { position, partition, batch: Some(BatchPlace { index, size }) } if size != 1 => {
+                start_within = Some((position, index.saturating_add((!is_inclusive).into())));
+                (StartPosition::At(position), partition)
+            }
             id => (StartPosition::At(id.position.advanced((!is_inclusive).into())), id.partition),
         },
     };
     let subscription = format!("reader-{:016x}", rand::random::<u64>()).parse()?;
     let (kind, name) = (SubscriptionType::Exclusive, name(query, "readerName", "reader")?);
-    let spec = ConsumerSpec { subscription, kind, durable: false, start, name, priority: 0, address };
-    let pacing = Pacing::Reader(window(query)?);
-    Ok(ConsumerOptions { spec, start_partition, pacing, ack_timeout: None, nack_delay: NACK_DELAY })
+    let spec =
+        ConsumerSpec { durable: false, start, ..ConsumerSpec::new(subscription, kind, name, Client::at(address)) };
+    Ok((
+        ConsumerOptions { start_partition, ..ConsumerOptions::new(spec, Pacing::Reader(window(query)?)) },
+        start_within,
+    ))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::response::Response;
+use axum::{http::StatusCode, response::Response};
 use geminga_protocol::{MessageId, Timestamp, TopicName};
 use geminga_routing::{Producer, Receipt};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
@@ -14,7 +14,12 @@ use super::{
     socket::{Ending, Socket, SocketLimits},
     upgrade::Upgrade,
 };
-use crate::{access::Named, error::ApiResult};
+use crate::{
+    Gateway,
+    access::Named,
+    error::{ApiError, ApiResult},
+    policies::ENCRYPTION_REQUIRED,
+};
 
 const SEND_ERROR: &str = "send-error";
 /// Beside twice the largest payload, so that one somewhat too large gets an answer and not a closed socket.
@@ -29,13 +34,20 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
     let message_bytes_max = upgrade.gateway.config.message_bytes_max;
     let parameters = parameters::producer(&upgrade.query, upgrade.address.clone())?;
     let publisher = Publisher::new(&parameters, upgrade.format.encoding, message_bytes_max);
+    let gateway = upgrade.gateway.clone();
+    if parameters.encryption_keys.is_empty() && gateway.requires_encryption(&topic) {
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
+    }
+    gateway.admit_without_schema(&topic).await?;
     let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options).await?;
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
-    upgrade.accept(limits, |socket| Session { socket, producer, publisher }.run())
+    upgrade.accept(limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
 }
 
 struct Session {
+    gateway: Gateway,
+    topic: TopicName,
     socket: Socket,
     producer: Producer<Option<Context>>,
     publisher: Publisher,
@@ -85,10 +97,10 @@ impl Session {
 
     /// Answers whether it stopped before the socket was empty.
     fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<bool, Ending> {
-        self.publisher.set_time(Timestamp::now());
+        self.publisher.begin(Timestamp::now(), self.gateway.requires_encryption(&self.topic));
         let mut bytes = 0;
         while let Some(text) = next {
-            let Self { socket, producer, publisher } = self;
+            let Self { socket, producer, publisher, .. } = self;
             let mut refuse = |(Refusal { code, reason }, context): (Refusal, Option<Context>)| {
                 socket.outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
             };

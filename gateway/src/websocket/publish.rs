@@ -8,14 +8,17 @@ use geminga_protocol::{
     proto::{CompressionType, KeyValue, MessageMetadata},
 };
 use geminga_routing::Producer;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
     frames::{self, Code, Context, Refusal, Scalar},
     parameters::{PayloadEncoding, ProducerParameters},
 };
-use crate::error::unbuilt;
+use crate::{
+    error::unbuilt,
+    policies::{ENCRYPTION_REQUIRED, check_size},
+};
 
 /// For the keys and the properties together.
 const METADATA_BYTES_MAX: usize = 64 << 10;
@@ -39,7 +42,10 @@ struct PublishFrame<'a, P> {
     replication_clusters: Option<Vec<String>>,
     deliver_at: Option<i64>,
     deliver_after_ms: Option<i64>,
-    encryption_param: Option<IgnoredAny>,
+    /// These three describe a payload that the client has encrypted.
+    encryption_param: Option<Scalar<'a>>,
+    compression_type: Option<Scalar<'a>>,
+    uncompressed_message_size: Option<u32>,
 }
 
 /// A payload as a frame holds it. The default is that of a frame with none.
@@ -77,6 +83,7 @@ pub(super) struct Publisher {
     encoding: PayloadEncoding,
     compression: CompressionType,
     message_bytes_max: usize,
+    needs_encryption: bool,
     next_sequence_id: u64,
     /// These two are kept to be used again.
     metadata: MessageMetadata,
@@ -85,16 +92,27 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub(super) fn new(parameters: &ProducerParameters, encoding: PayloadEncoding, message_bytes_max: usize) -> Self {
-        let ProducerParameters { options, compression, first_sequence_id } = parameters;
+        let ProducerParameters { options, compression, first_sequence_id, encryption_keys } = parameters;
+        // Ciphertext does not compress.
+        let compression = if encryption_keys.is_empty() { *compression } else { CompressionType::None };
         let mut metadata = MessageMetadata { producer_name: options.spec.name.clone(), ..MessageMetadata::default() };
-        metadata.compression = (*compression != CompressionType::None).then_some((*compression).into());
-        let (compression, next_sequence_id) = (*compression, *first_sequence_id);
-        Self { encoding, compression, message_bytes_max, next_sequence_id, metadata, decoded: Vec::new() }
+        metadata.compression = (compression != CompressionType::None).then_some(compression.into());
+        metadata.encryption_keys.clone_from(encryption_keys);
+        let (needs_encryption, next_sequence_id) = (false, *first_sequence_id);
+        Self {
+            encoding,
+            compression,
+            message_bytes_max,
+            needs_encryption,
+            next_sequence_id,
+            metadata,
+            decoded: Vec::new(),
+        }
     }
 
-    /// Sets the publish time of the frames that follow.
-    pub(super) fn set_time(&mut self, now: Timestamp) {
-        self.metadata.publish_time = now.0;
+    /// Sets what holds for the frames that follow.
+    pub(super) fn begin(&mut self, now: Timestamp, needs_encryption: bool) {
+        (self.metadata.publish_time, self.needs_encryption) = (now.0, needs_encryption);
     }
 
     pub(super) fn publish(
@@ -123,7 +141,9 @@ impl Publisher {
         let prepared = self.describe(frame).and_then(|()| {
             let payload = payload.text().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
             let lane = producer.route(self.metadata.partition_key.as_deref(), partition);
-            Ok((lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?))
+            let (lane, as_sent) = (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?);
+            let fits = check_size(&self.metadata, as_sent.unwrap_or(&self.decoded), self.message_bytes_max);
+            fits.map(|()| (lane, as_sent)).map_err(|reason| Code::Broker.because(reason))
         });
         match prepared {
             Ok((lane, as_sent)) => {
@@ -147,7 +167,7 @@ impl Publisher {
             let reason = format!("the payload is too large: {} bytes, and --max-message-size is {limit}", plain.len());
             return Err(Code::Broker.because(reason));
         }
-        self.metadata.uncompressed_size = Some(plain.len() as u32);
+        self.metadata.uncompressed_size.get_or_insert(plain.len() as u32);
         if self.compression == CompressionType::None {
             return Ok(as_sent);
         }
@@ -155,13 +175,32 @@ impl Publisher {
         Ok(None)
     }
 
+    fn describe_encryption<P>(&mut self, frame: &PublishFrame<'_, P>) -> Result<(), Refusal> {
+        let metadata = &mut self.metadata;
+        metadata.uncompressed_size = None;
+        match (metadata.encryption_keys.is_empty(), &frame.encryption_param) {
+            (true, _) if self.needs_encryption => Err(Code::Broker.because(ENCRYPTION_REQUIRED)),
+            (true, Some(_)) => Err(Code::BadField.because("encryptionParam needs a producer with encryptionKeys")),
+            (true, None) => Ok(()),
+            (false, nonce) => {
+                let nonce = BASE64.decode(nonce.as_ref().map_or("", |Scalar(text)| text));
+                metadata.encryption_nonce =
+                    Some(nonce.map_err(|error| Code::BadField.because(format!("encryptionParam: {error}")))?);
+                let codec =
+                    CompressionType::from_str_name(frame.compression_type.as_ref().map_or("NONE", |Scalar(name)| name));
+                metadata
+                    .set_compression(codec.ok_or_else(|| Code::BadField.because("compressionType names no codec"))?);
+                metadata.uncompressed_size = frame.uncompressed_message_size;
+                Ok(())
+            }
+        }
+    }
+
     fn describe<P>(&mut self, frame: PublishFrame<'_, P>) -> Result<(), Refusal> {
         if frame.deliver_at > Some(0) || frame.deliver_after_ms > Some(0) {
             return Err(Code::Broker.because(unbuilt("delayed delivery")));
         }
-        if frame.encryption_param.is_some() {
-            return Err(Code::Broker.because(unbuilt("encryption")));
-        }
+        self.describe_encryption(&frame)?;
         let (properties, clusters) =
             (frame.properties.unwrap_or_default(), frame.replication_clusters.unwrap_or_default());
         let bytes = properties.iter().map(|(key, value)| key.0.len() + value.0.len() + PROPERTY_OVERHEAD_BYTES);

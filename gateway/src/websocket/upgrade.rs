@@ -41,7 +41,8 @@ impl FromRequestParts<Gateway> for Upgrade {
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
         let Extension(caller) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
-        let Extension(Peer(peer)) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
+        let Extension(Peer { address: peer, .. }) =
+            Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
         let (headers, upgraded) = (&parts.headers, parts.extensions.remove());
         let says = |name: HeaderName, word: &str| {
             headers.get(name).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(word.as_bytes()))

@@ -12,6 +12,7 @@ use std::{
 use geminga_ledger::{LedgerWriter, WriteFailure, WriteProgress};
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{Block, EntryRun, LedgerId, Placement, Position, SessionId, Timestamp};
+use geminga_rpc::PublishError;
 use tokio::time::Instant;
 
 use crate::{
@@ -38,9 +39,9 @@ pub(crate) struct Send {
 pub(crate) struct Answer {
     pub(crate) producer: AttachmentId,
     pub(crate) count: u32,
-    /// `None` if later messages have overtaken them.
-    pub(crate) first: Option<Position>,
-    /// Zero for messages that were stored before.
+    pub(crate) first: Result<Position, PublishError>,
+    /// Both are zero unless the entries are stored now.
+    pub(crate) messages: u64,
     pub(crate) bytes: usize,
 }
 
@@ -73,12 +74,25 @@ pub(crate) struct Appender {
     in_flight: VecDeque<(Vec<Answer>, bool)>,
     pub(crate) counters: Counters,
     last_time: Timestamp,
+    /// Only entries that were stored before get an id.
+    pub(crate) is_terminated: bool,
 }
 
 impl Appender {
     pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp) -> Self {
-        let (open, next, unsettled, retry_rollover_at, queued, in_flight) = Default::default();
-        Self { ledger_bytes, open, next, unsettled, retry_rollover_at, queued, in_flight, counters, last_time }
+        let (open, next, unsettled, retry_rollover_at, queued, in_flight, is_terminated) = Default::default();
+        Self {
+            ledger_bytes,
+            open,
+            next,
+            unsettled,
+            retry_rollover_at,
+            queued,
+            in_flight,
+            counters,
+            last_time,
+            is_terminated,
+        }
     }
 
     pub(crate) fn queue(&mut self, send: Send) {
@@ -182,19 +196,25 @@ impl Appender {
         let (mut pieces, mut runs, mut answers, mut entries, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
         while let Some(Send { producer, session, number, run }) = self.queued.front_mut() {
             let answer = match self.counters.look_up(*session, *number) {
-                Known::Stored { first, count } => (run.split_off_front(count).count(), Some(first), 0),
-                Known::Overtaken { count } => (run.split_off_front(count).count(), None, 0),
+                Known::Stored { first, count } => (run.split_off_front(count).count(), Ok(first), 0, 0),
+                Known::Overtaken { count } => {
+                    let error = PublishError::NotStored("an earlier attempt failed".into());
+                    (run.split_off_front(count).count(), Err(error), 0, 0)
+                }
+                Known::New if self.is_terminated => {
+                    (run.split_off_front(u64::MAX).count(), Err(PublishError::Terminated), 0, 0)
+                }
                 Known::New if entries == room || entries > 0 && bytes + run.size() > BLOCK_BYTES_MAX => break,
                 Known::New => {
                     let (piece, first) = (run.split_off_front(room - entries), start.advanced(entries));
                     self.counters
                         .add(*runs.push_mut(Run::new(*session, *number, piece.count(), first)), self.last_time);
                     (entries, bytes) = (entries + u64::from(piece.count()), bytes + piece.size());
-                    (piece.count(), Some(first), pieces.push_mut(piece).size())
+                    (piece.count(), Ok(first), piece.messages(), pieces.push_mut(piece).size())
                 }
             };
-            let (count, first, bytes) = answer;
-            answers.push(Answer { producer: *producer, count, first, bytes });
+            let (count, first, messages, bytes) = answer;
+            answers.push(Answer { producer: *producer, count, first, messages, bytes });
             *number += u64::from(count);
             self.queued.pop_front_if(|send| send.run.count() == 0);
         }

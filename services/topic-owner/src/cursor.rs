@@ -1,12 +1,13 @@
 //! What a subscription has acknowledged.
 //!
-//! Invariant: `mark` is unacknowledged, and `acked` and `redeliveries` hold nothing before it. No hole is ever dropped.
+//! Invariant: `mark` is unacknowledged, and nothing else here lies before it. No hole is ever dropped.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
 
+use geminga_protocol::BatchAcks;
 use roaring::RoaringTreemap;
 
 use crate::Offset;
@@ -16,7 +17,10 @@ pub(crate) struct Cursor {
     mark: Offset,
     acked: RoaringTreemap,
     redeliveries: BTreeMap<Offset, u32>,
+    /// Batches that are acknowledged in part.
+    parts: BTreeMap<Offset, BatchAcks>,
     unsaved_acks: RoaringTreemap,
+    unsaved_parts: BTreeSet<Offset>,
     unsaved_redeliveries: BTreeSet<Offset>,
     changed: bool,
 }
@@ -27,6 +31,7 @@ pub(crate) struct CursorImage {
     pub(crate) mark: Offset,
     pub(crate) acked: RoaringTreemap,
     pub(crate) redeliveries: BTreeMap<Offset, u32>,
+    pub(crate) parts: BTreeMap<Offset, BatchAcks>,
 }
 
 impl Cursor {
@@ -102,12 +107,29 @@ impl Cursor {
         for (offset, _) in self.redeliveries.extract_if(range.clone(), |_, _| true) {
             self.unsaved_redeliveries.remove(&offset);
         }
+        for (offset, _) in self.parts.extract_if(range.clone(), |_, _| true) {
+            self.unsaved_parts.remove(&offset);
+        }
         if range.start > self.mark {
             self.acked.insert_range(range.clone());
             self.unsaved_acks.insert_range(range);
         } else {
             self.advance_to(range.end);
         }
+    }
+
+    /// Answers whether that leaves nothing of the batch, which the caller then acknowledges whole.
+    pub(crate) fn acknowledge_part(&mut self, offset: Offset, part: &BatchAcks) -> bool {
+        if self.is_acked(offset) {
+            return false;
+        }
+        self.changed = true;
+        self.unsaved_parts.insert(offset);
+        self.parts.entry(offset).and_modify(|acked| acked.merge(part)).or_insert_with(|| part.clone()).remaining() == 0
+    }
+
+    pub(crate) fn acked_part(&self, offset: Offset) -> Option<&BatchAcks> {
+        self.parts.get(&offset)
     }
 
     fn advance_to(&mut self, offset: Offset) {
@@ -134,7 +156,8 @@ impl Cursor {
 
     /// Takes back whatever claims to lie past the topic's end, which would hide later messages.
     pub(crate) fn clamp(&mut self, end: Offset) -> bool {
-        let was_past = self.mark > end || self.acked.remove_range(end..) > 0;
+        let had_parts = !self.parts.split_off(&end).is_empty();
+        let was_past = self.acked.remove_range(end..) > 0 || self.mark > end || had_parts;
         if self.mark > end {
             *self = Self::starting_at(end);
         }
@@ -149,8 +172,10 @@ impl Cursor {
     pub(crate) fn take_changes(&mut self) -> CursorImage {
         self.changed = false;
         let counted = std::mem::take(&mut self.unsaved_redeliveries);
+        let parts = std::mem::take(&mut self.unsaved_parts).into_iter();
         CursorImage {
             mark: self.mark,
+            parts: parts.filter_map(|offset| Some((offset, self.parts.get(&offset)?.clone()))).collect(),
             acked: std::mem::take(&mut self.unsaved_acks),
             redeliveries: counted.into_iter().map(|offset| (offset, self.redeliveries(offset))).collect(),
         }
@@ -159,19 +184,27 @@ impl Cursor {
     pub(crate) fn take_whole(&mut self) -> CursorImage {
         self.take_changes();
         self.acked.optimize();
-        CursorImage { mark: self.mark, acked: self.acked.clone(), redeliveries: self.redeliveries.clone() }
+        CursorImage {
+            mark: self.mark,
+            acked: self.acked.clone(),
+            redeliveries: self.redeliveries.clone(),
+            parts: self.parts.clone(),
+        }
     }
 
     pub(crate) fn merge(&mut self, image: CursorImage) {
-        if !self.redeliveries.is_empty() {
+        if !self.redeliveries.is_empty() || !self.parts.is_empty() {
             for offset in &image.acked {
                 self.redeliveries.remove(&offset);
+                self.parts.remove(&offset);
             }
         }
         self.acked |= image.acked;
         self.advance_to(image.mark);
         self.redeliveries = self.redeliveries.split_off(&self.mark);
         self.redeliveries.extend(image.redeliveries);
+        self.parts = self.parts.split_off(&self.mark);
+        self.parts.extend(image.parts);
     }
 }
 
@@ -257,6 +290,20 @@ mod tests {
             }
             assert_matches(&cursor, base, &model);
         }
+    }
+
+    #[test]
+    fn parts_of_a_batch_add_up_and_are_saved_until_it_is_whole() {
+        let (mut cursor, mut saved) = (Cursor::default(), Cursor::default());
+        for index in [2, 2, 0] {
+            assert!(!cursor.acknowledge_part(4, &BatchAcks::one(index, 3)));
+            saved.merge(cursor.take_changes());
+        }
+        assert_eq!(saved.acked_part(4).unwrap().to_words(), [0b010]);
+        assert!(cursor.acknowledge_part(4, &BatchAcks::one(1, 3)));
+        cursor.acknowledge(4..5);
+        saved.merge(cursor.take_changes());
+        assert_eq!((saved.is_acked(4), saved.acked_part(4)), (true, None));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use geminga_protocol::{Position, SessionId, SubscriptionName, Timestamp};
 use geminga_rpc::{
-    CommandSink, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, OwnerError,
+    CommandSink, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, Locator, OwnerError,
     ProducerCommand, ProducerEvent, ProducerSpec, TopicReply, TopicRequest, Undelivered,
 };
 use tokio::sync::{mpsc, oneshot};
@@ -27,13 +27,25 @@ pub(crate) enum Message {
 
 /// A message that is answered.
 pub(crate) enum Call {
-    AttachProducer(AttachmentId, SessionId, ProducerSpec, Sink<ProducerEvent>, Reply<Greeting>),
+    AttachProducer(ProducerArrival),
     AttachConsumer(Arrival),
-    /// Holds no start by time and no peek: the caller turns those into positions, so that it does the reading.
+    /// Holds nothing that takes a read: the caller does those, after one of the calls below.
     Request(TopicRequest, Reply<TopicReply>),
     /// Answers with the ledger to search for a time, or else with the position of the topic's end.
     LocateTime(Timestamp, Reply<Result<Extent, Position>>),
-    LocateUnacked(SubscriptionName, u64, Reply<Extent>),
+    /// Holds no time either.
+    Locate(Locator, Reply<Extent>),
+    /// Answers with the last entry, and with the first position that the subscription has not acknowledged.
+    LocateLast(Option<SubscriptionName>, Reply<(Option<Extent>, Position)>),
+}
+
+/// A producer that asks to attach.
+pub(crate) struct ProducerArrival {
+    pub(crate) id: AttachmentId,
+    pub(crate) session: SessionId,
+    pub(crate) spec: ProducerSpec,
+    pub(crate) sink: Sink<ProducerEvent>,
+    pub(crate) reply: Reply<Greeting>,
 }
 
 /// A consumer that asks to attach.
@@ -52,11 +64,12 @@ pub(crate) type Sink<E> = std::sync::Arc<parking_lot::Mutex<Option<EventSink<E>>
 impl Call {
     pub(crate) fn refuse(self, error: OwnerError) {
         match self {
-            Self::AttachProducer(.., reply) => answer(reply, Err(error)),
+            Self::AttachProducer(arrival) => answer(arrival.reply, Err(error)),
             Self::AttachConsumer(arrival) => answer(arrival.reply, Err(error)),
             Self::Request(_, reply) => answer(reply, Err(error)),
             Self::LocateTime(_, reply) => answer(reply, Err(error)),
-            Self::LocateUnacked(.., reply) => answer(reply, Err(error)),
+            Self::Locate(_, reply) => answer(reply, Err(error)),
+            Self::LocateLast(_, reply) => answer(reply, Err(error)),
         }
     }
 }

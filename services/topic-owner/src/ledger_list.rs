@@ -38,6 +38,12 @@ pub(crate) struct Extent {
     pub(crate) first_offset: Offset,
 }
 
+impl Extent {
+    pub(crate) fn start(&self) -> Position {
+        Position { ledger: self.ledger, entry: self.entries.start }
+    }
+}
+
 impl Ledger {
     /// The offsets that have not been trimmed.
     pub(crate) fn offsets(&self) -> Range<Offset> {
@@ -136,6 +142,22 @@ impl LedgerList {
     /// The offset after the last confirmed entry.
     pub(crate) fn end(&self) -> Offset {
         self.end
+    }
+
+    /// How many entries the topic still holds.
+    pub(crate) fn entries(&self) -> u64 {
+        self.ledgers.iter().map(Ledger::entries).sum()
+    }
+
+    /// The one of those that has `index` others before it.
+    pub(crate) fn nth(&self, mut index: u64) -> Option<Offset> {
+        for ledger in &self.ledgers {
+            match index.checked_sub(ledger.entries()) {
+                Some(rest) => index = rest,
+                None => return Some(ledger.offsets().start + index),
+            }
+        }
+        None
     }
 
     /// `Ok(None)` for an entry of a ledger that has just been deleted.

@@ -2,6 +2,7 @@
 //!
 //! It stores nothing itself. One task owns each loaded topic, and drives state machines that do no I/O.
 
+mod admission;
 mod appender;
 mod buffer;
 mod committer;
@@ -13,6 +14,7 @@ mod inbox;
 mod ledger_list;
 mod meter;
 mod owner;
+mod pass;
 mod reader;
 mod state;
 mod subscription;

@@ -12,10 +12,10 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use geminga_cluster::{ClusterMap, Lease, View};
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{Persistence, Position, SessionId, TopicName};
+use geminga_protocol::{Persistence, Position, SessionId, SubscriptionName, Timestamp, TopicName};
 use geminga_rpc::{
-    Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, OwnerError, OwnerService,
-    ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
+    Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, Locator, OwnerError,
+    OwnerService, ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AttachmentId,
     buffer::BufferBudget,
-    inbox::{Arrival, Call, Command, Link, Message, Reply},
+    inbox::{Arrival, Call, Command, Link, Message, ProducerArrival, Reply},
     reader::Reader,
     topic::{self, Services, unavailable},
 };
@@ -196,14 +196,34 @@ impl TopicOwner {
         .await
     }
 
+    async fn position_at(&self, topic: &TopicName, time: Timestamp) -> Result<Position, OwnerError> {
+        match self.call(topic, |reply| Call::LocateTime(time, reply)).await? {
+            Ok(extent) => self.services.reader.seek(&extent, time).await.map_err(unavailable),
+            Err(end) => Ok(end),
+        }
+    }
+
     async fn replace_time(&self, topic: &TopicName, start: &mut StartPosition) -> Result<(), OwnerError> {
         if let StartPosition::Time(time) = *start {
-            *start = StartPosition::At(match self.call(topic, |reply| Call::LocateTime(time, reply)).await? {
-                Ok(extent) => self.services.reader.seek(&extent, time).await.map_err(unavailable)?,
-                Err(end) => end,
-            });
+            *start = StartPosition::At(self.position_at(topic, time).await?);
         }
         Ok(())
+    }
+
+    async fn fetch(&self, topic: &TopicName, mut locator: Locator) -> Result<TopicReply, OwnerError> {
+        if let Locator::Time(time) = locator {
+            locator = Locator::From(self.position_at(topic, time).await?);
+        }
+        let extent = self.call(topic, |reply| Call::Locate(locator.clone(), reply)).await?;
+        let entry = self.services.reader.first_entry(&extent).await.map_err(unavailable)?;
+        Ok(TopicReply::Entry(extent.start(), entry.ok_or(OwnerError::Damaged(extent.start()))?))
+    }
+
+    async fn last(&self, topic: &TopicName, name: Option<SubscriptionName>) -> Result<TopicReply, OwnerError> {
+        let (extent, mark) = self.call(topic, |reply| Call::LocateLast(name.clone(), reply)).await?;
+        let Some(extent) = extent else { return Ok(TopicReply::Last { entry: None, mark }) };
+        let entry = self.services.reader.first_entry(&extent).await.map_err(unavailable)?;
+        Ok(TopicReply::Last { entry: Some((extent.start(), entry.map(|it| it.shape()).unwrap_or_default())), mark })
     }
 }
 
@@ -223,7 +243,10 @@ impl OwnerService for TopicOwner {
         events: EventSink<ProducerEvent>,
     ) -> Result<Attached<ProducerCommand>, OwnerError> {
         let sink = Arc::new(Mutex::new(Some(events)));
-        self.attach(topic, |id, reply| Call::AttachProducer(id, session, spec.clone(), sink.clone(), reply)).await
+        self.attach(topic, |id, reply| {
+            Call::AttachProducer(ProducerArrival { id, session, spec: spec.clone(), sink: sink.clone(), reply })
+        })
+        .await
     }
 
     async fn attach_consumer(
@@ -251,15 +274,14 @@ impl OwnerService for TopicOwner {
 
     async fn request(&self, topic: &TopicName, mut request: TopicRequest) -> Result<TopicReply, OwnerError> {
         match &mut request {
-            TopicRequest::CreateSubscription { start, .. } | TopicRequest::Reset { start, .. } => {
+            TopicRequest::SizeFrom(start)
+            | TopicRequest::CreateSubscription { start, .. }
+            | TopicRequest::Reset { start, .. }
+            | TopicRequest::Expire { until: start, .. } => {
                 self.replace_time(topic, start).await?;
             }
-            TopicRequest::Peek { name, index } => {
-                let extent = self.call(topic, |reply| Call::LocateUnacked(name.clone(), *index, reply)).await?;
-                let position = Position { ledger: extent.ledger, entry: extent.entries.start };
-                let entry = self.services.reader.first_entry(&extent).await.map_err(unavailable)?;
-                return Ok(TopicReply::Entry(position, entry.ok_or(OwnerError::Damaged(position))?));
-            }
+            TopicRequest::Fetch(locator) => return self.fetch(topic, locator.clone()).await,
+            TopicRequest::Last { subscription } => return self.last(topic, subscription.take()).await,
             _ => {}
         }
         self.call(topic, |reply| Call::Request(request.clone(), reply)).await

@@ -9,11 +9,13 @@ use geminga_rpc::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::{buffer::Chunk, ledger_list::Extent};
+use crate::{buffer::Page, ledger_list::Extent};
 
 const READ_BYTES_MAX: usize = 1 << 20;
 /// Bounds the memory of reads in flight, across topics.
 const CONCURRENT_READS: usize = 16;
+const READS_PAST_STORED_TIME: usize = 16;
+const PUBLISH_DELAY_MAX: Duration = Duration::from_secs(30);
 const MOVED_LEDGERS_MAX: usize = 4096;
 const CATALOGUE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -60,33 +62,62 @@ impl Reader {
     }
 
     /// Reads the start of an extent, for a buffer of this capacity.
-    pub(crate) async fn chunks(&self, extent: &Extent, capacity: usize) -> Result<Vec<Arc<Chunk>>, LedgerError> {
+    pub(crate) async fn pages(&self, extent: &Extent, capacity: usize) -> Result<Vec<Arc<Page>>, LedgerError> {
         let from = extent.first_offset + extent.entries.start;
         Ok(match self.read(extent, extent.entries.start, READ_BYTES_MAX.min(capacity / 2)).await? {
             Stretch::Blocks(blocks) => {
-                let chunks = blocks.iter().map(|block| Chunk::of_block(block, extent.first_offset));
-                let fit = |chunk: Chunk| match chunk.bytes > capacity && chunk.offsets.end - chunk.offsets.start > 1 {
-                    true => chunk.narrowed(from.max(chunk.offsets.start), capacity),
-                    false => chunk,
+                let pages = blocks.iter().map(|block| Page::of_block(block, extent.first_offset));
+                let fit = |page: Page| match page.bytes > capacity && page.offsets.end - page.offsets.start > 1 {
+                    true => page.narrowed(from.max(page.offsets.start), capacity),
+                    false => page,
                 };
-                chunks.map(fit).map(Arc::new).collect()
+                pages.map(fit).map(Arc::new).collect()
             }
             Stretch::Damaged(entries) => {
                 tracing::error!(ledger = %extent.ledger, ?entries, "every copy of these entries is damaged");
-                let first = Position { ledger: extent.ledger, entry: extent.entries.start };
-                vec![Arc::new(Chunk::damaged(from..extent.first_offset + entries.end, first))]
+                let first = extent.start();
+                vec![Arc::new(Page::damaged(from..extent.first_offset + entries.end, first))]
             }
         })
     }
 
     /// The extent's first entry, or `None` if it is damaged.
     pub(crate) async fn first_entry(&self, extent: &Extent) -> Result<Option<Entry>, LedgerError> {
-        let chunks = self.chunks(extent, 0).await?;
-        Ok(chunks.first().and_then(|chunk| chunk.get(extent.first_offset + extent.entries.start).1.cloned()))
+        let pages = self.pages(extent, 0).await?;
+        Ok(pages.first().and_then(|page| page.get(extent.first_offset + extent.entries.start).1.cloned()))
     }
 
-    /// Finds by halving the first entry that was stored at or after a time. Damaged entries count as such.
+    /// The first entry that was stored at or after a time, and also published then.
+    ///
+    /// Clients seek to the publish times that they saw, which are a little earlier than the broker's. A producer whose
+    /// clock is far behind must not hide its messages, so the second condition holds only near the first.
     pub(crate) async fn seek(&self, extent: &Extent, time: Timestamp) -> Result<Position, LedgerError> {
+        let stored = self.first_stored_at(extent, time).await?;
+        let mut entry = stored;
+        for _ in 0..READS_PAST_STORED_TIME {
+            if entry == extent.entries.end {
+                return Ok(Position { ledger: extent.ledger, entry });
+            }
+            let Stretch::Blocks(blocks) = self.read(extent, entry, READ_BYTES_MAX).await? else { break };
+            for block in blocks {
+                let start = block.header().start;
+                let is_earlier = |it: &Entry| {
+                    let published = Timestamp(it.outline().publish_time());
+                    published < time && start.time.since(published) < PUBLISH_DELAY_MAX
+                };
+                entry +=
+                    block.entries().skip((entry - start.first_entry) as usize).take_while(is_earlier).count() as u64;
+                if entry < block.header().end_entry() {
+                    return Ok(Position { ledger: extent.ledger, entry });
+                }
+            }
+            entry = entry.min(extent.entries.end);
+        }
+        Ok(Position { ledger: extent.ledger, entry: stored })
+    }
+
+    /// Found by halving. Damaged entries count as stored at any time.
+    async fn first_stored_at(&self, extent: &Extent, time: Timestamp) -> Result<u64, LedgerError> {
         let (mut low, mut high) = (extent.entries.start, extent.entries.end);
         while low < high {
             let middle = low + (high - low) / 2;
@@ -100,6 +131,6 @@ impl Reader {
                 None => high = middle,
             }
         }
-        Ok(Position { ledger: extent.ledger, entry: low })
+        Ok(low)
     }
 }

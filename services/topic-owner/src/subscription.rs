@@ -7,22 +7,20 @@ use std::{
 };
 
 use geminga_protocol::{
-    KeySlot, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp,
-    stats::{ConsumerStats, SubscriptionStats},
+    BatchAcks, ChunkedId, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp,
+    stats::{Client, ConsumerStats, SubscriptionStats},
 };
-use geminga_rpc::{ConsumerEvent, ConsumerSpec, Delivery, DetachReason, EventSink, OwnerError};
+use geminga_rpc::{ConsumerEvent, ConsumerSpec, DetachReason, EventSink, OwnerError};
+use tokio::time::Instant;
 
 use crate::{
     AttachmentId, Offset,
-    buffer::{Buffer, BufferBudget, Chunk},
+    buffer::{Buffer, BufferBudget, Page},
     cursor::Cursor,
-    dispatch::{Dispatcher, Outlet, UnackedLimits},
+    dispatch::{Dispatcher, UnackedLimits},
     meter::Meter,
+    pass::Pass,
 };
-
-/// Deliveries are copied out of their blocks if those are this many times their size. A slow consumer would
-/// otherwise keep far more memory alive than its credit.
-const SPARSE_RATIO: u64 = 4;
 
 pub(crate) struct Subscription {
     pub(crate) cursor: Cursor,
@@ -33,6 +31,8 @@ pub(crate) struct Subscription {
     /// The consumers that are attached or, just after a load, expected back.
     pub(crate) roster: BTreeSet<SessionId>,
     pub(crate) has_new_roster: bool,
+    /// Until then it outlasts its consumers even if it is not durable, since a reset has sent them away.
+    pub(crate) kept_until: Option<Instant>,
     serving: Option<Serving>,
     delivered: Meter,
     redelivered: Meter,
@@ -50,7 +50,11 @@ struct Serving {
 struct Consumer {
     session: SessionId,
     name: String,
-    address: String,
+    client: Client,
+    ends_on_reset: bool,
+    /// What it was last told.
+    is_active: Option<bool>,
+    is_at_end: bool,
     since: Timestamp,
     events: EventSink<ConsumerEvent>,
     delivered: Meter,
@@ -72,6 +76,7 @@ impl Subscription {
             first_save: 0,
             roster: BTreeSet::new(),
             has_new_roster: false,
+            kept_until: None,
             serving: None,
             delivered,
             redelivered,
@@ -97,9 +102,25 @@ impl Subscription {
                 format!("subscription {name} has {} consumers, so it takes no {} one", kind.name(), spec.kind.name())
             }
             Some(SubscriptionType::Exclusive) => format!("subscription {name} already has its Exclusive consumer"),
-            _ => return Ok(()),
+            _ => return self.admit_keys(spec),
         };
         Err(OwnerError::Busy(refusal))
+    }
+
+    fn admit_keys(&self, spec: &ConsumerSpec) -> Result<(), OwnerError> {
+        let mut chosen = self.serving.iter().flat_map(|serving| serving.dispatcher.chosen_keys());
+        chosen.try_for_each(|theirs| match (theirs, &spec.keys) {
+            (None, None) => Ok(()),
+            (Some(theirs), Some(own)) => theirs.overlap(own).map_or(Ok(()), |slot| Err(OwnerError::KeysTaken(slot))),
+            _ => Err(OwnerError::Busy(format!(
+                "subscription {} cannot mix sticky consumers with others",
+                spec.subscription
+            ))),
+        })
+    }
+
+    pub(crate) fn is_abandoned(&self, now: Instant) -> bool {
+        !self.durable && self.consumer_count() == 0 && self.kept_until.is_none_or(|time| now >= time)
     }
 
     pub(crate) fn attach(
@@ -117,10 +138,12 @@ impl Subscription {
             buffer: Buffer::new(budget),
             is_reading: false,
         });
-        let ConsumerSpec { name, priority, address, .. } = spec;
-        serving.dispatcher.join(id, name.clone(), priority);
+        let ConsumerSpec { name, priority, client, keys, ends_on_reset, .. } = spec;
+        serving.dispatcher.join(id, name.clone(), priority, keys);
+        let (since, (delivered, is_active, is_at_end)) = (Timestamp::now(), Default::default());
         let consumer =
-            Consumer { session, name, address, since: Timestamp::now(), events, delivered: Meter::default() };
+            Consumer { session, name, client, ends_on_reset, is_active, is_at_end, since, events, delivered };
+        self.kept_until = None;
         serving.consumers.insert(id, consumer);
         self.has_new_roster |= self.roster.insert(session);
     }
@@ -136,9 +159,9 @@ impl Subscription {
     }
 
     /// The consumer has just attached, and holds these from before.
-    pub(crate) fn inherit(&mut self, id: AttachmentId, runs: &[Range<Offset>]) {
+    pub(crate) fn inherit(&mut self, id: AttachmentId, runs: &[Range<Offset>], chunks: BTreeMap<Offset, ChunkedId>) {
         if let Some(serving) = &mut self.serving {
-            serving.dispatcher.inherit(&self.cursor, id, runs);
+            serving.dispatcher.inherit(&self.cursor, id, runs, chunks);
         }
     }
 
@@ -176,6 +199,18 @@ impl Subscription {
         self.last_acked = now;
     }
 
+    /// Acknowledges an entry, or a part of it.
+    pub(crate) fn acknowledge_entry(&mut self, offset: Offset, part: Option<&BatchAcks>, now: Timestamp) {
+        if part.is_none_or(|part| self.cursor.acknowledge_part(offset, part)) {
+            self.acknowledge(offset..offset + 1, now);
+        }
+        self.last_acked = now;
+    }
+
+    pub(crate) fn rewind(&mut self, id: AttachmentId) {
+        self.serving.iter_mut().for_each(|serving| serving.dispatcher.rewind(id));
+    }
+
     pub(crate) fn redeliver(&mut self, id: AttachmentId, offsets: Vec<Offset>, now: Timestamp) {
         if let Some(serving) = &mut self.serving {
             let count = serving.dispatcher.redeliver(&mut self.cursor, id, offsets);
@@ -183,33 +218,54 @@ impl Subscription {
         }
     }
 
-    pub(crate) fn reset(&mut self, cursor: Cursor) {
+    /// Answers with the consumers that this ends, which the caller detaches.
+    pub(crate) fn reset(&mut self, cursor: Cursor) -> Vec<AttachmentId> {
         self.cursor = cursor;
-        if let Some(serving) = &mut self.serving {
-            serving.dispatcher.restart();
+        let Some(Serving { dispatcher, consumers, .. }) = &mut self.serving else { return Vec::new() };
+        dispatcher.restart();
+        let end = |(id, consumer): (&AttachmentId, &mut Consumer)| {
+            consumer.events.close(DetachReason::SubscriptionReset);
+            *id
+        };
+        consumers.iter_mut().filter(|(_, consumer)| consumer.ends_on_reset).map(end).collect()
+    }
+
+    /// Tells consumers which of them is active, and whether they are at the end of a terminated topic.
+    pub(crate) fn announce(&mut self, final_end: Option<Offset>) {
+        let Some(Serving { dispatcher, consumers, .. }) = &mut self.serving else { return };
+        let takes_turns = dispatcher.kind() == SubscriptionType::Failover;
+        let is_at_end = final_end.is_some_and(|end| self.cursor.mark() >= end);
+        for (id, consumer) in consumers.iter_mut().take_while(|_| takes_turns || final_end.is_some()) {
+            let is_active = dispatcher.active() == Some(*id);
+            if takes_turns && consumer.is_active.replace(is_active) != Some(is_active) {
+                consumer.events.send(ConsumerEvent::Active(is_active));
+            }
+            if !std::mem::replace(&mut consumer.is_at_end, is_at_end) && is_at_end {
+                consumer.events.send(ConsumerEvent::EndOfTopic);
+            }
         }
     }
 
     /// Keeps newly confirmed entries if dispatch will reach them without a read.
-    pub(crate) fn offer(&mut self, chunk: &Arc<Chunk>) {
+    pub(crate) fn offer(&mut self, page: &Arc<Page>) {
         let Some(Serving { dispatcher, buffer, .. }) = &mut self.serving else { return };
-        let follows_on = || buffer.has_room(chunk.bytes) && buffer.find(chunk.offsets.start - 1).is_some();
-        if dispatcher.reach(&self.cursor).end >= chunk.offsets.start || follows_on() {
-            buffer.add(std::slice::from_ref(chunk));
+        let follows_on = || buffer.has_room(page.bytes) && buffer.find(page.offsets.start - 1).is_some();
+        if dispatcher.reach(&self.cursor).end >= page.offsets.start || follows_on() {
+            buffer.add(std::slice::from_ref(page));
         }
     }
 
-    pub(crate) fn finish_read(&mut self, chunks: &[Arc<Chunk>]) {
+    pub(crate) fn finish_read(&mut self, pages: &[Arc<Page>]) {
         if let Some(serving) = &mut self.serving {
             serving.is_reading = false;
-            serving.buffer.add(chunks);
+            serving.buffer.add(pages);
         }
     }
 
     /// Sends what it can of the entries before `end`. The caller answers a `Wanted` with [`Self::finish_read`].
     pub(crate) fn dispatch(&mut self, end: Offset, now: Timestamp, topic_meter: &mut Meter) -> Option<Wanted> {
         let Serving { dispatcher, consumers, buffer, is_reading } = self.serving.as_mut()?;
-        let mut pass = Pass { end, cursor: &self.cursor, buffer, chunk: None, wanted: None, parcels: BTreeMap::new() };
+        let mut pass = Pass::new(end, &self.cursor, buffer);
         dispatcher.dispatch(&self.cursor, &mut pass);
         let Pass { wanted, parcels, .. } = pass;
         for (id, parcel) in parcels {
@@ -219,7 +275,7 @@ impl Subscription {
             }
             if !parcel.deliveries.is_empty() {
                 for meter in [&mut consumer.delivered, &mut self.delivered, topic_meter] {
-                    meter.add(now, parcel.deliveries.len() as u64, parcel.entry_bytes);
+                    meter.add(now, parcel.messages, parcel.entry_bytes);
                 }
                 self.last_consumed = now;
                 consumer.events.send(ConsumerEvent::Deliver(parcel.into_deliveries()));
@@ -258,7 +314,7 @@ impl Subscription {
             stats.unacked_messages += unacked;
             stats.consumers.push(ConsumerStats {
                 consumer_name: consumer.name.clone(),
-                address: consumer.address.clone(),
+                client: consumer.client.clone(),
                 connected_since: consumer.since.to_string(),
                 available_permits: dispatcher.permits(*id),
                 unacked_messages: unacked,
@@ -274,75 +330,3 @@ impl Subscription {
 }
 
 pub(crate) type Subscriptions = BTreeMap<SubscriptionName, Subscription>;
-
-/// One run of the dispatcher over the buffer.
-struct Pass<'a> {
-    end: Offset,
-    cursor: &'a Cursor,
-    buffer: &'a Buffer,
-    /// The chunk last used, which nearly always holds the next entry too.
-    chunk: Option<&'a Chunk>,
-    wanted: Option<Offset>,
-    parcels: BTreeMap<AttachmentId, Parcel>,
-}
-
-/// What one pass has for one consumer.
-#[derive(Default)]
-struct Parcel {
-    rewound: bool,
-    deliveries: Vec<Delivery>,
-    entry_bytes: u64,
-    chunk_bytes: u64,
-    last_chunk: Option<Offset>,
-}
-
-impl Parcel {
-    fn into_deliveries(mut self) -> Vec<Delivery> {
-        if self.chunk_bytes > SPARSE_RATIO * self.entry_bytes {
-            for entry in self.deliveries.iter_mut().filter_map(|delivery| delivery.entry.as_mut()) {
-                *entry = entry.detached();
-            }
-        }
-        self.deliveries
-    }
-}
-
-impl<'a> Pass<'a> {
-    fn chunk(&mut self, offset: Offset) -> Option<&'a Chunk> {
-        if !self.chunk.is_some_and(|chunk| chunk.offsets.contains(&offset)) {
-            self.chunk = self.buffer.find(offset).map(Arc::as_ref);
-        }
-        if self.chunk.is_none() {
-            self.wanted = Some(self.wanted.map_or(offset, |wanted| wanted.min(offset)));
-        }
-        self.chunk
-    }
-}
-
-impl Outlet for Pass<'_> {
-    fn end(&self) -> Offset {
-        self.end
-    }
-
-    fn key_slot(&mut self, offset: Offset) -> Option<KeySlot> {
-        Some(self.chunk(offset)?.get(offset).1.map_or_else(KeySlot::keyless, |entry| entry.key_slot()))
-    }
-
-    fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<u64> {
-        let chunk = self.chunk(offset)?;
-        let (position, entry) = chunk.get(offset);
-        let delivery = Delivery { position, redeliveries: self.cursor.redeliveries(offset), entry: entry.cloned() };
-        let cost = delivery.cost();
-        let parcel = self.parcels.entry(consumer).or_default();
-        parcel.deliveries.push(delivery);
-        parcel.entry_bytes += entry.map_or(0, |entry| entry.bytes().len() as u64);
-        if parcel.last_chunk.replace(chunk.offsets.start) != Some(chunk.offsets.start) {
-            parcel.chunk_bytes += chunk.bytes as u64;
-        }
-        Some(cost)
-    }
-
-    fn rewind(&mut self, consumer: AttachmentId) {
-        self.parcels.entry(consumer).or_default().rewound = true;
-    }
-}

@@ -33,6 +33,9 @@ pub(crate) struct Flags {
     /// Where the gateway listens; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = values::address)]
     http: SocketAddr,
+    /// Where it listens for Pulsar's clients [default: 127.0.0.1:6650, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pulsar: Option<SocketAddr>,
     /// Ask for tokens signed with this HS256 key
     #[arg(long, value_name = "FILE")]
     token_secret_key: Option<PathBuf>,
@@ -149,13 +152,15 @@ pub(crate) async fn run(flags: Flags) -> anyhow::Result<()> {
 
 async fn serve(cluster: &mut LocalCluster, flags: &Flags) -> anyhow::Result<()> {
     let mut gateway = vec![format!("--http={}", flags.http).into()];
+    gateway.extend(flags.pulsar.map(|address| format!("--pulsar={address}").into()));
     gateway.extend(flags.token_secret_key.iter().flat_map(|key| ["--token-secret-key".into(), key.into()]));
     note(format_args!("Starting, with the data and the logs in {}", flags.data_dir.display()));
     cluster.start_all(flags.storage_nodes, flags.owners, gateway).await?;
 
-    let url = cluster.processes.last().map(|gateway| gateway.address.clone()).unwrap_or_default();
+    let gateway = cluster.processes.last_mut().context("no gateway was started")?;
+    let (url, binary_port) = (gateway.address.clone(), gateway.next_line().await?);
     let mut banner = format!(
-        "Geminga {} cluster is listening on {url}\n\n  {:<14}{:<9}address\n",
+        "Geminga {} cluster is listening on {url}\n{binary_port}\n  {:<14}{:<9}address\n",
         env!("CARGO_PKG_VERSION"),
         "role",
         "pid"

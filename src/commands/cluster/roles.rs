@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::joining::{ClusterFlags, HealthFlags, PortFlags, patiently};
 use crate::{
     commands::{
-        gateway_flags::GatewayFlags,
-        serving::{OwnerFlags, announce, cannot_use, listen, lock_folder},
+        gateway_flags::{GatewayFlags, other_ports},
+        serving::{OwnerFlags, announce, cannot_use, lock_folder},
     },
     memory::Shares,
     services::Services,
@@ -50,12 +50,17 @@ impl Gateway {
             let (config, shares) =
                 (self.gateway.config(Persistence::REPLICATED)?, Shares::of(self.cluster.server.memory()?));
             let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
-            let listener = listen(self.gateway.http, "--http")?;
+            let listeners = self.gateway.listen()?;
+            let addresses = listeners.addresses()?;
             let owners = services.owners(dialer.owners());
             let (router, catalogue) = (services.router(owners, &shares), services.catalogue.clone());
-            announce(format_args!("Geminga {VERSION} gateway is listening on http://{}", listener.local_addr()?));
+            announce(format_args!(
+                "Geminga {VERSION} gateway is listening on http://{}{}",
+                addresses.http,
+                other_ports(&addresses)?
+            ));
             let backend = Backend { catalogue, router, storage_nodes: dialer.storage_nodes() };
-            Ok(services.beside(geminga_gateway::serve(listener, config, backend, stopping)).await??)
+            Ok(services.beside(geminga_gateway::serve(listeners, config, backend, stopping)).await??)
         };
         self.cluster.server.run(serve).await
     }

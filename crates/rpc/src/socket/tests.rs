@@ -130,7 +130,7 @@ async fn an_attachment_that_its_owner_does_not_serve_runs_out_of_credit_and_hold
     let (link, mut events) = (link(&server(false).await, &SECRET, 7, false, 3), Events::with_capacity(8));
     let attach = async |topic: &str| {
         let sink = events.sink(AttachmentTag { lane: 0, generation: 0 }).unwrap();
-        let spec = ProducerSpec { name: "p".into(), address: String::new() };
+        let spec = ProducerSpec::shared("p".into(), Default::default());
         link.attach_producer(&topic.parse().unwrap(), SessionId(1), spec, sink).await.unwrap().commands
     };
     let (stuck, lively) = (attach("stuck").await, attach("lively").await);

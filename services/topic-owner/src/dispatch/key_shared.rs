@@ -3,16 +3,18 @@
 //! Invariant: each unacknowledged entry before `next` is held or set aside. A slot's entries are set aside in
 //! `moving` while a consumer other than its owner holds any of them, and otherwise in its owner's `waiting`. Both are
 //! served oldest first, and before anything new, so nothing overtakes an earlier entry of its key.
+//!
+//! The exception is the rest of a chunked message. Its holder cannot let go of the slot until it has that too.
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map},
     ops::Range,
 };
 
-use geminga_protocol::KeySlot;
+use geminga_protocol::{ChunkedId, KeySlot};
 use roaring::RoaringTreemap;
 
-use super::{Consumer, Consumers, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
+use super::{Consumer, Consumers, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
 /// Only offsets are set aside, at about two bytes each, so dispatch can run far ahead of a slow key.
@@ -58,8 +60,8 @@ impl KeyShared {
         self.set_aside += 1;
     }
 
-    fn hold(&mut self, offset: Offset, slot: KeySlot, consumer: AttachmentId) {
-        self.holds.hold(offset, consumer, slot);
+    fn hold(&mut self, offset: Offset, slot: KeySlot, consumer: AttachmentId, chunk_of: Option<ChunkedId>) {
+        self.holds.hold(offset, consumer, slot, chunk_of);
         self.slot_holders.entry(slot).or_insert((consumer, 0)).1 += 1;
     }
 
@@ -68,8 +70,9 @@ impl KeyShared {
         holder.get_mut().1 -= 1;
         if holder.get().1 == 0 {
             holder.remove();
-            if let Some(offsets) = self.moving.remove(&slot)
+            if self.moving.contains_key(&slot)
                 && let Some(owner) = self.ring.owner(slot)
+                && let Some(offsets) = self.moving.remove(&slot)
             {
                 *self.waiting.entry(owner).or_default() |= offsets;
             }
@@ -79,11 +82,11 @@ impl KeyShared {
     /// Answers whether it got through them.
     fn hold_inherited(&mut self, outlet: &mut dyn Outlet) -> bool {
         while let Some((&offset, &consumer)) = self.inherited.first_key_value() {
-            let Some(slot) = outlet.key_slot(offset) else { return false };
+            let Some((slot, chunk_of)) = look_at(offset, outlet) else { return false };
             self.inherited.remove(&offset);
             // A latecomer's key may have gone to another consumer meanwhile.
             if self.slot_holders.get(&slot).is_none_or(|(holder, _)| *holder == consumer) {
-                self.hold(offset, slot, consumer);
+                self.hold(offset, slot, consumer, chunk_of);
             }
         }
         true
@@ -105,13 +108,10 @@ impl KeyShared {
                 if !self.can_take(id, consumer) {
                     break;
                 }
-                let Some((slot, cost)) =
-                    outlet.key_slot(offset).and_then(|slot| Some((slot, outlet.send(id, offset)?)))
-                else {
-                    break;
-                };
+                let Some((slot, chunk_of)) = look_at(offset, outlet) else { break };
+                let Some(cost) = outlet.send(id, offset) else { break };
                 consumer.spend(cost);
-                self.hold(offset, slot, id);
+                self.hold(offset, slot, id, chunk_of);
             }
             served_until = offset + 1;
         }
@@ -130,13 +130,19 @@ impl KeyShared {
                 return;
             }
             if self.holds.holder(offset).is_none() {
-                let Some(slot) = outlet.key_slot(offset) else { return };
-                match self.receiver(slot).and_then(|id| Some((id, consumers.get_mut(&id)?))) {
+                let Some((slot, chunk_of)) = look_at(offset, outlet) else { return };
+                let (by_key, by_pin) = (self.receiver(slot), self.holds.pinned_to(chunk_of));
+                match by_pin.or(by_key).and_then(|id| Some((id, consumers.get_mut(&id)?))) {
                     Some((id, consumer)) if self.wants_new(id, consumer) => {
                         let Some(cost) = outlet.send(id, offset) else { return };
                         consumer.spend(cost);
-                        self.hold(offset, slot, id);
+                        self.hold(offset, slot, id, chunk_of);
                         hungry -= usize::from(!self.can_take(id, consumer));
+                    }
+                    Some((id, _)) if by_key != Some(id) => {
+                        self.holds.await_pin(chunk_of);
+                        self.waiting.entry(id).or_default().insert(offset);
+                        self.set_aside += 1;
                     }
                     _ => self.set_aside(offset, slot),
                 }
@@ -144,15 +150,23 @@ impl KeyShared {
             self.next = offset + 1;
         }
     }
-}
 
-impl Strategy for KeyShared {
-    /// What is set aside is no longer with its owner, so it is sorted again from the oldest entry on.
-    fn regroup(&mut self, consumers: &mut Consumers) {
+    /// What is set aside may no longer be with its receiver, so it is sorted again from the oldest entry on.
+    fn sort_again(&mut self) {
         let moving = self.moving.drain().filter_map(|(_, offsets)| offsets.min()).min();
         self.next = moving.unwrap_or(self.next).min(self.reach().start);
         self.waiting.clear();
         self.set_aside = 0;
+    }
+}
+
+fn look_at(offset: Offset, outlet: &mut dyn Outlet) -> Option<(KeySlot, Option<ChunkedId>)> {
+    Some((outlet.key_slot(offset)?, outlet.chunk_of(offset)?))
+}
+
+impl Strategy for KeyShared {
+    fn regroup(&mut self, consumers: &mut Consumers) {
+        self.sort_again();
         self.ring.regroup(consumers);
         self.inherited.retain(|_, holder| consumers.contains_key(holder));
         for (offset, slot) in self.holds.release_orphans(consumers) {
@@ -162,6 +176,9 @@ impl Strategy for KeyShared {
     }
 
     fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        if self.holds.take_strays() {
+            self.sort_again();
+        }
         if !self.hold_inherited(outlet) {
             return;
         }
@@ -171,7 +188,7 @@ impl Strategy for KeyShared {
         self.send_new(consumers, cursor, outlet);
     }
 
-    fn inherit(&mut self, _: &mut Consumers, _: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+    fn inherit(&mut self, _: &mut Consumers, _: &Cursor, id: AttachmentId, Legacy { offsets, .. }: Legacy) {
         for offset in offsets.iter().filter(|offset| self.holds.holder(*offset).is_none()) {
             self.inherited.entry(offset).or_insert(id);
             // If it turns out not to be held, it must be looked at again.

@@ -10,7 +10,7 @@ mod tests;
 
 use std::{collections::BTreeMap, ops::Range};
 
-use geminga_protocol::{KeySlot, SubscriptionType};
+use geminga_protocol::{ChunkedId, KeyRanges, KeySlot, SubscriptionType};
 use roaring::RoaringTreemap;
 
 use self::{key_shared::KeyShared, shared::Shared, single_active::SingleActive};
@@ -25,11 +25,20 @@ pub(crate) trait Outlet {
 
     fn key_slot(&mut self, offset: Offset) -> Option<KeySlot>;
 
-    /// Answers with what the entry costs of the consumer's balance in bytes.
-    fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<u64>;
+    /// The message that the entry is a chunk of, if any.
+    fn chunk_of(&mut self, offset: Offset) -> Option<Option<ChunkedId>>;
+
+    fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<Cost>;
 
     /// Tells a consumer that it no longer holds what it was sent.
     fn rewind(&mut self, consumer: AttachmentId);
+}
+
+/// What an entry takes from a consumer's balances.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cost {
+    pub(crate) permits: u32,
+    pub(crate) bytes: u64,
 }
 
 /// How many entries Shared and Key_Shared consumers may hold unacknowledged.
@@ -48,7 +57,8 @@ impl Default for UnackedLimits {
 struct Consumer {
     name: String,
     priority: u32,
-    permits: u64,
+    keys: Option<KeyRanges>,
+    permits: i64,
     bytes: i64,
     rewound: bool,
 }
@@ -58,14 +68,21 @@ impl Consumer {
         self.permits > 0 && self.bytes > 0
     }
 
-    fn spend(&mut self, cost: u64) {
-        self.permits -= 1;
-        self.bytes = self.bytes.saturating_sub_unsigned(cost);
+    fn spend(&mut self, cost: Cost) {
+        self.permits -= i64::from(cost.permits);
+        self.bytes = self.bytes.saturating_sub_unsigned(cost.bytes);
     }
 }
 
 /// Ids rise in the order of joining.
 type Consumers = BTreeMap<AttachmentId, Consumer>;
+
+/// What a consumer holds from an earlier attachment.
+struct Legacy {
+    offsets: RoaringTreemap,
+    /// Those of them that keep the rest of a chunked message with it.
+    chunks: BTreeMap<Offset, ChunkedId>,
+}
 
 /// What differs between subscription types.
 trait Strategy: Send + Sync {
@@ -75,12 +92,15 @@ trait Strategy: Send + Sync {
     fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet);
 
     /// A consumer that has just joined holds these unacknowledged entries from an earlier attachment.
-    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap);
+    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, legacy: Legacy);
 
     fn acknowledge(&mut self, range: Range<Offset>);
 
     /// Takes entries back from a consumer, and keeps in `offsets` those that it did hold.
     fn take_back(&mut self, consumers: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>);
+
+    /// Takes back all that a consumer holds, where it holds everything in order.
+    fn take_back_all(&mut self, _from: AttachmentId) {}
 
     /// From the first entry that may still have to be sent, to the first that has not been looked at.
     fn reach(&self) -> Range<Offset>;
@@ -117,17 +137,28 @@ impl Dispatcher {
         self.kind
     }
 
-    pub(crate) fn join(&mut self, id: AttachmentId, name: String, priority: u32) {
-        self.consumers.insert(id, Consumer { name, priority, permits: 0, bytes: 0, rewound: false });
+    pub(crate) fn join(&mut self, id: AttachmentId, name: String, priority: u32, keys: Option<KeyRanges>) {
+        self.consumers.insert(id, Consumer { name, priority, keys, permits: 0, bytes: 0, rewound: false });
         self.strategy.regroup(&mut self.consumers);
     }
 
     /// Call it after the consumer has joined, and before the next dispatch.
-    pub(crate) fn inherit(&mut self, cursor: &Cursor, id: AttachmentId, runs: &[Range<Offset>]) {
+    pub(crate) fn inherit(
+        &mut self,
+        cursor: &Cursor,
+        id: AttachmentId,
+        runs: &[Range<Offset>],
+        chunks: BTreeMap<Offset, ChunkedId>,
+    ) {
         let mut offsets = RoaringTreemap::new();
         runs.iter().for_each(|run| _ = offsets.insert_range(run.clone()));
         if self.consumers.contains_key(&id) {
-            self.strategy.inherit(&mut self.consumers, cursor, id, cursor.unacked_among(offsets));
+            self.strategy.inherit(
+                &mut self.consumers,
+                cursor,
+                id,
+                Legacy { offsets: cursor.unacked_among(offsets), chunks },
+            );
         }
     }
 
@@ -158,6 +189,16 @@ impl Dispatcher {
         offsets.len()
     }
 
+    pub(crate) fn rewind(&mut self, id: AttachmentId) {
+        self.strategy.take_back_all(id);
+        self.consumers.entry(id).and_modify(|consumer| consumer.rewound = true);
+    }
+
+    /// The keys that each consumer has chosen, if it has.
+    pub(crate) fn chosen_keys(&self) -> impl Iterator<Item = Option<&KeyRanges>> {
+        self.consumers.values().map(|consumer| consumer.keys.as_ref())
+    }
+
     /// Forgets everything that was sent, because the cursor has been replaced.
     pub(crate) fn restart(&mut self) {
         self.strategy = strategy(self.kind, self.partition, self.limits);
@@ -185,7 +226,7 @@ impl Dispatcher {
     }
 
     pub(crate) fn permits(&self, id: AttachmentId) -> u64 {
-        self.consumers.get(&id).map_or(0, |consumer| consumer.permits)
+        self.consumers.get(&id).map_or(0, |consumer| consumer.permits.max(0).cast_unsigned())
     }
 
     pub(crate) fn unacked(&self, id: AttachmentId, cursor: &Cursor) -> u64 {

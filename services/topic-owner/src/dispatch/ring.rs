@@ -1,4 +1,5 @@
 //! Shares key slots out by consistent hashing, so that a consumer that joins or leaves moves only its own share.
+//! Consumers that choose their slots get just those.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,6 +15,8 @@ pub(super) struct Ring {
     points: BTreeSet<(KeySlot, AttachmentId)>,
     /// Tells apart consumers of one name. A consumer that comes back under its name so gets its keys back.
     ordinals: BTreeMap<AttachmentId, u32>,
+    /// By the first slot of each range, with the last.
+    chosen: BTreeMap<u16, (u16, AttachmentId)>,
 }
 
 impl Ring {
@@ -21,7 +24,12 @@ impl Ring {
         if self.ordinals.extract_if(.., |id, _| !consumers.contains_key(id)).count() > 0 {
             self.points.retain(|(_, id)| consumers.contains_key(id));
         }
+        self.chosen.clear();
         for (id, consumer) in consumers {
+            if let Some(keys) = &consumer.keys {
+                self.chosen.extend(keys.ranges().iter().map(|range| (*range.start(), (*range.end(), *id))));
+                continue;
+            }
             if self.ordinals.contains_key(id) {
                 continue;
             }
@@ -35,6 +43,9 @@ impl Ring {
     }
 
     pub(super) fn owner(&self, slot: KeySlot) -> Option<AttachmentId> {
+        if let Some((_, (last, id))) = self.chosen.range(..=slot.0).next_back() {
+            return (slot.0 <= *last).then_some(*id);
+        }
         self.points.range((slot, AttachmentId(0))..).next().or(self.points.first()).map(|(_, id)| *id)
     }
 }

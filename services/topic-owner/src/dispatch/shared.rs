@@ -1,40 +1,61 @@
 //! Shared: entries go round the consumers of the best priority that have credit.
 //!
-//! Invariant: each unacknowledged entry before `next` is either held or in `returned`.
+//! Invariant: each unacknowledged entry before `next` is held, in `returned` or in `waiting`.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
 
 use roaring::RoaringTreemap;
 
-use super::{Consumers, Outlet, Strategy, UnackedLimits, holds::Holds};
+use super::{Consumers, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
 pub(super) struct Shared {
     holds: Holds<()>,
     returned: RoaringTreemap,
+    /// Chunks of the messages that are pinned to each consumer.
+    waiting: BTreeMap<AttachmentId, RoaringTreemap>,
     next: Offset,
     last_served: AttachmentId,
 }
 
 impl Shared {
     pub(super) fn new(limits: UnackedLimits) -> Self {
-        Self { holds: Holds::new(limits), returned: RoaringTreemap::new(), next: 0, last_served: AttachmentId(0) }
+        let (returned, waiting) = Default::default();
+        Self { holds: Holds::new(limits), returned, waiting, next: 0, last_served: AttachmentId(0) }
     }
 
     fn oldest_unsent(&self, cursor: &Cursor) -> Offset {
         self.returned.min().unwrap_or_else(|| cursor.next_unacked(self.next))
     }
-}
 
-impl Strategy for Shared {
-    fn regroup(&mut self, consumers: &mut Consumers) {
-        self.returned.extend(self.holds.release_orphans(consumers).into_iter().map(|(offset, ())| offset));
+    fn send_waiting(&mut self, consumers: &mut Consumers, outlet: &mut dyn Outlet) {
+        if self.holds.take_strays() {
+            std::mem::take(&mut self.waiting).into_values().for_each(|offsets| self.returned |= offsets);
+        }
+        self.waiting.retain(|id, offsets| {
+            while let Some((offset, consumer)) = offsets.min().zip(consumers.get_mut(id))
+                && consumer.has_credit()
+                && self.holds.has_room(*id)
+                && let Some(chunk_of) = outlet.chunk_of(offset)
+                && let Some(cost) = outlet.send(*id, offset)
+            {
+                consumer.spend(cost);
+                self.holds.hold(offset, *id, (), chunk_of);
+                offsets.remove(offset);
+            }
+            !offsets.is_empty()
+        });
     }
 
-    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    /// Answers whether it set any chunk aside.
+    fn send_round(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) -> bool {
         if self.oldest_unsent(cursor) >= outlet.end() {
-            return;
+            return false;
         }
+        let mut has_set_aside = false;
         let mut ready: Vec<_> = consumers.iter_mut().filter(|(_, consumer)| consumer.has_credit()).collect();
         ready.sort_by_key(|(id, consumer)| (consumer.priority, **id <= self.last_served));
         for peers in ready.chunk_by_mut(|(_, one), (_, other)| one.priority == other.priority) {
@@ -45,33 +66,55 @@ impl Strategy for Shared {
                     continue;
                 }
                 let offset = self.oldest_unsent(cursor);
-                if offset >= outlet.end() {
-                    return;
+                let Some(chunk_of) = (offset < outlet.end()).then(|| outlet.chunk_of(offset)).flatten() else {
+                    return has_set_aside;
+                };
+                if let Some(holder) = self.holds.pinned_to(chunk_of) {
+                    self.holds.await_pin(chunk_of);
+                    self.waiting.entry(holder).or_default().insert(offset);
+                    has_set_aside = true;
+                    turns.push_front(turn);
+                } else {
+                    let Some(cost) = outlet.send(id, offset) else { return has_set_aside };
+                    consumer.spend(cost);
+                    self.holds.hold(offset, id, (), chunk_of);
+                    self.last_served = id;
+                    turns.push_back(turn);
                 }
-                let Some(cost) = outlet.send(id, offset) else { return };
-                consumer.spend(cost);
-                self.holds.hold(offset, id, ());
                 self.returned.remove(offset);
                 self.next = self.next.max(offset + 1);
-                self.last_served = id;
-                turns.push_back(turn);
             }
+        }
+        has_set_aside
+    }
+}
+
+impl Strategy for Shared {
+    fn regroup(&mut self, consumers: &mut Consumers) {
+        self.returned.extend(self.holds.release_orphans(consumers).into_iter().map(|(offset, ())| offset));
+    }
+
+    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+        self.send_waiting(consumers, outlet);
+        if self.send_round(consumers, cursor, outlet) {
+            self.send_waiting(consumers, outlet);
         }
     }
 
-    fn inherit(&mut self, _: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+    fn inherit(&mut self, _: &mut Consumers, cursor: &Cursor, id: AttachmentId, Legacy { offsets, chunks }: Legacy) {
         let (mut passed, end) = (RoaringTreemap::new(), offsets.max().map_or(0, |last| last + 1).max(self.next));
         passed.insert_range(self.next..end);
         self.returned |= cursor.unacked_among(passed);
         self.next = end;
         // What is not waiting has gone to another consumer meanwhile.
         for offset in offsets.iter().filter(|offset| self.returned.remove(*offset)) {
-            self.holds.hold(offset, id, ());
+            self.holds.hold(offset, id, (), chunks.get(&offset).copied());
         }
     }
 
     fn acknowledge(&mut self, range: Range<Offset>) {
         while self.holds.release_first(range.clone()).is_some() {}
+        self.waiting.values_mut().for_each(|offsets| _ = offsets.remove_range(range.clone()));
         self.returned.remove_range(range);
     }
 
@@ -84,7 +127,8 @@ impl Strategy for Shared {
     }
 
     fn reach(&self) -> Range<Offset> {
-        self.returned.min().unwrap_or(self.next)..self.next
+        let unsent = self.waiting.values().chain([&self.returned]).filter_map(RoaringTreemap::min);
+        unsent.min().unwrap_or(self.next)..self.next
     }
 
     fn unacked(&self, consumer: AttachmentId, _: &Cursor) -> u64 {

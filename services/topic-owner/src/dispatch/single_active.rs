@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use roaring::RoaringTreemap;
-
-use super::{Consumers, Outlet, Strategy};
+use super::{Consumers, Legacy, Outlet, Strategy};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
 pub(super) struct SingleActive {
@@ -63,7 +61,13 @@ impl Strategy for SingleActive {
     }
 
     /// Unless it is active and holds all up to some point, it must start again from the first unacknowledged entry.
-    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, offsets: RoaringTreemap) {
+    fn inherit(
+        &mut self,
+        consumers: &mut Consumers,
+        cursor: &Cursor,
+        id: AttachmentId,
+        Legacy { offsets, .. }: Legacy,
+    ) {
         let Some(end) = offsets.max().map(|last| last + 1) else { return };
         // It was the active one, which the order of coming back does not show.
         if self.partition.is_none() && self.next == 0 {
@@ -83,6 +87,12 @@ impl Strategy for SingleActive {
         offsets.retain(|offset| self.active == Some(from) && *offset < self.next);
         if !offsets.is_empty() {
             self.rewind(consumers);
+        }
+    }
+
+    fn take_back_all(&mut self, from: AttachmentId) {
+        if self.active == Some(from) {
+            self.next = 0;
         }
     }
 

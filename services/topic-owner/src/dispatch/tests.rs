@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use geminga_protocol::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
 use proptest::{prelude::*, sample::Index, strategy::Strategy};
 
-use super::{AttachmentId as Id, Cursor, Dispatcher, KeySlot, Offset, Outlet, SubscriptionType, UnackedLimits};
+use super::{
+    AttachmentId as Id, ChunkedId, Cost, Cursor, Dispatcher, KeyRanges, KeySlot, Offset, Outlet, SubscriptionType,
+    UnackedLimits,
+};
 
 /// Checks each delivery as it is made.
 #[derive(Default)]
@@ -13,6 +16,7 @@ struct Model {
     kind: SubscriptionType,
     limits: UnackedLimits,
     keys: Vec<KeySlot>,
+    chunks: BTreeMap<Offset, ChunkedId>,
     unacked: BTreeSet<Offset>,
     holders: BTreeMap<Offset, Id>,
     permits: BTreeMap<Id, u32>,
@@ -55,19 +59,26 @@ impl Outlet for Model {
         Some(self.keys[offset as usize])
     }
 
-    fn send(&mut self, id: Id, offset: Offset) -> Option<u64> {
-        self.key_slot(offset)?;
+    fn chunk_of(&mut self, offset: Offset) -> Option<Option<ChunkedId>> {
+        self.key_slot(offset).map(|_| self.chunks.get(&offset).copied())
+    }
+
+    fn send(&mut self, id: Id, offset: Offset) -> Option<Cost> {
+        let message = self.chunk_of(offset)?;
+        let siblings = self.chunks.iter().filter(|(_, of)| Some(**of) == message);
+        let pinned: Vec<Id> = siblings.filter_map(|(sibling, _)| self.holders.get(sibling).copied()).collect();
+        assert!(pinned.iter().all(|holder| *holder == id), "{offset} is parted from the other chunks");
         assert!(self.unacked.contains(&offset), "{offset} is acknowledged");
         assert!(self.has_room(id), "{id:?} is past a limit");
         let overtaken =
             self.unsent().take_while(|earlier| *earlier < offset).find(|one| self.are_ordered(*one, offset));
-        assert_eq!(overtaken, None, "{offset} overtakes");
+        assert!(overtaken.is_none() || !pinned.is_empty(), "{offset} overtakes");
         let rival = self.holders.iter().find(|(held, holder)| **holder != id && self.are_ordered(**held, offset));
         assert_eq!(rival, None, "{offset} goes to {id:?} while another holds its key");
         assert_eq!(self.holders.insert(offset, id), None, "{offset} is held already");
         let permits = self.permits.get_mut(&id).expect("the consumer has left");
         *permits = permits.checked_sub(1).expect("the consumer has no permit");
-        Some(1)
+        Some(Cost { permits: 1, bytes: 1 })
     }
 
     fn rewind(&mut self, id: Id) {
@@ -99,10 +110,19 @@ impl Bench {
         }
     }
 
+    fn publish_chunk(&mut self, message: u32) {
+        self.model.chunks.insert(self.model.end(), ChunkedId(message.into()));
+        self.publish([message]);
+    }
+
     fn join(&mut self, name: &str, priority: u32, permits: u32) -> Id {
+        self.join_for(None, name, priority, permits)
+    }
+
+    fn join_for(&mut self, keys: Option<KeyRanges>, name: &str, priority: u32, permits: u32) -> Id {
         self.joined += 1;
         let id = Id(self.joined);
-        self.dispatcher.join(id, name.into(), priority);
+        self.dispatcher.join(id, name.into(), priority, keys);
         self.model.permits.insert(id, 0);
         self.grant(id, permits);
         id
@@ -171,6 +191,7 @@ impl Bench {
 #[derive(Debug, Clone)]
 enum Step {
     Publish(Vec<u32>),
+    PublishChunk(u32),
     Join(u8, u32),
     Leave(Index),
     Grant(Index, u32),
@@ -188,6 +209,7 @@ fn step() -> impl Strategy<Value = Step> {
     let index = any::<Index>;
     prop_oneof![
         8 => prop::collection::vec(0..9u32, 1..6).prop_map(Step::Publish),
+        5 => (0..3u32).prop_map(Step::PublishChunk),
         5 => (0..4u8, 0..2u32).prop_map(|(name, priority)| Step::Join(name, priority)),
         3 => index().prop_map(Step::Leave),
         16 => (index(), 1..4u32).prop_map(|(consumer, permits)| Step::Grant(consumer, permits)),
@@ -212,6 +234,7 @@ fn take_step(bench: &mut Bench, step: Step) -> Option<()> {
     let any_offset = |bench: &Bench, index| pick(index, 0..bench.model.keys.len()).map(|offset| offset as u64);
     match step {
         Step::Publish(keys) => bench.publish(keys),
+        Step::PublishChunk(message) => bench.publish_chunk(message),
         Step::Join(..) if bench.model.kind == Exclusive && !bench.model.permits.is_empty() => {}
         Step::Join(name, priority) => _ = bench.join(&name.to_string(), priority, 0),
         Step::Leave(index) => bench.leave(consumer(bench, index)?),
@@ -251,7 +274,8 @@ fn run_against_the_model(kind: SubscriptionType, steps: Vec<Step>) {
         }
         let eligible = |id: Id| kind == Shared || dispatcher.active() == Some(id);
         let idle = model.permits.iter().any(|(id, permits)| *permits > 0 && eligible(*id) && model.has_room(*id));
-        assert!(!idle || model.wanted.is_some() || model.unsent().next().is_none(), "a consumer idles by a backlog");
+        let is_anyones = |offset: Offset| kind != Shared || !model.chunks.contains_key(&offset);
+        assert!(!idle || model.wanted.is_some() || !model.unsent().any(is_anyones), "a consumer idles by a backlog");
     }
     if bench.model.permits.is_empty() {
         bench.join("last", 0, 0);
@@ -401,4 +425,36 @@ fn failover_spreads_partitions_by_name_and_otherwise_keeps_the_first() {
         }
         assert_eq!(bench.dispatcher.active(), Some(Id(expected)), "{partition:?}");
     }
+}
+
+#[test]
+fn a_key_that_moves_in_mid_message_leaves_the_chunks_together() {
+    let key = keys_of_b_and_a().0[0];
+    let mut bench = Bench::new(KeyShared);
+    let a = bench.join("a", 0, 9);
+    bench.publish_chunk(key);
+    bench.settle();
+    let b = bench.join("b", 0, 9);
+    bench.publish_chunk(key);
+    bench.publish([key]);
+    bench.settle();
+    assert_eq!((bench.model.held_by(a), bench.model.held_by(b)), (vec![0, 1], vec![]));
+    bench.acknowledge([0, 1]);
+    bench.settle();
+    assert_eq!(bench.model.held_by(b), [2]);
+}
+
+#[test]
+fn keys_that_nobody_has_chosen_wait_for_whoever_does() {
+    let half = |first, last| Some(KeyRanges::new([(first, last)]).unwrap());
+    let mut bench = Bench::new(KeyShared);
+    let low = bench.join_for(half(0, 32_767), "low", 0, KEYS);
+    bench.publish(0..KEYS);
+    bench.settle();
+    let (of_low, of_high): (Vec<_>, Vec<_>) =
+        (0..KEYS.into()).partition(|it| bench.model.keys[*it as usize].0 < 32_768);
+    assert_eq!(bench.model.held_by(low), of_low);
+    let high = bench.join_for(half(32_768, 65_535), "high", 0, KEYS);
+    bench.settle();
+    assert_eq!(bench.model.held_by(high), of_high);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_protocol::{LedgerId, Properties, SessionId, SubscriptionName};
+use geminga_protocol::{BatchAcks, LedgerId, Properties, SessionId, SubscriptionName};
 use prost::Message;
 use roaring::RoaringTreemap;
 
@@ -55,6 +55,9 @@ struct SubscriptionRecord {
     /// Absent if it is unchanged or, in a whole record, empty.
     #[prost(message, optional, tag = "7")]
     roster: Option<Roster>,
+    /// Batches that are acknowledged in part, by offset.
+    #[prost(btree_map = "uint64, bytes", tag = "8")]
+    parts: BTreeMap<u64, Vec<u8>>,
 }
 
 /// The consumers that the next owner waits for.
@@ -81,8 +84,9 @@ impl SubscriptionRecord {
         let has_changed = std::mem::take(&mut subscription.has_new_roster);
         let is_wanted = if is_whole { !subscription.roster.is_empty() } else { has_changed };
         let roster = is_wanted.then(|| Roster { sessions: subscription.roster.iter().map(|id| id.0).collect() });
-        let CursorImage { mark, redeliveries, .. } = image;
-        Self { name: name.to_string(), is_whole, properties, mark, acked, redeliveries, roster }
+        let CursorImage { mark, redeliveries, parts, .. } = image;
+        let parts = parts.into_iter().map(|(offset, acked)| (offset, acked.to_stored())).collect();
+        Self { name: name.to_string(), is_whole, properties, mark, acked, redeliveries, roster, parts }
     }
 }
 
@@ -127,15 +131,19 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, bytes: &[u8]) -> Result
     for name in record.deleted {
         subscriptions.remove(&name.parse::<SubscriptionName>().map_err(malformed)?);
     }
-    for SubscriptionRecord { name, is_whole, properties, mark, acked, redeliveries, roster } in record.subscriptions {
+    for SubscriptionRecord { name, is_whole, properties, mark, acked, redeliveries, roster, parts } in
+        record.subscriptions
+    {
         let name: SubscriptionName = name.parse().map_err(malformed)?;
         let acked = RoaringTreemap::deserialize_from(acked.as_slice()).map_err(malformed)?;
+        let parts = parts.into_iter().map(|(offset, bytes)| Ok((offset, BatchAcks::from_stored(&bytes)?)));
+        let parts = parts.collect::<std::io::Result<_>>().map_err(malformed)?;
         if is_whole {
             subscriptions.remove(&name);
         }
         let subscription =
             subscriptions.entry(name).or_insert_with(|| Subscription::new(Cursor::default(), properties, true));
-        subscription.cursor.merge(CursorImage { mark, acked, redeliveries });
+        subscription.cursor.merge(CursorImage { mark, acked, redeliveries, parts });
         if let Some(Roster { sessions }) = roster {
             subscription.roster = sessions.into_iter().map(SessionId).collect();
         }

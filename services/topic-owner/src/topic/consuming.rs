@@ -12,8 +12,8 @@ use geminga_rpc::{
 
 use super::{Topic, unavailable};
 use crate::{
-    AttachmentId,
-    buffer::Chunk,
+    AttachmentId, Offset,
+    buffer::Page,
     cursor::Cursor,
     inbox::{Reply, answer},
     state::SaveOutcome,
@@ -37,13 +37,17 @@ pub(super) struct UnsavedAcks {
 }
 
 impl Topic {
-    pub(super) fn cursor_at(&self, start: StartPosition) -> Cursor {
-        let mut cursor = Cursor::starting_at(match start {
+    pub(super) fn offset_at(&self, start: StartPosition) -> Offset {
+        match start {
             StartPosition::Earliest => 0,
             StartPosition::Latest => self.list.end(),
             StartPosition::At(position) => self.list.offset_from(position),
             StartPosition::Time(_) => unreachable!("the caller turns a time into a position"),
-        });
+        }
+    }
+
+    pub(super) fn cursor_at(&self, start: StartPosition) -> Cursor {
+        let mut cursor = Cursor::starting_at(self.offset_at(start));
         self.list.skip_gaps(&mut cursor);
         cursor
     }
@@ -73,7 +77,7 @@ impl Topic {
         if subscription.durable {
             self.saver.note_change(self.now);
         }
-        if !subscription.durable && subscription.consumer_count() == 0 {
+        if subscription.is_abandoned(self.now) {
             self.subscriptions.remove(&name);
         } else {
             self.stirred.insert(name);
@@ -87,11 +91,12 @@ impl Topic {
         let mut receipt = None;
         match command {
             ConsumerCommand::Flow { permits, bytes } => subscription.grant(id, permits, bytes),
+            ConsumerCommand::Rewind => subscription.rewind(id),
             ConsumerCommand::Redeliver(positions) => {
                 let offsets = positions.into_iter().filter_map(|position| self.list.offset_of(position).ok()?);
                 subscription.redeliver(id, offsets.collect(), self.time);
             }
-            ConsumerCommand::Acknowledge(Acknowledgement { id: ack_id, kind, positions, confirm }) => {
+            ConsumerCommand::Acknowledge(Acknowledgement { id: ack_id, kind, positions, parts, confirm }) => {
                 let takes_cumulative = subscription.kind().is_some_and(SubscriptionType::is_single_active);
                 let mut refused = Vec::new();
                 for (index, position) in positions.iter().enumerate() {
@@ -101,9 +106,12 @@ impl Topic {
                         }
                         (_, Err(error)) => refused.push((index, error)),
                         (AckKind::Individual, Ok(Some(offset))) => {
-                            subscription.acknowledge(offset..offset + 1, self.time)
+                            subscription.acknowledge_entry(offset, parts.get(&index), self.time)
                         }
-                        (AckKind::Cumulative, Ok(Some(offset))) => subscription.acknowledge(0..offset + 1, self.time),
+                        (AckKind::Cumulative, Ok(Some(offset))) => {
+                            subscription.acknowledge(0..offset, self.time);
+                            subscription.acknowledge_entry(offset, parts.get(&index), self.time);
+                        }
                         (AckKind::Cumulative, Ok(None)) => {
                             subscription.acknowledge(0..self.list.offset_from(*position), self.time);
                         }
@@ -204,18 +212,18 @@ impl Topic {
         }
     }
 
-    pub(super) fn offer(&mut self, chunk: &Arc<Chunk>) {
+    pub(super) fn offer(&mut self, page: &Arc<Page>) {
         for (name, subscription) in &mut self.subscriptions {
             if subscription.consumer_count() > 0 {
-                subscription.offer(chunk);
+                subscription.offer(page);
                 self.stirred.insert(name.clone());
             }
         }
     }
 
-    pub(super) fn handle_read(&mut self, name: SubscriptionName, chunks: &[Arc<Chunk>]) {
+    pub(super) fn handle_read(&mut self, name: SubscriptionName, pages: &[Arc<Page>]) {
         if let Some(subscription) = self.subscriptions.get_mut(&name) {
-            subscription.finish_read(chunks);
+            subscription.finish_read(pages);
             self.stirred.insert(name);
         }
     }
@@ -223,6 +231,7 @@ impl Topic {
     pub(super) fn dispatch(&mut self) {
         while let Some(name) = self.stirred.pop_first() {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
+            subscription.announce(self.door.final_end);
             if let Some(wanted) = subscription.dispatch(self.list.end(), self.time, &mut self.delivered) {
                 self.start_read(name, &wanted);
             }
@@ -235,8 +244,8 @@ impl Topic {
         };
         let (services, capacity) = (self.services.clone(), wanted.capacity);
         let read = async move {
-            match services.reader.chunks(&extent, capacity).await {
-                Ok(chunks) => (name, chunks),
+            match services.reader.pages(&extent, capacity).await {
+                Ok(pages) => (name, pages),
                 Err(error) => {
                     tracing::warn!(ledger = %extent.ledger, %error, "a read failed, and will be tried again");
                     tokio::time::sleep(READ_RETRY_DELAY).await;

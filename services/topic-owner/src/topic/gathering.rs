@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use geminga_protocol::{Properties, SessionId, SubscriptionName};
+use geminga_protocol::{SessionId, SubscriptionName};
 use geminga_rpc::{Holdings, OwnerError};
 use tokio::time::Instant;
 
@@ -57,6 +57,7 @@ impl Topic {
     pub(super) fn turn_away_arrivals(&mut self) {
         let arrivals = std::mem::take(&mut self.gatherings).into_values().flat_map(|gathering| gathering.arrivals);
         arrivals.for_each(|arrival| answer(arrival.reply, Err(OwnerError::Moved)));
+        self.door.turn_away_postponed();
     }
 
     /// All join before any is given what it holds, since who is active depends on all of them.
@@ -64,14 +65,15 @@ impl Topic {
         let returning: Vec<_> = arrivals.into_iter().filter_map(|arrival| self.join(arrival)).collect();
         for (id, name, holdings) in returning {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
-            if let Some(last) = holdings.acknowledged_through.and_then(|last| self.list.offset_of(last).ok()?) {
-                subscription.acknowledge(0..last + 1, self.time);
+            if let Some(end) = holdings.acknowledged_before {
+                subscription.acknowledge(0..self.list.offset_from(end), self.time);
             }
             let runs = holdings.runs.into_iter().filter_map(|(first, count)| {
                 let last = self.list.offset_of(first.advanced(count.checked_sub(1)?)).ok()??;
                 Some(last + 1 - count..last + 1)
             });
-            subscription.inherit(id, &runs.collect::<Vec<std::ops::Range<Offset>>>());
+            let chunks = holdings.chunks.into_iter().filter_map(|(at, of)| Some((self.list.offset_of(at).ok()??, of)));
+            subscription.inherit(id, &runs.collect::<Vec<std::ops::Range<Offset>>>(), chunks.collect());
         }
     }
 
@@ -85,7 +87,7 @@ impl Topic {
         }
         match self.subscriptions.get(&name).map(|subscription| subscription.admit(&spec)) {
             Some(Ok(())) => {}
-            None => self.subscribe(&name, spec.start, Properties::new(), spec.durable),
+            None => self.subscribe(&name, spec.start, spec.properties.clone(), spec.durable),
             Some(Err(refusal)) => {
                 answer(reply, Err(refusal));
                 return None;
@@ -93,6 +95,12 @@ impl Topic {
         }
         let (subscription, events) = (self.subscriptions.get_mut(&name)?, sink.lock().take()?);
         let partition = self.name.as_partition().map(|(_, index)| index);
+        if subscription.properties.is_empty() && !spec.properties.is_empty() && holdings.is_none() {
+            subscription.properties.clone_from(&spec.properties);
+            if subscription.durable {
+                subscription.first_save = self.saver.note_replaced(&name, self.now);
+            }
+        }
         subscription.attach(id, session, spec, events, partition, &self.services.buffers);
         if subscription.durable {
             self.saver.note_change(self.now);

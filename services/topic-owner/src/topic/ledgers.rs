@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use geminga_ledger::{Health, LedgerError, LedgerWriter};
 use geminga_metadata::{CatalogueError, LedgerKind, NodeState, TopicEdit};
-use geminga_protocol::{Persistence, Placement};
+use geminga_protocol::{Persistence, Placement, Policies};
 use geminga_rpc::{AppendKind, PublishError, StorageError};
 use tokio::time::Instant;
 
@@ -27,7 +27,11 @@ fn append_kind(kind: LedgerKind) -> AppendKind {
 
 impl Topic {
     fn persistence(&self) -> Persistence {
-        self.services.map.view().persistence_of(&self.name).unwrap_or(self.services.config.persistence)
+        self.services
+            .map
+            .view()
+            .policy_of(&self.name, &Policies::PERSISTENCE)
+            .unwrap_or(self.services.config.persistence)
     }
 
     pub(super) fn start_commit(&mut self) {
@@ -91,6 +95,7 @@ impl Topic {
         for edit in edits {
             self.appender.note_committed(&edit);
             self.saver.note_committed(&edit);
+            self.door.note_committed(&edit);
             if let TopicEdit::Open(id, kind, placement) = edit {
                 let writer = self.services.ledgers.writer(id, placement, append_kind(kind));
                 match kind {
@@ -118,6 +123,7 @@ impl Topic {
         if self.saver.writer().is_some_and(|(writer, since)| self.should_leave(writer, since, AppendKind::State)) {
             self.saver.roll_over(self.now);
         }
+        self.subscriptions.retain(|_, subscription| !subscription.is_abandoned(self.now));
         self.appender.counters.forget_silent(self.time);
         self.release_ledgers();
     }

@@ -8,8 +8,9 @@ use geminga_protocol::{Block, LedgerId, LedgerSize, Timestamp, TopicName};
 use geminga_rpc::{OwnerError, TopicRequest};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{READERS_RETURN_TIME, Services, Topic, closing::delete, gathering::Gathering, unavailable};
+use super::{READERS_RETURN_TIME, Services, Topic, closing::delete, door::Door, gathering::Gathering, unavailable};
 use crate::{
+    admission::{Admission, AdmissionError},
     appender::Appender,
     committer::Committer,
     counters::{Counters, CountersError},
@@ -31,6 +32,8 @@ enum LoadError {
     State(#[from] StateError),
     #[error(transparent)]
     Counters(#[from] CountersError),
+    #[error(transparent)]
+    Admission(#[from] AdmissionError),
     #[error("the cluster is halted: {0}")]
     Halted(String),
 }
@@ -40,6 +43,7 @@ struct Recovery<'a> {
     list: LedgerList,
     committer: Committer,
     counters: Counters,
+    admission: Admission,
     subscriptions: Subscriptions,
     state_ledgers: Vec<LedgerId>,
 }
@@ -51,7 +55,7 @@ pub(super) async fn load(
     inbox: mpsc::Receiver<Message>,
     work: Arc<AtomicU64>,
 ) -> Option<Topic> {
-    let Recovery { list, committer, counters, mut subscriptions, state_ledgers, .. } =
+    let Recovery { list, committer, counters, admission, mut subscriptions, state_ledgers, .. } =
         match recover(&name, &services).await {
             Ok(recovery) => recovery,
             Err(error) => {
@@ -71,8 +75,12 @@ pub(super) async fn load(
     let gatherings = expecting.map(|(name, it)| (name.clone(), Gathering::new(it.roster.clone(), now))).collect();
     let last_time = list.ledgers().iter().map(|ledger| ledger.size.last_time).max().unwrap_or_default();
     let (producers, consumers, stirred, reads, published, delivered, acks) = Default::default();
+    let mut appender = Appender::new(services.config.ledger_bytes, counters, last_time);
+    appender.is_terminated = admission.is_terminated;
     Some(Topic {
-        appender: Appender::new(services.config.ledger_bytes, counters, last_time),
+        appender,
+        door: Door::new(admission, now),
+        end_at_load: list.end(),
         name,
         services,
         inbox,
@@ -106,13 +114,14 @@ async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recover
         return Err(LoadError::Halted(reason.clone()));
     }
     let (_turn, catalogue) = (services.loads.acquire().await, services.map.catalogue());
-    let ClaimedTopic { claim, end_offset, snapshot, counters, ledgers } =
+    let ClaimedTopic { claim, end_offset, snapshot, counters, admission, ledgers } =
         catalogue.claim_topic(name, services.id).await?;
     let mut recovery = Recovery {
         services,
         list: LedgerList::ending_at(end_offset),
         committer: Committer::new(catalogue.clone(), claim, ledgers.last().map_or(LedgerId(0), |ledger| ledger.id)),
         counters: Counters::default(),
+        admission: Admission::read(&admission)?,
         subscriptions: Subscriptions::new(),
         state_ledgers: Vec::new(),
     };
@@ -185,7 +194,7 @@ impl Recovery<'_> {
 }
 
 async fn refuse_all(name: &TopicName, services: &Services, mut inbox: mpsc::Receiver<Message>, error: LoadError) {
-    let may_be_damaged = matches!(error, LoadError::Ledger(_) | LoadError::State(_) | LoadError::Counters(_));
+    let may_be_damaged = !matches!(error, LoadError::Catalogue(_) | LoadError::Halted(_));
     let mut refusal = match error {
         LoadError::Catalogue(CatalogueError::NotFound(_)) => OwnerError::TopicNotFound(name.clone()),
         LoadError::Catalogue(CatalogueError::ClaimLost) => OwnerError::Moved,

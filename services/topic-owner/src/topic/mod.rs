@@ -2,6 +2,7 @@
 
 mod closing;
 mod consuming;
+mod door;
 mod gathering;
 mod ledgers;
 mod loading;
@@ -33,15 +34,16 @@ use tokio::{
 use self::{
     closing::Closing,
     consuming::{UnsavedAcks, Waiter},
+    door::Door,
     gathering::Gathering,
     publishing::Producers,
 };
 use crate::{
-    AttachmentId, OwnerConfig,
+    AttachmentId, Offset, OwnerConfig,
     appender::Appender,
-    buffer::{BufferBudget, Chunk},
+    buffer::{BufferBudget, Page},
     committer::Committer,
-    inbox::{Call, Message},
+    inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     meter::Meter,
     reader::Reader,
@@ -79,6 +81,7 @@ struct Topic {
     committer: Committer,
     saver: Saver<Waiter>,
     producers: Producers,
+    door: Door,
     subscriptions: Subscriptions,
     consumers: HashMap<AttachmentId, SubscriptionName>,
     gatherings: BTreeMap<SubscriptionName, Gathering>,
@@ -86,8 +89,9 @@ struct Topic {
     /// The subscriptions that may have something to send.
     stirred: BTreeSet<SubscriptionName>,
     /// At most one for each subscription.
-    reads: FuturesUnordered<BoxFuture<'static, (SubscriptionName, Vec<Arc<Chunk>>)>>,
+    reads: FuturesUnordered<BoxFuture<'static, (SubscriptionName, Vec<Arc<Page>>)>>,
     fence_check: Option<BoxFuture<'static, bool>>,
+    end_at_load: Offset,
     published: Meter,
     delivered: Meter,
     work: Arc<AtomicU64>,
@@ -122,7 +126,13 @@ impl Topic {
         let mut messages = Vec::new();
         while !self.is_ready_to_close() {
             let gathering = self.gatherings.values().next().filter(|_| self.closing.is_none()).map(|it| it.deadline);
-            let deadline = self.saver.deadline().into_iter().chain(gathering).fold(self.next_tidy, Instant::min);
+            let deadline = self
+                .saver
+                .deadline()
+                .into_iter()
+                .chain(gathering)
+                .chain(self.door.holder_due_by)
+                .fold(self.next_tidy, Instant::min);
             // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
             if deadline < alarm.deadline() || alarm.is_elapsed() {
                 alarm.as_mut().reset(deadline);
@@ -154,8 +164,8 @@ impl Topic {
             self.handle_commit(outcome);
             took_any = true;
         }
-        while let Poll::Ready(Some((name, chunks))) = self.reads.poll_next_unpin(context) {
-            self.handle_read(name, &chunks);
+        while let Poll::Ready(Some((name, pages))) = self.reads.poll_next_unpin(context) {
+            self.handle_read(name, &pages);
             took_any = true;
         }
         if let Some(Poll::Ready(is_fenced)) = self.fence_check.as_mut().map(|check| check.poll_unpin(context)) {
@@ -195,14 +205,13 @@ impl Topic {
             Message::CheckFences => return self.check_fences(),
             Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
             Message::Call(call) => match *call {
-                Call::AttachProducer(id, session, spec, sink, reply) => {
-                    self.attach_producer(id, session, spec, &sink, reply)
-                }
+                Call::AttachProducer(arrival) => self.attach_producer(arrival),
                 Call::AttachConsumer(arrival) => self.attach_consumer(arrival),
                 Call::Request(TopicRequest::Sweep, reply) => return self.sweep(reply),
                 Call::Request(request, reply) => self.handle_request(request, reply),
                 Call::LocateTime(time, reply) => self.locate_time(time, reply),
-                Call::LocateUnacked(name, index, reply) => self.locate_unacked(&name, index, reply),
+                Call::Locate(locator, reply) => answer(reply, self.locate(&locator)),
+                Call::LocateLast(name, reply) => answer(reply, self.locate_last(name.as_ref())),
             },
         }
         self.last_used = Some(self.now);
@@ -221,6 +230,7 @@ impl Topic {
         self.committer.queue(self.appender.switch_ledger(&mut self.list, self.now));
         let answers = self.appender.write_queued(self.time);
         self.answer_producers(answers);
+        self.tend_door();
         if self.closing.is_none() {
             self.end_gatherings();
             self.dispatch();

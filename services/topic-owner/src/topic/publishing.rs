@@ -7,17 +7,14 @@ use std::{
 
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{SessionId, Timestamp, stats::PublisherStats};
-use geminga_rpc::{
-    DetachReason, EventSink, Greeting, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError,
-    StorageError,
-};
+use geminga_rpc::{DetachReason, EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError, StorageError};
 
 use super::Topic;
 use crate::{
     AttachmentId,
     appender::{Answer, AppendOutcome, Send, Unanswered},
-    buffer::Chunk,
-    inbox::{Reply, Sink, answer},
+    buffer::Page,
+    inbox::{ProducerArrival, answer},
     meter::Meter,
 };
 
@@ -40,11 +37,29 @@ impl Producers {
         self.by_id.len()
     }
 
+    pub(super) fn ids(&self) -> Vec<AttachmentId> {
+        self.by_id.keys().copied().collect()
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<(AttachmentId, SessionId)> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(super) fn session_of(&self, id: AttachmentId) -> Option<SessionId> {
+        Some(self.by_id.get(&id)?.session)
+    }
+
+    pub(super) fn tell(&mut self, id: AttachmentId, event: ProducerEvent) {
+        self.by_id.entry(id).and_modify(|producer| producer.events.send(event));
+    }
+
+    pub(super) fn close(&mut self, id: AttachmentId, reason: DetachReason) {
+        self.by_id.entry(id).and_modify(|producer| producer.events.close(reason));
+    }
+
     pub(super) fn fail(&mut self, unanswered: Unanswered, error: &PublishError) {
         for (id, count) in unanswered {
-            if let Some(producer) = self.by_id.get_mut(&id) {
-                producer.events.send(ProducerEvent::Failed { error: error.clone(), count });
-            }
+            self.tell(id, ProducerEvent::Failed { error: error.clone(), count });
         }
     }
 
@@ -56,8 +71,8 @@ impl Producers {
         let stats = |(id, producer): (&AttachmentId, &Producer)| PublisherStats {
             producer_id: id.0,
             producer_name: producer.spec.name.clone(),
-            access_mode: "Shared".into(),
-            address: producer.spec.address.clone(),
+            access_mode: producer.spec.access,
+            client: producer.spec.client.clone(),
             connected_since: producer.since.to_string(),
             inbound: producer.published.inbound(now),
         };
@@ -66,31 +81,19 @@ impl Producers {
 }
 
 impl Topic {
-    pub(super) fn attach_producer(
-        &mut self,
-        id: AttachmentId,
-        session: SessionId,
-        spec: ProducerSpec,
-        sink: &Sink<ProducerEvent>,
-        reply: Reply<Greeting>,
-    ) {
-        match self.producers.by_name.get(&spec.name) {
-            Some(&(earlier, its_session)) if its_session == session => self.detach_producer(earlier, false),
-            Some(_) => {
-                let refusal = format!("a producer named {:?} is already connected to {}", spec.name, self.name);
-                return answer(reply, Err(OwnerError::Busy(refusal)));
-            }
-            None => {}
-        }
-        let Some(events) = sink.lock().take() else { return };
+    /// Answers whether its caller was still there.
+    pub(super) fn add_producer(&mut self, arrival: ProducerArrival) -> bool {
+        let ProducerArrival { id, session, spec, sink, reply } = arrival;
+        let Some(events) = sink.lock().take() else { return false };
         self.producers.by_name.insert(spec.name.clone(), (id, session));
         self.producers
             .by_id
             .insert(id, Producer { session, spec, since: self.time, events, published: Meter::default() });
         answer(reply, Ok(self.greeting(self.list.position_from(self.list.end()))));
+        true
     }
 
-    pub(super) fn detach_producer(&mut self, id: AttachmentId, ends_session: bool) {
+    pub(super) fn forget_producer(&mut self, id: AttachmentId, ends_session: bool) {
         if let Some(producer) = self.producers.by_id.remove(&id) {
             self.producers.by_name.remove(&producer.spec.name);
             self.appender.forget(id);
@@ -101,8 +104,12 @@ impl Topic {
     }
 
     pub(super) fn handle_producer_command(&mut self, id: AttachmentId, command: ProducerCommand) {
-        let Some(&Producer { session, .. }) = self.producers.by_id.get(&id) else { return };
+        let Some(session) = self.producers.session_of(id) else { return };
         let ProducerCommand::Send { first, oldest_unanswered, run } = command;
+        if !self.door.is_open_to(id) {
+            let error = PublishError::NotStored("the producer is still waiting for the topic".into());
+            return self.producers.tell(id, ProducerEvent::Failed { error, count: run.count() });
+        }
         self.appender.counters.forget_answered(session, oldest_unanswered);
         self.appender.queue(Send { producer: id, session, number: first, run });
     }
@@ -114,7 +121,7 @@ impl Topic {
                 self.list.grow(block.header().ledger_size(), holds_counters);
                 self.answer_producers(answers);
                 if !self.consumers.is_empty() {
-                    self.offer(&Arc::new(Chunk::of_block(&block, ledger_offset)));
+                    self.offer(&Arc::new(Page::of_block(&block, ledger_offset)));
                 }
             }
             AppendOutcome::Proposed(ledger, placement) => {
@@ -139,16 +146,13 @@ impl Topic {
     }
 
     pub(super) fn answer_producers(&mut self, answers: Vec<Answer>) {
-        for Answer { producer, count, first, bytes } in answers {
-            let new = if bytes > 0 { count.into() } else { 0 };
-            self.published.add(self.time, new, bytes as u64);
+        for Answer { producer, count, first, messages, bytes } in answers {
+            self.published.add(self.time, messages, bytes as u64);
             let Some(producer) = self.producers.by_id.get_mut(&producer) else { continue };
-            producer.published.add(self.time, new, bytes as u64);
+            producer.published.add(self.time, messages, bytes as u64);
             producer.events.send(match first {
-                Some(first) => ProducerEvent::Stored { first, count },
-                None => {
-                    ProducerEvent::Failed { error: PublishError::NotStored("an earlier attempt failed".into()), count }
-                }
+                Ok(first) => ProducerEvent::Stored { first, count },
+                Err(error) => ProducerEvent::Failed { error, count },
             });
         }
     }

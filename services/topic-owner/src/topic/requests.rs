@@ -1,7 +1,9 @@
 //! What administrators ask of a topic.
 
-use geminga_protocol::{Position, SubscriptionName, Timestamp};
-use geminga_rpc::{DetachReason, OwnerError, TopicReply, TopicRequest};
+use std::time::Duration;
+
+use geminga_protocol::{BatchAcks, Position, SubscriptionName, Timestamp};
+use geminga_rpc::{DetachReason, Locator, OwnerError, StartPosition, TopicReply, TopicRequest};
 
 use super::{Topic, closing::Purpose, consuming::Waiter};
 use crate::{
@@ -9,6 +11,9 @@ use crate::{
     ledger_list::Extent,
     subscription::Subscription,
 };
+
+/// How long a reader has to come back after a reset has closed it.
+const RETURN_TIME_AFTER_RESET: Duration = Duration::from_secs(30);
 
 impl Topic {
     pub(super) fn handle_request(&mut self, request: TopicRequest, reply: Reply<TopicReply>) {
@@ -22,6 +27,9 @@ impl Topic {
                 let list = durable.map(|(name, subscription)| (name.clone(), subscription.properties.clone()));
                 return answer(reply, Ok(TopicReply::Subscriptions(list.collect())));
             }
+            TopicRequest::SizeFrom(start) => {
+                return answer(reply, Ok(TopicReply::Size(self.backlog_size(&self.cursor_at(start)))));
+            }
             TopicRequest::Sweep => return self.sweep(reply),
             TopicRequest::Unload => return self.begin_closing(Purpose::Unload, Some(reply)),
             TopicRequest::Delete { force: false } if self.producers.len() + self.consumers.len() > 0 => {
@@ -32,7 +40,8 @@ impl Topic {
                 )))
             }
             TopicRequest::Delete { .. } => return self.begin_closing(Purpose::Delete, Some(reply)),
-            TopicRequest::Peek { .. } => unreachable!("the caller locates and reads what it peeks at"),
+            TopicRequest::Terminate => return self.terminate(reply),
+            TopicRequest::Fetch(_) | TopicRequest::Last { .. } => unreachable!("the caller locates and reads entries"),
             TopicRequest::CreateSubscription { name, .. } if self.subscriptions.contains_key(&name) => {
                 Err(OwnerError::SubscriptionExists(name))
             }
@@ -50,10 +59,11 @@ impl Topic {
                     subscription.acknowledge(0..subscription.cursor.nth_unacked(count, end), time);
                 })
             }
-            TopicRequest::Reset { name, start } => {
-                let cursor = self.cursor_at(start);
-                self.edit(&name, |subscription| subscription.reset(cursor))
+            TopicRequest::Expire { name, until } => {
+                let (end, time) = (self.offset_at(until), self.time);
+                self.edit(&name, |subscription| subscription.acknowledge(0..end, time))
             }
+            TopicRequest::Reset { name, start, acked } => self.reset(&name, start, acked),
         };
         match changed {
             Ok(()) => self.answer_when_saved(Waiter::Request(reply)),
@@ -75,6 +85,28 @@ impl Topic {
         Ok(())
     }
 
+    fn reset(
+        &mut self,
+        name: &SubscriptionName,
+        start: StartPosition,
+        acked: Option<BatchAcks>,
+    ) -> Result<(), OwnerError> {
+        let mut cursor = self.cursor_at(start);
+        if let (StartPosition::At(position), Some(acked)) = (start, acked)
+            && let Ok(Some(offset)) = self.list.offset_of(position)
+            && cursor.acknowledge_part(offset, &acked)
+        {
+            cursor.acknowledge(offset..offset + 1);
+        }
+        let (mut ended, kept_until) = (Vec::new(), Some(self.now + RETURN_TIME_AFTER_RESET));
+        self.edit(name, |subscription| {
+            ended = subscription.reset(cursor);
+            subscription.kept_until = kept_until.filter(|_| !ended.is_empty()).or(subscription.kept_until);
+        })?;
+        ended.into_iter().for_each(|id| self.detach_consumer(id));
+        Ok(())
+    }
+
     fn unsubscribe(&mut self, name: &SubscriptionName, consumers_max: usize) -> Result<(), OwnerError> {
         let consumers = self.subscription(name)?.consumer_count();
         if consumers > consumers_max {
@@ -90,9 +122,26 @@ impl Topic {
         answer(reply, Ok(self.list.extent_at(time).ok_or_else(|| self.list.position_from(self.list.end()))));
     }
 
-    pub(super) fn locate_unacked(&mut self, name: &SubscriptionName, index: u64, reply: Reply<Extent>) {
-        let end = self.list.end();
-        let offset = self.subscription(name).map(|subscription| subscription.cursor.nth_unacked(index, end));
-        answer(reply, offset.and_then(|offset| self.list.extent_from(offset).ok_or(OwnerError::NoSuchMessage)));
+    pub(super) fn locate(&mut self, locator: &Locator) -> Result<Extent, OwnerError> {
+        let (end, last) = (self.list.end(), self.list.entries().saturating_sub(1));
+        let offset = match locator {
+            Locator::Unacked { subscription, index } => {
+                Some(self.subscription(subscription)?.cursor.nth_unacked(*index, end))
+            }
+            Locator::At(position) => self.list.offset_of(*position).ok().flatten(),
+            Locator::From(position) => Some(self.list.offset_from(*position)),
+            Locator::FromStart(index) => self.list.nth(last.min(*index)),
+            Locator::FromEnd(index) => self.list.nth(last.saturating_sub(*index)),
+            Locator::Time(_) => unreachable!("the caller turns a time into a position"),
+        };
+        offset.and_then(|offset| self.list.extent_from(offset)).ok_or(OwnerError::NoSuchMessage)
+    }
+
+    pub(super) fn locate_last(
+        &mut self,
+        name: Option<&SubscriptionName>,
+    ) -> Result<(Option<Extent>, Position), OwnerError> {
+        let mark = name.map(|name| self.subscription(name).map(|it| it.cursor.mark())).transpose()?;
+        Ok((self.locate(&Locator::FromEnd(0)).ok(), self.list.position_from(mark.unwrap_or(0))))
     }
 }

@@ -8,7 +8,7 @@ use crate::{Offset, cursor::Cursor, ledger_list::Ledger, subscription::Subscript
 const RANGES_SHOWN: usize = 100;
 
 impl Topic {
-    fn backlog_size(&self, cursor: &Cursor) -> u64 {
+    pub(super) fn backlog_size(&self, cursor: &Cursor) -> u64 {
         let share = |ledger: &Ledger| {
             let unacked = u128::from(cursor.unacked_in(ledger.offsets()));
             (u128::from(ledger.bytes()) * unacked / u128::from(ledger.entries().max(1))) as u64
@@ -66,7 +66,7 @@ impl Topic {
         };
         let cursors = self.subscriptions.iter().map(|(name, each)| (name.to_string(), self.cursor_stats(each)));
         InternalStats {
-            entries_added_counter: self.published.inbound(self.time).msg_in_counter,
+            entries_added_counter: self.list.end() - self.end_at_load,
             number_of_entries: ledgers.iter().map(Ledger::entries).sum(),
             total_size: ledgers.iter().map(Ledger::bytes).sum(),
             current_ledger_entries: open.map_or(0, Ledger::entries),

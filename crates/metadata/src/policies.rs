@@ -1,0 +1,55 @@
+//! The policies of namespaces and topics: a row for each that is set, with its value as JSON.
+
+use std::collections::BTreeMap;
+
+use geminga_protocol::{NamespaceName, Policies, Policy};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use sqlx::{query, query_as};
+
+use crate::{Catalogue, Scope, catalogue::Statement, error::Result};
+
+impl Catalogue {
+    pub(crate) async fn policies(&self) -> Result<BTreeMap<String, Policies>> {
+        let rows: Vec<(String, String, String)> =
+            query_as("SELECT scope, name, value FROM policies").fetch_all(&self.pool).await?;
+        let mut by_scope = BTreeMap::<String, Map<String, Value>>::new();
+        for (scope, name, value) in rows {
+            by_scope.entry(scope).or_default().insert(name, serde_json::from_str(&value)?);
+        }
+        by_scope.into_iter().map(|(scope, values)| Ok((scope, serde_json::from_value(values.into())?))).collect()
+    }
+
+    pub async fn set_policy<T: Serialize>(&self, scope: Scope<'_>, policy: &Policy<T>, value: Option<T>) -> Result<()> {
+        let statement = match value {
+            Some(value) => setting(scope, policy.name.into(), serde_json::to_string(&value)?),
+            None => query("DELETE FROM policies WHERE scope = $1 AND name = $2")
+                .bind(scope.name().to_owned())
+                .bind(policy.name),
+        };
+        self.reconfigure(vec![statement]).await.map(drop)
+    }
+
+    /// Sets all those that are given, or none.
+    pub async fn add_policies(&self, namespace: &NamespaceName, policies: &Policies) -> Result<()> {
+        let values: Map<String, Value> = serde_json::from_value(serde_json::to_value(policies)?)?;
+        let settings =
+            values.into_iter().map(|(name, value)| setting(Scope::Namespace(namespace), name, value.to_string()));
+        self.reconfigure(settings.collect()).await.map(drop)
+    }
+
+    pub(crate) async fn clear_policies(&self, scope: Scope<'_>) -> Result<()> {
+        let clear = query("DELETE FROM policies WHERE scope = $1").bind(scope.name().to_owned());
+        self.reconfigure(vec![clear]).await.map(drop)
+    }
+}
+
+fn setting(scope: Scope<'_>, name: String, value: String) -> Statement {
+    let sql = scope.choose(
+        "INSERT INTO policies (scope, namespace, name, value) VALUES ($1, $1, $2, $3) \
+         ON CONFLICT (scope, name) DO UPDATE SET value = $3",
+        "INSERT INTO policies (scope, topic, name, value) VALUES ($1, $1, $2, $3) \
+         ON CONFLICT (scope, name) DO UPDATE SET value = $3",
+    );
+    query(sql).bind(scope.name().to_owned()).bind(name).bind(value)
+}

@@ -1,0 +1,154 @@
+//! The entries that a client was given and has not acknowledged, and when each is due to be sent again.
+//!
+//! Invariant: the client's window is computed from these sets, so no ack, however often it comes, frees two places.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use geminga_protocol::{BatchAcks, Position};
+use tokio::time::Instant;
+
+use crate::positions::{PositionSet, Timers};
+
+/// A lane, and a position in it.
+pub(crate) type Place = (usize, Position);
+
+pub(crate) struct Held {
+    entries: PositionSet,
+    /// Those of the entries that are not just one message to the client.
+    composites: BTreeMap<Place, Composite>,
+    composite_messages: u64,
+    ack_timers: Option<Timers>,
+    nack_timers: Timers,
+}
+
+struct Composite {
+    /// How many of its messages the client holds.
+    messages: u32,
+    /// Those that it has acknowledged or rejected.
+    settled: BatchAcks,
+    has_rejected: bool,
+}
+
+impl Held {
+    pub(crate) fn new(ack_timeout: Option<Duration>, nack_delay: Duration) -> Self {
+        let (entries, composites, composite_messages) = Default::default();
+        Self {
+            entries,
+            composites,
+            composite_messages,
+            ack_timers: ack_timeout.map(Timers::new),
+            nack_timers: Timers::new(nack_delay),
+        }
+    }
+
+    pub(crate) fn messages(&self) -> u64 {
+        self.entries.len() - self.composites.len() as u64 + self.composite_messages
+    }
+
+    pub(crate) fn contains(&self, (lane, position): Place) -> bool {
+        self.entries.contains(lane, position)
+    }
+
+    /// How many messages an entry has, if it is held.
+    pub(crate) fn size_of(&self, place: Place) -> Option<u32> {
+        self.contains(place).then(|| self.composites.get(&place).map_or(1, |composite| composite.settled.size()))
+    }
+
+    /// As one message.
+    pub(crate) fn hold(&mut self, (lane, position): Place) {
+        self.entries.insert(lane, position);
+        self.ack_timers.iter_mut().for_each(|timers| timers.start(lane, position));
+    }
+
+    /// As no message yet.
+    pub(crate) fn hold_composite(&mut self, place: Place, acked: BatchAcks) {
+        self.release(place);
+        self.entries.insert(place.0, place.1);
+        self.composites.insert(place, Composite { messages: 0, settled: acked, has_rejected: false });
+    }
+
+    /// The client is given messages of a composite, and its time to acknowledge starts anew.
+    pub(crate) fn add_messages(&mut self, place: Place, count: u32) {
+        let Some(composite) = self.composites.get_mut(&place) else { return };
+        composite.messages += count;
+        self.composite_messages += u64::from(count);
+        self.stop_ack_timer(place);
+        self.ack_timers.iter_mut().for_each(|timers| timers.start(place.0, place.1));
+    }
+
+    fn stop_ack_timer(&mut self, (lane, position): Place) {
+        self.ack_timers.iter_mut().flat_map(Timers::sets).for_each(|set| _ = set.remove(lane, position));
+    }
+
+    fn release(&mut self, place: Place) -> bool {
+        self.composite_messages -= self.composites.remove(&place).map_or(0, |composite| composite.messages.into());
+        self.stop_ack_timer(place);
+        self.entries.remove(place.0, place.1)
+    }
+
+    /// Answers whether the client has now acknowledged every message of the entry.
+    pub(crate) fn settle(&mut self, place: Place, part: &BatchAcks, is_rejection: bool) -> bool {
+        let Some(composite) = self.composites.get_mut(&place) else { return part.remaining() == 0 };
+        let before = composite.settled.remaining();
+        composite.settled.merge(part);
+        let count = composite.messages.min(before - composite.settled.remaining());
+        composite.messages -= count;
+        composite.has_rejected |= is_rejection;
+        self.composite_messages -= u64::from(count);
+        let has_rejected = composite.has_rejected;
+        composite.settled.remaining() == 0 && self.release(place) && !has_rejected
+    }
+
+    /// Answers whether the client held it.
+    pub(crate) fn reject(&mut self, place: Place, part: Option<&BatchAcks>) -> bool {
+        let is_held = self.contains(place);
+        match part.filter(|_| self.composites.contains_key(&place)) {
+            Some(part) => self.settle(place, part, true),
+            None => self.release(place),
+        };
+        if is_held {
+            self.nack_timers.start(place.0, place.1);
+        }
+        is_held
+    }
+
+    pub(crate) fn forget(&mut self, place: Place) {
+        self.release(place);
+        self.nack_timers.sets().for_each(|set| _ = set.remove(place.0, place.1));
+    }
+
+    pub(crate) fn forget_before(&mut self, lane: usize, end: Position) {
+        let forgotten = self.composites.extract_if((lane, Position::new(0, 0))..(lane, end), |_, _| true);
+        self.composite_messages -= forgotten.map(|(_, composite)| u64::from(composite.messages)).sum::<u64>();
+        self.sets().for_each(|set| set.remove_before(lane, end));
+    }
+
+    fn sets(&mut self) -> impl Iterator<Item = &mut PositionSet> {
+        let timers = self.ack_timers.iter_mut().chain([&mut self.nack_timers]);
+        timers.flat_map(Timers::sets).chain([&mut self.entries])
+    }
+
+    /// Counts those that wait to be sent again, as does the next.
+    pub(crate) fn first(&mut self, lane: usize) -> Option<Position> {
+        self.sets().filter_map(|set| set.first(lane)).min()
+    }
+
+    pub(crate) fn all_before(&mut self, lane: usize, end: Position) -> PositionSet {
+        let mut all = PositionSet::default();
+        self.sets().flat_map(|set| set.in_lane(lane).take_while(|it| *it < end)).for_each(|it| all.insert(lane, it));
+        all
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.ack_timers.iter().chain([&self.nack_timers]).filter_map(Timers::deadline).min()
+    }
+
+    /// Forgets, and answers with, what is due to be sent again.
+    pub(crate) fn take_due(&mut self, now: Instant) -> Vec<Place> {
+        let timers = self.ack_timers.iter_mut().chain([&mut self.nack_timers]);
+        let due = timers.flat_map(|timers| std::iter::from_fn(move || timers.take_due(now)));
+        let due: Vec<Place> = due.flat_map(PositionSet::into_iter).collect();
+        due.iter().for_each(|place| self.forget(*place));
+        due
+    }
+}

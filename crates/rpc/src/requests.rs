@@ -1,0 +1,104 @@
+//! What can be asked of a topic without an attachment.
+
+use geminga_protocol::{
+    BatchAcks, Entry, Position, Properties, Shape, SubscriptionName, Timestamp,
+    stats::{InternalStats, TopicStats},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::StartPosition;
+
+/// Names one entry. Counts start at zero, and take in only what the topic still holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Locator {
+    Unacked {
+        subscription: SubscriptionName,
+        index: u64,
+    },
+    At(Position),
+    /// This one or, if the topic does not hold it, the next that it does.
+    From(Position),
+    /// A count past the other end names the entry there.
+    FromStart(u64),
+    FromEnd(u64),
+    Time(Timestamp),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum TopicRequest {
+    Stats,
+    InternalStats,
+    /// Answers with the durable subscriptions' names and properties.
+    Subscriptions,
+    CreateSubscription {
+        name: SubscriptionName,
+        start: StartPosition,
+        properties: Properties,
+    },
+    /// Fails unless at most `consumers_max` are attached.
+    DeleteSubscription {
+        name: SubscriptionName,
+        consumers_max: usize,
+    },
+    SetSubscriptionProperties {
+        name: SubscriptionName,
+        properties: Properties,
+    },
+    Fetch(Locator),
+    /// Asks for the bytes from a place to the end, as estimated from the ledgers' mean entry size.
+    SizeFrom(StartPosition),
+    /// Asks for the last entry, and for how far a subscription is from it.
+    Last {
+        subscription: Option<SubscriptionName>,
+    },
+    Skip {
+        name: SubscriptionName,
+        count: u64,
+    },
+    /// Acknowledges everything before a place.
+    Expire {
+        name: SubscriptionName,
+        until: StartPosition,
+    },
+    /// `acked` is for the batch at the start.
+    Reset {
+        name: SubscriptionName,
+        start: StartPosition,
+        acked: Option<BatchAcks>,
+    },
+    /// The topic takes no more messages, for good.
+    Terminate,
+    Unload,
+    /// Lets go of what has expired, and seals what a crash left open. A topic that is not in use is unloaded after.
+    Sweep,
+    Delete {
+        force: bool,
+    },
+}
+
+impl TopicRequest {
+    /// Whether it may be made again when its outcome is unknown.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        use TopicRequest::{Fetch, InternalStats, Last, SizeFrom, Stats, Subscriptions, Sweep, Terminate, Unload};
+        matches!(
+            self,
+            Stats | InternalStats | Subscriptions | Fetch(_) | SizeFrom(_) | Last { .. } | Terminate | Unload | Sweep
+        )
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum TopicReply {
+    Done,
+    Stats(Box<TopicStats>),
+    InternalStats(Box<InternalStats>),
+    Subscriptions(Vec<(SubscriptionName, Properties)>),
+    Entry(Position, Entry),
+    Size(u64),
+    Last {
+        /// `None` if the topic holds nothing.
+        entry: Option<(Position, Shape)>,
+        /// Everything before this is acknowledged.
+        mark: Position,
+    },
+}

@@ -1,0 +1,92 @@
+//! Serves HTTP connections, and puts the routes together.
+
+use std::time::Duration;
+
+use axum::{
+    Extension,
+    extract::{Request, State},
+    http::StatusCode,
+    middleware,
+    response::Redirect,
+    routing::get,
+};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tower::ServiceBuilder;
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+use crate::{
+    Gateway, access,
+    api::Api,
+    error::ApiError,
+    legacy, rest,
+    server::{Peer, Stream},
+    websocket,
+};
+
+const HEADER_BYTES_MAX: usize = 64 << 10;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+
+fn api() -> Api {
+    let mut api = Api::default();
+    rest::add_routes(&mut api);
+    websocket::add_routes(&mut api);
+    api
+}
+
+/// The document that `/openapi.json` serves.
+pub fn openapi_json() -> serde_json::Result<String> {
+    api().document().to_pretty_json()
+}
+
+pub(crate) fn app(gateway: &Gateway) -> axum::Router {
+    let api = api();
+    // Swagger UI would otherwise send the document's address to a validator on the internet.
+    let viewer = Config::from("/openapi.json").validator_url("none");
+    api.guarded_routes(gateway)
+        .route("/", get(Redirect::temporary("/docs/")))
+        .route("/healthz", get("ok"))
+        .route("/readyz", get(readiness))
+        .merge(SwaggerUi::new("/docs").url("/openapi.json", api.document()).config(viewer))
+        .fallback(rest::answer_unknown_route)
+        .method_not_allowed_fallback(async |request: Request| {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {}", request.method()))
+        })
+        .layer(middleware::from_fn_with_state(gateway.clone(), access::check_site))
+        .with_state(gateway.clone())
+}
+
+/// It does not ask the catalogue, or a load balancer would drop every gateway while topics still flow.
+async fn readiness(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
+    match gateway.map().view() {
+        view if view.halted.is_some() => (StatusCode::SERVICE_UNAVAILABLE, "the cluster is halted"),
+        view if view.active_owners().is_empty() => (StatusCode::SERVICE_UNAVAILABLE, "no topic owner is running"),
+        _ => (StatusCode::OK, "ok"),
+    }
+}
+
+pub(crate) async fn serve(gateway: Gateway, app: axum::Router, stream: impl Stream, peer: Peer) {
+    let (stopping, address) = (gateway.stopping.child_token(), peer.address);
+    let respell = move |request| legacy::respell(gateway.catalogue.cluster(), request);
+    let service = ServiceBuilder::new().map_request(respell).layer(Extension(peer)).service(app);
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(HEADER_BYTES_MAX)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
+        .with_upgrades();
+    let mut connection = std::pin::pin!(connection);
+    let result = match stopping.run_until_cancelled(connection.as_mut()).await {
+        Some(result) => result,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = result {
+        tracing::debug!(peer = %address, %error, "a connection failed");
+    }
+}

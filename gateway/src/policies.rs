@@ -1,0 +1,47 @@
+//! What a topic's policies ask of producers, over whichever protocol.
+
+use geminga_protocol::{FRAME_SLACK_BYTES, Policies, TopicName, proto::MessageMetadata};
+use geminga_schema::{Rules, SchemaError};
+use prost::Message;
+
+use crate::Context;
+
+pub(crate) const ENCRYPTION_REQUIRED: &str = "the namespace takes only encrypted messages (encryptionRequired)";
+
+/// Left in a frame for the command that delivers an entry.
+const COMMAND_BYTES: usize = 2 << 10;
+
+/// Clients of the binary protocol drop a connection that brings them a frame much over the largest message.
+pub(crate) fn check_size(metadata: &MessageMetadata, stored: &[u8], message_bytes_max: usize) -> Result<(), String> {
+    let (bytes, limit) = (metadata.encoded_len() + stored.len(), message_bytes_max + FRAME_SLACK_BYTES - COMMAND_BYTES);
+    if bytes > limit {
+        return Err(format!(
+            "the message is too large: {bytes} bytes with its keys and properties, and the limit is {limit}"
+        ));
+    }
+    Ok(())
+}
+
+impl Context {
+    pub(crate) fn requires_encryption(&self, topic: &TopicName) -> bool {
+        self.map().view().policy_of(topic, &Policies::ENCRYPTION_REQUIRED) == Some(true)
+    }
+
+    pub(crate) fn schema_rules(&self, topic: &TopicName) -> Rules {
+        let view = self.map().view();
+        let by_old_name = || view.policy_of(topic, &Policies::SCHEMA_OLD_STRATEGY).map(Into::into);
+        Rules {
+            strategy: view.policy_of(topic, &Policies::SCHEMA_STRATEGY).or_else(by_old_name).unwrap_or_default(),
+            may_add: view.policy_of(topic, &Policies::SCHEMA_AUTO_UPDATE).unwrap_or(true),
+        }
+    }
+
+    pub(crate) async fn admit_without_schema(&self, topic: &TopicName) -> Result<(), SchemaError> {
+        let is_enforced = self.map().view().policy_of(topic, &Policies::SCHEMA_REQUIRED) == Some(true);
+        if is_enforced && !self.schemas.history(topic).await?.live().is_empty() {
+            let reason = "the topic has one, the producer has none, and schemaValidationEnforced is on";
+            return Err(SchemaError::Incompatible(reason.into()));
+        }
+        Ok(())
+    }
+}

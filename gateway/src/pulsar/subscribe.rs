@@ -1,0 +1,87 @@
+//! Reads what a client asks of its consumer, and where it wants to start.
+
+use std::time::Duration;
+
+use geminga_auth::Need::Consume;
+use geminga_protocol::{
+    KeyRanges, Position, SubscriptionName, SubscriptionType, Timestamp, TopicName,
+    proto::{ErrorCode, MessageIdData, Subscribe, subscribe::Kind},
+};
+use geminga_rpc::{ConsumerSpec, StartPosition};
+
+use super::{
+    client::{Client, name, properties},
+    refusal::Refusal,
+    schemas,
+};
+
+const UNBUILT_PROPERTIES: [(&str, &str); 2] =
+    [("geminga.filter", "filters"), ("geminga.broadcast", "broadcast subscriptions")];
+
+pub(super) struct Wish {
+    pub(super) topic: TopicName,
+    pub(super) spec: ConsumerSpec,
+    /// A consumer that is sent everything may ask to be spared other keys.
+    pub(super) only_keys: Option<KeyRanges>,
+}
+
+/// It starts at the entry itself. A client that wants what follows leaves that out on its own.
+pub(super) fn start_at(id: &MessageIdData) -> StartPosition {
+    match (id.ledger_id.cast_signed(), id.entry_id.cast_signed()) {
+        (..0, _) => StartPosition::Earliest,
+        (i64::MAX, _) => StartPosition::Latest,
+        (_, entry) => StartPosition::At(Position::new(id.ledger_id, entry.max(0).cast_unsigned())),
+    }
+}
+
+fn start_of(asked: &Subscribe) -> StartPosition {
+    let rollback = Duration::from_secs(asked.rollback_seconds());
+    match asked.start.as_ref().filter(|_| !asked.durable()).map(start_at) {
+        _ if !rollback.is_zero() => StartPosition::Time(Timestamp(
+            Timestamp::now().since(Timestamp(0)).saturating_sub(rollback).as_millis() as u64,
+        )),
+        None | Some(StartPosition::Latest) if asked.from_earliest() => StartPosition::Earliest,
+        start => start.unwrap_or(StartPosition::Latest),
+    }
+}
+
+pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refusal> {
+    let subscription: SubscriptionName = asked.subscription.parse()?;
+    let topic = client.topic(&asked.topic, Consume, Some(&subscription)).await?;
+    let kind = match asked.kind() {
+        Kind::Exclusive => SubscriptionType::Exclusive,
+        Kind::Shared => SubscriptionType::Shared,
+        Kind::Failover => SubscriptionType::Failover,
+        Kind::KeyShared => SubscriptionType::KeyShared,
+    };
+    if asked.replicated() {
+        return Err(Refusal::unbuilt("replicated subscriptions"));
+    }
+    // No topic is compacted, so for the other types it is the same as reading all.
+    if asked.read_compacted() && !kind.is_single_active() {
+        return Err(Refusal::not_allowed("only Exclusive and Failover consumers can read compacted"));
+    }
+    let is_given = |key: &str| asked.subscription_properties.iter().any(|pair| pair.key == key);
+    if let Some((_, feature)) = UNBUILT_PROPERTIES.iter().find(|(key, _)| is_given(key)) {
+        return Err(Refusal::unbuilt(feature));
+    }
+    let sticky = asked.keys.as_ref().filter(|keys| keys.is_sticky && kind != SubscriptionType::Shared);
+    let keys = sticky.map(|keys| KeyRanges::new(keys.ranges.iter().map(|range| (range.first, range.last))));
+    let mut keys = keys.transpose().map_err(|error| Refusal::new(ErrorCode::ConsumerAssign, error))?;
+    let (only_keys, may_create) = (keys.take_if(|_| kind.is_single_active()), asked.may_create());
+    let spec = ConsumerSpec {
+        subscription,
+        kind,
+        durable: asked.durable(),
+        start: start_of(&asked),
+        priority: asked.priority().max(0).cast_unsigned(),
+        name: name(asked.name, "consumer")?,
+        client: client.described(asked.properties)?,
+        keys,
+        properties: properties(asked.subscription_properties)?,
+        ends_on_reset: true,
+    };
+    client.require_plain(&topic, may_create).await?;
+    schemas::admit_consumer(&client.gateway, &topic, asked.schema).await?;
+    Ok(Wish { topic, spec, only_keys })
+}

@@ -1,0 +1,280 @@
+//! Pulsar's REST producer: messages as text, encoded by a schema.
+
+use std::time::Duration;
+
+use axum::{
+    Extension, Json,
+    extract::{RawPathParams, State},
+    http::StatusCode,
+};
+use base64::Engine;
+use geminga_auth::Need::Produce;
+use geminga_protocol::{
+    BASE64, MessageId, Properties, Schema, SchemaType, SchemaVersion, Timestamp, TopicName, check_label,
+    proto::{KeyValue, MessageMetadata},
+    stats::Client,
+};
+use geminga_routing::{Producer, ProducerOptions, Receipt, RoutingError, RoutingMode};
+use geminga_rpc::{OwnerError, ProducerSpec};
+use geminga_schema::{Encoder, SchemaError, join_halves, split_halves};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::schemas::SchemaBody;
+use crate::{
+    Gateway,
+    access::Named,
+    api::Api,
+    error::{ApiError, ApiResult, unbuilt},
+    extract::{Body, number},
+    policies::{ENCRYPTION_REQUIRED, check_size},
+    server::Peer,
+};
+
+const PATH: &str = "/topics/persistent/{tenant}/{namespace}/{topic}";
+const MESSAGES_MAX: usize = 10_000;
+/// Beside twice the largest payload.
+const BODY_SLACK_BYTES: usize = 1 << 20;
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+const FAILED: u32 = 2;
+const ENCODING: &str = "kv.encoding.type";
+const SEPARATED: &str = "SEPARATED";
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ProducerMessages {
+    producer_name: Option<String>,
+    /// Of one that the topic has. It counts only if no schema is given.
+    schema_version: Option<i64>,
+    /// JSON with a `type`, and a `schema` in base64. With it, keys are encoded too.
+    key_schema: Option<String>,
+    /// The same for payloads; STRING by default. It is added to the topic's schemas.
+    value_schema: Option<String>,
+    messages: Vec<ProducerMessage>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ProducerMessage {
+    payload: Option<String>,
+    key: Option<String>,
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    properties: Option<Properties>,
+    /// Milliseconds since 1970, or ISO 8601.
+    #[schema(value_type = Option<String>)]
+    event_time: Option<serde_json::Value>,
+    sequence_id: Option<i64>,
+    replication_clusters: Option<Vec<String>>,
+    disable_replication: Option<bool>,
+    deliver_at: Option<i64>,
+    deliver_after_ms: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ProducerAcks {
+    message_publish_results: Vec<ProducerAck>,
+    schema_version: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ProducerAck {
+    /// As ledger:entry:partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_id: Option<String>,
+    /// 0, or 2 if it failed.
+    error_code: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error_msg: Option<String>,
+    schema_version: i64,
+}
+
+pub(super) fn add_routes(api: &mut Api) {
+    api.group("messages");
+    let details = "The topic must exist. The answer is 200 even if some messages fail, so look at each `errorCode`.";
+    api.post(PATH, Produce, "Publish messages", publish)
+        .details(details)
+        .takes::<ProducerMessages>()
+        .gives::<ProducerAcks>();
+    api.post(format!("{PATH}/partitions/{{partition}}"), Produce, "Publish messages to a partition", publish)
+        .takes::<ProducerMessages>()
+        .gives::<ProducerAcks>();
+}
+
+fn schema_in(text: &str) -> Result<Schema, SchemaError> {
+    let invalid = |cause: &dyn ToString| SchemaError::Invalid(cause.to_string());
+    let mut body: SchemaBody = serde_json::from_str(text).map_err(|error| invalid(&error))?;
+    let definition = BASE64.decode(body.schema.take().unwrap_or_default()).map_err(|error| invalid(&error))?;
+    body.with_definition(definition)
+}
+
+/// How a request's texts become bytes.
+struct Codec {
+    version: SchemaVersion,
+    key: Option<Encoder>,
+    value: Encoder,
+}
+
+impl Codec {
+    async fn of(gateway: &Gateway, topic: &TopicName, request: &ProducerMessages) -> ApiResult<Self> {
+        let given = |text: &Option<String>| text.as_deref().filter(|text| !text.is_empty()).map(schema_in).transpose();
+        let text = || Schema {
+            kind: SchemaType::String,
+            definition: Vec::new(),
+            properties: [("__charset".into(), "UTF-8".into())].into(),
+        };
+        let known = request.schema_version.filter(|version| *version >= 0).map(SchemaVersion);
+        let (schema, known) = match (given(&request.key_schema)?, given(&request.value_schema)?, known) {
+            (Some(key), value, _) => {
+                (join_halves([key, value.unwrap_or_else(text)], [(ENCODING.into(), SEPARATED.into())].into()), None)
+            }
+            (None, None, Some(version)) => {
+                let history = gateway.schemas.history(topic).await?;
+                match history.live().iter().find(|record| record.version == version) {
+                    Some(record) => (record.schema.clone(), known),
+                    // Pulsar's class for this request has 0 for none.
+                    None if version.0 == 0 => (text(), None),
+                    None => {
+                        return Err(ApiError::new(
+                            StatusCode::NOT_FOUND,
+                            format!("{topic} has no schema of version {}", version.0),
+                        ));
+                    }
+                }
+            }
+            (None, value, _) => (value.unwrap_or_else(text), None),
+        };
+        let is_separated =
+            schema.kind == SchemaType::KeyValue && schema.properties.get(ENCODING).is_some_and(|it| it == SEPARATED);
+        let (key, value) = match is_separated.then(|| split_halves(&schema)).transpose()? {
+            Some([key, value]) => (Some(Encoder::new(&key)?), Encoder::new(&value)?),
+            None => (None, Encoder::new(&schema)?),
+        };
+        let version = match known {
+            Some(version) => version,
+            None => gateway.schemas.register(topic, schema, gateway.schema_rules(topic)).await?,
+        };
+        Ok(Self { version, key, value })
+    }
+
+    /// Answers with the payload, and fills in the metadata.
+    fn encode(&self, message: ProducerMessage, metadata: &mut MessageMetadata) -> Result<Vec<u8>, String> {
+        if message.deliver_at > Some(0) || message.deliver_after_ms > Some(0) {
+            return Err(unbuilt("delayed delivery"));
+        }
+        let payload = self
+            .value
+            .encode(&message.payload.ok_or("the message has no payload")?)
+            .map_err(|it| format!("payload: {it}"))?;
+        (metadata.partition_key, metadata.partition_key_b64_encoded) = match (&self.key, message.key) {
+            (Some(encoder), Some(key)) => {
+                (Some(BASE64.encode(encoder.encode(&key).map_err(|it| format!("key: {it}"))?)), Some(true))
+            }
+            (_, key) => (key, None),
+        };
+        let time = message.event_time.map(|time| time.as_str().map_or_else(|| time.to_string(), str::to_owned));
+        let time = time.map(|text| text.parse().map(Timestamp).or_else(|_| text.parse::<Timestamp>()));
+        metadata.event_time = time.transpose().map_err(|error| format!("eventTime: {error}"))?.map(|time| time.0);
+        metadata.sequence_id = message.sequence_id.unwrap_or(0).max(0).cast_unsigned();
+        metadata.properties =
+            message.properties.into_iter().flatten().map(|(key, value)| KeyValue { key, value }).collect();
+        metadata.replicate_to = match message.disable_replication {
+            Some(true) => vec!["__local__".into()],
+            _ => message.replication_clusters.unwrap_or_default(),
+        };
+        Ok(payload)
+    }
+}
+
+async fn publish(
+    State(gateway): State<Gateway>,
+    Extension(peer): Extension<Peer>,
+    Named(topic): Named<TopicName>,
+    parameters: RawPathParams,
+    body: axum::body::Body,
+) -> ApiResult<Json<ProducerAcks>> {
+    let partition = parameters.iter().find(|(name, _)| *name == "partition");
+    let partition = partition.map(|(_, text)| number("the partition", text, 0..=i32::MAX.into())).transpose()?;
+    let Body::<ProducerMessages>(request) =
+        Body::read(body, 2 * gateway.config.message_bytes_max + BODY_SLACK_BYTES).await?;
+    if request.messages.len() > MESSAGES_MAX {
+        return Err(ApiError::bad_request(format!("a request holds at most {MESSAGES_MAX} messages")));
+    }
+    let name = request.producer_name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| "RestProducer".into());
+    check_label("producer", &name)?;
+    gateway.router.count_partitions(&topic, false).await?;
+    if gateway.requires_encryption(&topic) {
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
+    }
+    let codec = Codec::of(&gateway, &topic, &request).await?;
+    // Requests run side by side under one name, so each attaches under its own.
+    let spec = ProducerSpec::shared(format!("rest-{:016x}", rand::random::<u64>()), Client::at(peer.address));
+    let options = ProducerOptions {
+        routing: RoutingMode::RoundRobin,
+        send_timeout: Some(SEND_TIMEOUT),
+        ..ProducerOptions::new(spec)
+    };
+    let metadata = MessageMetadata {
+        producer_name: name,
+        publish_time: Timestamp::now().0,
+        schema_version: Some(codec.version.to_bytes()),
+        ..MessageMetadata::default()
+    };
+    let outcomes = match Producer::open(&gateway.router, &topic, options).await {
+        Ok(producer) => {
+            send(&gateway, producer, partition.map(|it| it as u32), &codec, metadata, request.messages).await
+        }
+        Err(error @ RoutingError::Owner(OwnerError::Terminated(_))) => {
+            vec![Err(error.to_string()); request.messages.len()]
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let schema_version = codec.version.0;
+    let ack = |outcome: Result<MessageId, String>| ProducerAck {
+        message_id: outcome.as_ref().ok().map(|id| format!("{}:{}", id.position, id.partition.map_or(-1, i64::from))),
+        error_code: if outcome.is_ok() { 0 } else { FAILED },
+        error_msg: outcome.err(),
+        schema_version,
+    };
+    Ok(Json(ProducerAcks { message_publish_results: outcomes.into_iter().map(ack).collect(), schema_version }))
+}
+
+async fn send(
+    gateway: &Gateway,
+    mut producer: Producer<usize>,
+    partition: Option<u32>,
+    codec: &Codec,
+    mut metadata: MessageMetadata,
+    messages: Vec<ProducerMessage>,
+) -> Vec<Result<MessageId, String>> {
+    let mut outcomes = vec![Err("possibly stored: no answer came".to_owned()); messages.len()];
+    for (index, message) in messages.into_iter().enumerate() {
+        let pushed = codec.encode(message, &mut metadata).and_then(|payload| {
+            check_size(&metadata, &payload, gateway.config.message_bytes_max)?;
+            let lane = producer.route(None, partition).map_err(|error| error.to_string())?;
+            producer.push(lane, &metadata, &payload, index);
+            Ok(())
+        });
+        pushed.unwrap_or_else(|reason| outcomes[index] = Err(reason));
+    }
+    let sending = async {
+        producer.flush().await;
+        while !producer.is_idle() {
+            let waited = producer.wait().await;
+            while let Some(Receipt { tags, outcome }) = producer.next_receipt() {
+                for (later, index) in (0..).zip(tags) {
+                    let id = |first: MessageId| MessageId { position: first.position.advanced(later), ..first };
+                    outcomes[index] = outcome.clone().map(id).map_err(|error| error.to_string());
+                }
+            }
+            waited?;
+            producer.flush().await;
+        }
+        Ok::<_, RoutingError>(())
+    };
+    // Each message has its own outcome whichever way this ends.
+    tokio::time::timeout(SEND_TIMEOUT + Duration::from_secs(1), sending).await.ok();
+    producer.close().await;
+    outcomes
+}

@@ -1,0 +1,101 @@
+//! Turns what a dispatcher decides into deliveries, from the entries in a subscription's buffer.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use geminga_protocol::{ChunkedId, KeySlot};
+use geminga_rpc::Delivery;
+
+use crate::{
+    AttachmentId, Offset,
+    buffer::{Buffer, Page},
+    cursor::Cursor,
+    dispatch::{Cost, Outlet},
+};
+
+/// Deliveries are copied out of their blocks if those are this many times their size. A slow consumer would
+/// otherwise keep far more memory alive than its credit.
+const SPARSE_RATIO: u64 = 4;
+
+/// One run of the dispatcher over the buffer.
+pub(crate) struct Pass<'a> {
+    end: Offset,
+    cursor: &'a Cursor,
+    buffer: &'a Buffer,
+    /// The page last used, which nearly always holds the next entry too.
+    page: Option<&'a Page>,
+    pub(crate) wanted: Option<Offset>,
+    pub(crate) parcels: BTreeMap<AttachmentId, Parcel>,
+}
+
+/// What one pass has for one consumer.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub(crate) rewound: bool,
+    pub(crate) deliveries: Vec<Delivery>,
+    pub(crate) entry_bytes: u64,
+    pub(crate) messages: u64,
+    page_bytes: u64,
+    last_page: Option<Offset>,
+}
+
+impl Parcel {
+    pub(crate) fn into_deliveries(mut self) -> Vec<Delivery> {
+        if self.page_bytes > SPARSE_RATIO * self.entry_bytes {
+            for entry in self.deliveries.iter_mut().filter_map(|delivery| delivery.entry.as_mut()) {
+                *entry = entry.detached();
+            }
+        }
+        self.deliveries
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub(crate) fn new(end: Offset, cursor: &'a Cursor, buffer: &'a Buffer) -> Self {
+        Self { end, cursor, buffer, page: None, wanted: None, parcels: BTreeMap::new() }
+    }
+
+    fn page(&mut self, offset: Offset) -> Option<&'a Page> {
+        if !self.page.is_some_and(|page| page.offsets.contains(&offset)) {
+            self.page = self.buffer.find(offset).map(Arc::as_ref);
+        }
+        if self.page.is_none() {
+            self.wanted = Some(self.wanted.map_or(offset, |wanted| wanted.min(offset)));
+        }
+        self.page
+    }
+}
+
+impl Outlet for Pass<'_> {
+    fn end(&self) -> Offset {
+        self.end
+    }
+
+    fn key_slot(&mut self, offset: Offset) -> Option<KeySlot> {
+        Some(self.page(offset)?.get(offset).1.map_or_else(KeySlot::keyless, |entry| entry.key_slot()))
+    }
+
+    fn chunk_of(&mut self, offset: Offset) -> Option<Option<ChunkedId>> {
+        Some(self.page(offset)?.shape(offset).chunk_of())
+    }
+
+    fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<Cost> {
+        let page = self.page(offset)?;
+        let (position, entry) = page.get(offset);
+        let (shape, redeliveries) = (page.shape(offset), self.cursor.redeliveries(offset));
+        let acked = self.cursor.acked_part(offset).map(|acked| Box::new(acked.within(shape.messages())));
+        let delivery = Delivery { position, redeliveries, entry: entry.cloned(), shape, acked };
+        let cost = Cost { permits: delivery.permits(), bytes: delivery.cost() };
+        let parcel = self.parcels.entry(consumer).or_default();
+        parcel.messages += u64::from(cost.permits);
+        parcel.deliveries.push(delivery);
+        parcel.entry_bytes += entry.map_or(0, |entry| entry.bytes().len() as u64);
+        if parcel.last_page.replace(page.offsets.start) != Some(page.offsets.start) {
+            parcel.page_bytes += page.bytes as u64;
+        }
+        Some(cost)
+    }
+
+    fn rewind(&mut self, consumer: AttachmentId) {
+        self.parcels.entry(consumer).or_default().rewound = true;
+    }
+}
