@@ -27,6 +27,8 @@ class Stream:
     def send(self):
         while not self.is_stopping.is_set():
             self.sent += self.producer.send(*numbered(20, len(self.sent)))
+            # Receiving takes a call for each message, and would otherwise fall ever further behind.
+            wait_until(lambda: len(self.sent) - len(self.received) <= 20)
         self.sent += self.producer.send(b"end")
 
     def receive(self):
