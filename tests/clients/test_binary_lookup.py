@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from libraries import refused
+from libraries import only, refused
 from messages import Message, letters, numbered
 from program import complaint_of
 from relay import MESSAGE, PRODUCER, SEND, SUBSCRIBE
@@ -110,7 +110,9 @@ def test_a_missing_namespace_is_refused(broker, client):
 
 
 @pytest.mark.geminga_only("in Pulsar, such a name belongs to a namespace of its own")
+@only("python", "go")
 def test_a_name_that_holds_this_cluster_is_the_same_topic(broker, client, name):
+    """Java no longer takes such a name."""
     client.remote.producer(f"persistent://public/standalone/default/{name}", {}).send([Message(b"a").for_driver()])
     assert broker.topic(name).contents() == [b"a"]
 
