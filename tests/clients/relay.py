@@ -6,7 +6,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Thread
 
 SUBSCRIBE, PRODUCER, SEND, MESSAGE, CLOSE_PRODUCER, CLOSE_CONSUMER = 4, 5, 6, 9, 15, 16
-PRODUCER_SUCCESS, AUTH_RESPONSE = 17, 37
+PRODUCER_SUCCESS, PONG, AUTH_RESPONSE = 17, 19, 37
 
 
 def hang_up(connection):

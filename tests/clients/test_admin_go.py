@@ -25,6 +25,10 @@ def test_clusters_and_brokers(admin, broker, name):
     clusters.create({"name": name, "serviceUrl": "http://127.0.0.1:1"})
     assert {name, "standalone"} <= set(clusters.list())
     assert clusters.get(name)["serviceUrl"] == "http://127.0.0.1:1"
+    clusters.update_peer_clusters(name, ["standalone"])
+    assert clusters.get_peer_clusters(name) == ["standalone"]
+    with refused("code: 412"):
+        clusters.update_peer_clusters(name, [name])
     clusters.delete(name)
     brokers.health_check_with_topic_version("V2")
     assert brokers.get_active_brokers("standalone") == [brokers.get_leader_broker()["brokerId"]] == [broker.address]

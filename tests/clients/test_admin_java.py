@@ -129,6 +129,13 @@ def test_messages_are_peeked_at_and_fetched_even_from_a_compressed_batch(admin, 
     assert Id(**topics.get_last_message_id(topic.name)) == last
 
 
+def test_the_size_of_what_follows_a_message(admin, java, topic):
+    topic.subscribe()
+    ids = java.publish(topic, *[bytes(1000)] * 3)
+    sizes = [admin.topics().get_backlog_size_by_message_id(topic.name, it.text) for it in ids]
+    assert [size // 1000 for size in sizes] == [2, 1, 0]
+
+
 def test_topics_are_truncated_and_terminated(admin, java, topic, partitioned):
     topics = admin.topics()
     topic.subscribe()

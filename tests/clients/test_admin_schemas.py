@@ -66,6 +66,13 @@ def test_a_check_of_compatibility_names_the_strategy_and_stores_nothing(broker, 
     assert versions(topic) == [(0, "AVRO")]
 
 
+@pytest.mark.geminga_only("Pulsar answers 500")
+def test_a_check_of_compatibility_may_say_no(broker, topic):
+    upload(topic, record(ID))
+    answer = broker.admin("POST", f"{topic.schema_path}/compatibility", posted(record(NUMERIC_ID)))
+    assert (answer.status, json.loads(answer.body)["compatibility"]) == (202, False)
+
+
 @pytest.mark.parametrize("definition", ["{", '{"type": "record"}', '{"type": "nothing"}'])
 def test_an_invalid_definition_gets_422(topic, definition):
     assert upload(topic, {"type": "AVRO", "definition": definition}) == 422

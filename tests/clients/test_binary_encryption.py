@@ -47,6 +47,26 @@ def test_a_websocket_gets_the_ciphertext_and_what_it_needs_to_decrypt(client, to
     assert decrypted(consumer.receive(), keys) == SECRETS[0]
 
 
+@pytest.mark.geminga_only("Pulsar sends nothing, and the subscription stalls")
+def test_a_websocket_gets_ciphertext_by_default_and_an_error_with_the_id_if_it_asks_to_fail(java, topic, keys):
+    plain, failing = topic.consumer("plain"), topic.consumer(cryptoFailureAction="FAIL")
+    java.publish(topic, SECRETS[0], keys=str(keys))
+    frame, error = plain.receive(), failing.receive()
+    assert decrypted(frame, keys) == SECRETS[0]
+    assert (error["result"].split(":")[0], error["messageId"]) == ("error", frame["messageId"])
+    assert "payload" not in error
+    failing.send({"messageId": error["messageId"]})
+    topic.wait_for_backlog(0)
+
+
+def test_a_websocket_may_have_what_is_encrypted_discarded(java, topic, keys):
+    consumer = topic.consumer(cryptoFailureAction="DISCARD")
+    java.publish(topic, SECRETS[0], keys=str(keys))
+    java.publish(topic, b"clear")
+    assert consumer.payloads(1) == [b"clear"]
+    topic.wait_for_backlog(1)
+
+
 def test_a_websocket_gets_an_encrypted_batch_as_one_message_that_says_how_to_open_it(java, topic, keys):
     consumer = topic.consumer(cryptoFailureAction="CONSUME")
     java.publish(topic, *SECRETS, keys=str(keys), batch=2, compression="ZLIB")

@@ -7,8 +7,8 @@ import pytest
 
 from libraries import only, refused
 from messages import Message, letters, numbered
-from program import complaint_of
-from relay import MESSAGE, PRODUCER, SEND, SUBSCRIBE
+from program import complaint_of, wait_until
+from relay import MESSAGE, PONG, PRODUCER, SEND, SUBSCRIBE
 
 THROUGH_THE_RELAY = {PRODUCER, SEND, SUBSCRIBE, MESSAGE}
 
@@ -57,6 +57,17 @@ def test_a_client_goes_on_after_its_connection_is_cut(connect, broker, language,
     relay.target = broker.pulsar_address
     producer.send(b"c")
     assert consumer.text(2) == "bc"
+
+
+@pytest.mark.geminga_only("Pulsar's broker sends a client to its own address")
+@only("go", "java")
+def test_an_idle_client_has_its_pings_answered_and_keeps_its_connections(connect, broker, language, topic, relay):
+    relay.target = broker.pulsar_address
+    producer = connect(language, relay.url, keep_alive=1000).producer(topic)
+    attachments, connections = relay.attachments(), len(relay.connections)
+    wait_until(lambda: relay.commands.count(PONG) > connections)
+    producer.send(b"a")
+    assert (relay.attachments(), len(relay.connections)) == (attachments, connections)
 
 
 def test_a_taken_default_port_gives_way_to_a_free_one(start_broker):

@@ -12,6 +12,7 @@ type Root struct{}
 
 type ClientOptions struct {
 	Timeout     time.Duration // In seconds.
+	KeepAlive   time.Duration `json:"keep_alive"` // In milliseconds.
 	TokenFile   string        `json:"token_file"`
 	Trust       string
 	Certificate string
@@ -38,6 +39,7 @@ func (Root) Connect(url string, o ClientOptions) (*Client, error) {
 	options := pulsar.ClientOptions{
 		URL:                   url,
 		OperationTimeout:      o.Timeout * time.Second,
+		KeepAliveInterval:     o.KeepAlive * time.Millisecond,
 		TLSTrustCertsFilePath: o.Trust,
 		TLSValidateHostname:   true,
 	}

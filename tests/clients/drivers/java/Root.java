@@ -1,6 +1,7 @@
 package driver;
 
 import com.fasterxml.jackson.annotation.JsonProperty;
+import java.util.Objects;
 import java.util.concurrent.TimeUnit;
 import org.apache.pulsar.client.admin.PulsarAdmin;
 import org.apache.pulsar.client.api.Authentication;
@@ -14,6 +15,7 @@ import org.apache.pulsar.client.impl.auth.AuthenticationToken;
 final class Root {
     record Options(
             int timeout,
+            @JsonProperty("keep_alive") Integer keepAlive,
             @JsonProperty("token_file") String tokenFile,
             String trust,
             String certificate,
@@ -32,6 +34,7 @@ final class Root {
         return new Client(PulsarClient.builder()
                 .serviceUrl(url)
                 .operationTimeout(options.timeout(), TimeUnit.SECONDS)
+                .keepAliveInterval(Objects.requireNonNullElse(options.keepAlive(), 30_000), TimeUnit.MILLISECONDS)
                 .enableTransaction(options.transactions())
                 .authentication(options.authentication())
                 .tlsTrustCertsFilePath(options.trust())
