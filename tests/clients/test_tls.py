@@ -160,7 +160,8 @@ def test_files_that_cannot_serve_are_named_at_the_start(authority, tmp_path):
 
 class TestClientCertificates:
     @pytest.fixture(scope="class")
-    def broker(self, tmp_path_factory, authority, key):
+    @classmethod
+    def broker(cls, tmp_path_factory, authority, key):
         flags = [*tls_flags(authority.issue("guarded")), "--tls-client-ca", authority.file, "--token-secret-key", key]
         with standalone(*ANY_PORT, "--data-dir", tmp_path_factory.mktemp("data"), *flags) as broker:
             broker.token = token_for(key, "admin")
