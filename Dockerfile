@@ -19,6 +19,6 @@ COPY --from=build /usr/local/bin/geminga /usr/local/bin/
 COPY --chmod=755 deploy/make-secrets /usr/local/bin/
 USER 10001:10001
 WORKDIR /data
-EXPOSE 8080
+EXPOSE 6650 8080
 ENTRYPOINT ["geminga"]
 CMD ["--help"]

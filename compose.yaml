@@ -1,4 +1,4 @@
-# A cluster on one machine, at http://127.0.0.1:8080. Start it, and print an admin token:
+# A cluster on one machine, at http://127.0.0.1:8080 and pulsar://127.0.0.1:6650. Start it, and print an admin token:
 #
 #   docker compose up --build --wait
 #   docker compose exec -T gateway geminga token create --secret-key /secrets/token/key --subject admin
@@ -140,8 +140,8 @@ services:
 
   gateway:
     <<: *role
-    command: gateway --token-secret-key /secrets/token/key
-    ports: ["127.0.0.1:8080:8080"]
+    command: gateway --pulsar 0.0.0.0:6650 --token-secret-key /secrets/token/key
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:6650:6650"]
     volumes: [cluster-secrets:/secrets/cluster:ro, token-secrets:/secrets/token:ro]
     depends_on:
       <<: *needs-servers

@@ -88,6 +88,7 @@ impl From<RoutingError> for ApiError {
                 }
                 OwnerError::SubscriptionExists(_)
                 | OwnerError::Busy(_)
+                | OwnerError::Contested(_)
                 | OwnerError::Fenced(_)
                 | OwnerError::KeysTaken(_) => StatusCode::CONFLICT,
                 OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,

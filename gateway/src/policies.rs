@@ -1,8 +1,7 @@
 //! What a topic's policies ask of producers, over whichever protocol.
 
-use geminga_protocol::{FRAME_SLACK_BYTES, Policies, TopicName, proto::MessageMetadata};
+use geminga_protocol::{FRAME_SLACK_BYTES, Policies, TopicName};
 use geminga_schema::{Rules, SchemaError};
-use prost::Message;
 
 use crate::Context;
 
@@ -12,8 +11,8 @@ pub(crate) const ENCRYPTION_REQUIRED: &str = "the namespace takes only encrypted
 const COMMAND_BYTES: usize = 2 << 10;
 
 /// Clients of the binary protocol drop a connection that brings them a frame much over the largest message.
-pub(crate) fn check_size(metadata: &MessageMetadata, stored: &[u8], message_bytes_max: usize) -> Result<(), String> {
-    let (bytes, limit) = (metadata.encoded_len() + stored.len(), message_bytes_max + FRAME_SLACK_BYTES - COMMAND_BYTES);
+pub(crate) fn check_size(bytes: usize, message_bytes_max: usize) -> Result<(), String> {
+    let limit = message_bytes_max + FRAME_SLACK_BYTES - COMMAND_BYTES;
     if bytes > limit {
         return Err(format!(
             "the message is too large: {bytes} bytes with its keys and properties, and the limit is {limit}"
@@ -38,7 +37,7 @@ impl Context {
 
     pub(crate) async fn admit_without_schema(&self, topic: &TopicName) -> Result<(), SchemaError> {
         let is_enforced = self.map().view().policy_of(topic, &Policies::SCHEMA_REQUIRED) == Some(true);
-        if is_enforced && !self.schemas.history(topic).await?.live().is_empty() {
+        if is_enforced && !self.schemas.history(topic).await?.records.is_empty() {
             let reason = "the topic has one, the producer has none, and schemaValidationEnforced is on";
             return Err(SchemaError::Incompatible(reason.into()));
         }

@@ -70,6 +70,7 @@ CREATE TABLE topics (
     partitions BIGINT NOT NULL,
     parent     TEXT   REFERENCES topics (name),
     properties TEXT   NOT NULL,
+    created    BIGINT NOT NULL,
     -- Rises when an owner loads the topic. Every change of its ledgers compares and sets epoch and version.
     epoch      BIGINT NOT NULL DEFAULT 0,
     version    BIGINT NOT NULL DEFAULT 0,

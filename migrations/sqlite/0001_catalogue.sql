@@ -62,6 +62,7 @@ CREATE TABLE topics (
     partitions BIGINT NOT NULL,
     parent     TEXT   REFERENCES topics (name),
     properties TEXT   NOT NULL,
+    created    BIGINT NOT NULL,
     epoch      BIGINT NOT NULL DEFAULT 0,
     version    BIGINT NOT NULL DEFAULT 0,
     end_offset BIGINT NOT NULL DEFAULT 0,

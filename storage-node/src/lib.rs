@@ -24,4 +24,6 @@ pub use disk::simulated::SimulatedDisk;
 pub use disk::{Disk, folder::Folder, split::SplitFolder};
 pub use error::StoreError;
 pub use journal::measure_sync;
+#[cfg(any(test, feature = "simulation"))]
+pub use journal::replay_segment;
 pub use node::{StorageConfig, StorageNode};

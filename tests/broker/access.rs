@@ -72,12 +72,18 @@ async fn every_documented_route_refuses_no_token_and_another_tenants_token() {
         routes.extend(operations.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())));
     }
     assert!(routes.len() > 60);
+    routes.extend(
+        ["namespaces/shop/eu", "persistent/shop/eu/orders"]
+            .map(|it| ("GET".into(), format!("/admin/v2/{it}/retention"))),
+    );
     for (method, path) in &routes {
         for unknown in [&*broker, &forged] {
             assert_eq!(status(unknown, method, path).await, 401, "{method} {path}");
         }
         for stranger in [&rival_admin, &rival_user] {
-            assert!(matches!(status(stranger, method, path).await, 401 | 403), "{method} {path}");
+            let is_public =
+                ["clusters", "brokers/ready", "brokers/version"].contains(&path.trim_start_matches("/admin/v2/"));
+            assert_eq!(matches!(status(stranger, method, path).await, 401 | 403), !is_public, "{method} {path}");
         }
     }
     assert_eq!(
@@ -174,4 +180,17 @@ async fn rsa_and_ecdsa_keys_verify_as_pem_and_as_der() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_new_namespace_takes_grants_and_any_subscription_s_roles_can_be_revoked() {
+    let broker = two_tenants(&[]).await;
+    let (admin, clerk) = (as_role(&broker, "shop-admin"), as_role(&broker, "clerk"));
+    let grants =
+        json!({"namespace_auth": {"clerk": ["consume"]}, "subscription_auth_roles": {"subscription": ["other"]}});
+    admin.admin("PUT", "namespaces/shop/us", json!({"auth_policies": grants})).await;
+    let consume = async |name| status(&clerk, "GET", &format!("/ws/v2/consumer/persistent/shop/us/t/{name}")).await;
+    assert_eq!((consume("open").await, consume("subscription").await), (101, 403));
+    admin.admin("DELETE", "namespaces/shop/us/permissions/subscription/other", Value::Null).await;
+    assert_eq!(consume("subscription").await, 101);
 }

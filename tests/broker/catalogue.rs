@@ -9,8 +9,8 @@ use geminga_metadata::{
     LedgerChoice, LedgerKind, Location, Member, NodeState, Role, Scope, Seal, TopicEdit, TopicRecord, Trim,
 };
 use geminga_protocol::{
-    Action, HashRange, LedgerId, LedgerSize, MemberId, NamespaceName, NodeId, Persistence, Placement, TenantInfo,
-    Timestamp, TopicName,
+    Action, HashRange, LedgerId, LedgerSize, MemberId, NamespaceName, NodeId, Persistence, Placement, Schema,
+    SchemaType, SchemaVersion, TenantInfo, Timestamp, TopicName,
 };
 
 use crate::support::new_database;
@@ -41,6 +41,7 @@ on_both_databases!(
     nothing_is_deleted_from_under_what_it_holds,
     grants_add_up_and_go_with_their_topic,
     a_new_claim_ends_the_old_and_a_repeated_commit_is_made_once,
+    a_schema_version_is_taken_once_and_goes_with_its_topic,
     garbage_is_only_what_was_given_up,
     ledger_ids_are_never_given_out_twice,
     many_topics_claim_and_commit_at_once_and_each_gets_its_own_outcome,
@@ -280,4 +281,23 @@ async fn a_new_disk_replaces_the_old_and_a_halt_stops_ids_and_garbage(location: 
     catalogue.halt("it went backwards").await.unwrap();
     assert!(catalogue.new_ledger_id(LedgerId(0)).await.is_err());
     assert_eq!(catalogue.garbage(LedgerId(0)).await.unwrap(), []);
+}
+
+async fn a_schema_version_is_taken_once_and_goes_with_its_topic(location: Location) {
+    let catalogue = open(&location).await;
+    let (topic, properties) = (new_topic(&catalogue, "t", 0).await, [("k".into(), "v".into())].into());
+    let schema = Schema { kind: SchemaType::KeyValue, definition: vec![0, 0xff], properties };
+    for (version, added, is_free) in
+        [(0, Some(&schema), true), (0, None, false), (1, None, true), (2, Some(&schema), true)]
+    {
+        assert_eq!(catalogue.add_schema(&topic, SchemaVersion(version), added).await.unwrap(), is_free);
+    }
+    let history = catalogue.schemas(&topic).await.unwrap();
+    assert_eq!(history.next_version(), SchemaVersion(3));
+    assert_eq!(Vec::from_iter(history.records.iter().map(|it| (it.version.0, &it.schema))), [(2, &schema)]);
+
+    catalogue.delete_topic(&topic).await.unwrap();
+    assert_eq!(catalogue.schemas(&topic).await.unwrap().next_version(), SchemaVersion(0));
+    let homeless = catalogue.add_schema(&"public/none/t".parse().unwrap(), SchemaVersion(0), Some(&schema)).await;
+    assert!(matches!(homeless, Err(NotFound(_))), "{homeless:?}");
 }

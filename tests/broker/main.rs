@@ -3,6 +3,8 @@
 
 mod access;
 mod bad_input;
+mod batches;
+mod binary;
 mod catalogue;
 mod cluster;
 mod cluster_faults;

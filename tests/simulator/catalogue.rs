@@ -246,7 +246,8 @@ impl Arbiter for Connection {
     async fn create_topic(&self, name: &TopicName, _: &TopicRecord) -> Result<()> {
         let (claim, (snapshot, counters, admission, ledgers)) =
             (Claim { topic_id: name.bundle_hash().into(), epoch: 0, version: 0 }, Default::default());
-        let new = ClaimedTopic { claim, end_offset: 0, snapshot, counters, admission, ledgers };
+        let new =
+            ClaimedTopic { claim, created: Default::default(), end_offset: 0, snapshot, counters, admission, ledgers };
         self.call(|tables| _ = tables.topics.entry(name.clone()).or_insert(new)).await
     }
 

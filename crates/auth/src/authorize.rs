@@ -12,12 +12,14 @@ pub enum Need {
     Produce,
     Consume,
     ProduceOrConsume,
+    AnyRole,
 }
 
 impl Need {
     /// Completes "this needs".
     pub fn describe(self) -> &'static str {
         match self {
+            Self::AnyRole => "any role",
             Self::Superuser => "a superuser",
             Self::TenantAdmin => "an admin of the tenant",
             Self::Produce => "the produce permission",
@@ -41,6 +43,7 @@ pub fn authorize(need: Need, standing: &Standing) -> bool {
     let has = |action| standing.granted.contains(&action) && !standing.is_barred_from_subscription;
     standing.is_superuser
         || match need {
+            Need::AnyRole => true,
             Need::Superuser => false,
             Need::TenantAdmin => standing.is_tenant_admin,
             Need::Produce => standing.is_tenant_admin || has(Action::Produce),

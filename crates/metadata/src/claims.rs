@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use geminga_protocol::{MemberId, TopicName};
+use geminga_protocol::{MemberId, Timestamp, TopicName};
 use sqlx::AnyPool;
 
 use crate::{
@@ -26,6 +26,7 @@ pub struct Claim {
 #[derive(Debug, Clone)]
 pub struct ClaimedTopic {
     pub claim: Claim,
+    pub created: Timestamp,
     /// The offset after the last entry of the last ledger that was sealed, even if that has been deleted.
     pub end_offset: u64,
     /// Empty, like the next two, if none was ever committed.
@@ -37,7 +38,7 @@ pub struct ClaimedTopic {
 }
 
 pub(crate) type Claimant = (TopicName, MemberId);
-type TopicRow = (String, i64, i64, i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
+type TopicRow = (String, i64, i64, i64, i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
 
 const CLAIMANTS: &str = "topic, space, hash, claimant";
 
@@ -70,7 +71,7 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
             "UPDATE topics SET epoch = epoch + 1, version = version + 1, sweep_at = 0 FROM batch \
              WHERE name = topic AND partitions = 0 AND ",
             is_owner!(),
-            " RETURNING name, id, epoch, version, end_offset, snapshot, counters, admission"
+            " RETURNING name, created, id, epoch, version, end_offset, snapshot, counters, admission"
         );
         let rows: Vec<TopicRow> = with_batch(CLAIMANTS, &owners, sql, bind).fetch_all(&mut *transaction).await?;
         // Asked again now that the rows are locked: the update may have waited for the claim of a bundle's next owner.
@@ -101,10 +102,21 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
 }
 
 fn claimed_topic(row: TopicRow) -> (String, ClaimedTopic) {
-    let (name, topic_id, epoch, version, end_offset, snapshot, counters, admission) = row;
+    let (name, created, topic_id, epoch, version, end_offset, snapshot, counters, admission) = row;
     let (claim, end_offset) = (Claim { topic_id, epoch, version }, end_offset.cast_unsigned());
     let [snapshot, counters, admission] = [snapshot, counters, admission].map(Option::unwrap_or_default);
-    (name, ClaimedTopic { claim, end_offset, snapshot, counters, admission, ledgers: Vec::new() })
+    (
+        name,
+        ClaimedTopic {
+            claim,
+            created: Timestamp(created.cast_unsigned()),
+            end_offset,
+            snapshot,
+            counters,
+            admission,
+            ledgers: Vec::new(),
+        },
+    )
 }
 
 async fn add_ledgers(pool: &AnyPool, topics: &mut HashMap<String, ClaimedTopic>) -> Result<()> {

@@ -23,16 +23,10 @@ pub struct SchemaRecord {
 pub struct SchemaHistory {
     /// Oldest first.
     pub records: Vec<SchemaRecord>,
-    /// How many of them were deleted. Messages may still name those.
-    pub deleted: usize,
     next: i64,
 }
 
 impl SchemaHistory {
-    pub fn live(&self) -> &[SchemaRecord] {
-        &self.records[self.deleted..]
-    }
-
     pub fn next_version(&self) -> SchemaVersion {
         SchemaVersion(self.next)
     }
@@ -50,7 +44,7 @@ impl Catalogue {
         for (version, kind, definition, properties, created) in rows {
             history.next = version + 1;
             let Some(number) = kind else {
-                history.deleted = history.records.len();
+                history.records.clear();
                 continue;
             };
             let kind =
@@ -76,7 +70,15 @@ impl Catalogue {
             .bind(schema.map(|it| it.definition.clone()).unwrap_or_default());
         let insert = insert.bind(properties).bind(Timestamp::now().0.cast_signed());
         let no_namespace = on_foreign_key(NotFound(format!("namespace {namespace}")));
-        timed(async { Ok(insert.execute(&self.pool).await.map_err(no_namespace)?.rows_affected() > 0) }).await
+        timed(async {
+            let is_added = insert.execute(&self.pool).await.map_err(no_namespace)?.rows_affected() > 0;
+            if is_added && schema.is_none() {
+                let clear = query("DELETE FROM schemas WHERE topic = $1 AND version < $2");
+                clear.bind(topic.as_str()).bind(version.0).execute(&self.pool).await?;
+            }
+            Ok(is_added)
+        })
+        .await
     }
 
     /// Leaves no trace of them, so that versions count from zero again.

@@ -65,11 +65,16 @@ impl Catalogue {
         let properties = encode_properties(&record.properties)?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            let sql = "INSERT INTO topics (name, id, namespace, partitions, properties) VALUES ($1, $2, $3, $4, $5) \
-                       ON CONFLICT (name) DO NOTHING";
+            let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created) \
+                       VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO NOTHING";
             let namespace = name.namespace();
             let insert = query(sql).bind(name.as_str()).bind(random_id()).bind(namespace.as_str());
-            let inserted = insert.bind(i64::from(record.partitions)).bind(properties).execute(&mut *transaction).await;
+            let inserted = insert
+                .bind(i64::from(record.partitions))
+                .bind(properties)
+                .bind(Timestamp::now().0.cast_signed())
+                .execute(&mut *transaction)
+                .await;
             let no_namespace = NotFound(format!("namespace {namespace}"));
             changed_or(
                 inserted.map_err(on_foreign_key(no_namespace))?.rows_affected(),
@@ -171,12 +176,17 @@ fn encode_properties(properties: &Properties) -> Result<String> {
 }
 
 async fn insert_partitions(connection: &mut AnyConnection, parent: &TopicName, indexes: Range<u32>) -> Result<()> {
-    let sql = "INSERT INTO topics (name, id, namespace, partitions, parent, properties) \
-               VALUES ($1, $2, $3, 0, $4, '{}') ON CONFLICT (name) DO NOTHING";
+    let sql = "INSERT INTO topics (name, id, namespace, partitions, parent, properties, created) \
+               VALUES ($1, $2, $3, 0, $4, '{}', $5) ON CONFLICT (name) DO NOTHING";
     let namespace = parent.namespace();
     for index in indexes {
         let insert = query(sql).bind(parent.partition(index).to_string()).bind(random_id());
-        let inserted = insert.bind(namespace.as_str()).bind(parent.as_str()).execute(&mut *connection).await;
+        let inserted = insert
+            .bind(namespace.as_str())
+            .bind(parent.as_str())
+            .bind(Timestamp::now().0.cast_signed())
+            .execute(&mut *connection)
+            .await;
         inserted.map_err(on_foreign_key(NotFound(format!("topic {parent}"))))?;
     }
     Ok(())

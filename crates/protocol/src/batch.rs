@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     EntryError,
-    entry::split_sized,
+    entry::split_metadata,
     proto::{BatchedMetadata, BatchedSize, MessageMetadata},
 };
 
@@ -26,7 +26,7 @@ pub struct Batch {
 
 /// The metadata, the payload, and what follows them.
 fn split_message(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
-    let (metadata, rest) = split_sized(bytes)?;
+    let (metadata, rest) = split_metadata(bytes)?;
     let (payload, rest) = rest.split_at_checked(BatchedSize::decode(metadata).ok()?.payload_size?.try_into().ok()?)?;
     Some((metadata, payload, rest))
 }

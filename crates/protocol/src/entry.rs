@@ -14,12 +14,13 @@ use crate::{
 
 pub(crate) const MAGIC: u16 = 0x0e01;
 pub(crate) const CHECKSUM_END: usize = 6;
+const METADATA_BYTES_MAX: usize = 1 << 20;
 /// The most that the broker expands a payload to, or joins chunks into, for a client that cannot.
 pub const EXPANDED_BYTES_MAX: usize = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EntryError {
-    #[error("the entry is malformed")]
+    #[error("the entry is malformed, or has over {METADATA_BYTES_MAX} bytes of keys and properties")]
     Malformed,
     #[error("the entry fails its checksum")]
     Checksum,
@@ -165,7 +166,7 @@ impl<'a> CheckedEntry<'a> {
         if claimed.is_some_and(|claimed| claimed != checksum) {
             return Err(EntryError::Checksum);
         }
-        let (metadata, payload) = split_sized(covered).ok_or(EntryError::Malformed)?;
+        let (metadata, payload) = split_metadata(covered).ok_or(EntryError::Malformed)?;
         let outline = Outline::decode(metadata).map_err(|_| EntryError::Malformed)?;
         let plain_bytes = if outline.compression() == 0 { payload.len() } else { outline.uncompressed_size() as usize };
         let possible = 1..=(plain_bytes / BATCHED_BYTES_MIN).min(BATCH_SIZE_MAX as usize) as i32;
@@ -176,6 +177,11 @@ impl<'a> CheckedEntry<'a> {
             _ => Ok(Self { covered, checksum, outline }),
         }
     }
+}
+
+/// Splits off metadata that stands behind its length. Decoding it can take some forty times its size.
+pub(crate) fn split_metadata(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    split_sized(bytes).filter(|(metadata, _)| metadata.len() <= METADATA_BYTES_MAX)
 }
 
 /// Splits off a part that stands behind its length.

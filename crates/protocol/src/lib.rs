@@ -58,5 +58,6 @@ pub static BASE64: LazyLock<Base64> = LazyLock::new(|| {
 
 /// The checksum of every format that we store or send.
 pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
+    // A fuzzer would never guess one, and so never reach what it guards.
+    if cfg!(fuzzing) { 0 } else { crc_fast::crc32_iscsi(bytes) }
 }

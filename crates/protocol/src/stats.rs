@@ -23,6 +23,9 @@ pub struct TopicStats {
     #[schema(value_type = Object)]
     pub replication: BTreeMap<String, ()>,
     pub deduplication_status: String,
+    pub topic_creation_time_stamp: u64,
+    /// 0 if the topic holds no message, and has had none since it was loaded.
+    pub last_publish_time_stamp: u64,
 }
 
 /// Counters start when the topic is loaded. Rates cover the last ten seconds or so.
@@ -96,6 +99,8 @@ pub struct SubscriptionStats {
     #[schema(value_type = BTreeMap<String, String>)]
     pub subscription_properties: Properties,
     pub consumers: Vec<ConsumerStats>,
+    /// Always empty, as in Pulsar 4: no new consumer waits for the whole backlog.
+    pub consumers_after_mark_delete_position: BTreeMap<String, String>,
     pub is_durable: bool,
     /// The same as `isDurable`; clients differ in which they read.
     pub durable: bool,
@@ -111,6 +116,9 @@ pub struct ConsumerStats {
     pub available_permits: u64,
     pub unacked_messages: u64,
     pub blocked_consumer_on_unacked_msgs: bool,
+    pub last_acked_timestamp: u64,
+    pub last_consumed_timestamp: u64,
+    pub last_consumed_flow_timestamp: u64,
     #[serde(flatten)]
     pub outbound: Outbound,
 }
@@ -177,6 +185,9 @@ impl TopicStats {
         self.outbound.add(partition.outbound);
         self.storage_size += partition.storage_size;
         self.backlog_size += partition.backlog_size;
+        let created = [self.topic_creation_time_stamp, partition.topic_creation_time_stamp];
+        self.topic_creation_time_stamp = created.into_iter().filter(|time| *time > 0).min().unwrap_or(0);
+        self.last_publish_time_stamp = self.last_publish_time_stamp.max(partition.last_publish_time_stamp);
         self.publishers.extend(partition.publishers);
         self.deduplication_status = partition.deduplication_status;
         for (name, subscription) in partition.subscriptions {

@@ -57,6 +57,7 @@ pub struct Consumer<T> {
     lanes: Lanes<Inflow<T>>,
     options: ConsumerOptions,
     is_open: bool,
+    is_contested: bool,
     ready: VecDeque<(usize, Delivery)>,
     pub(crate) held: Held,
     /// What the client may be sent, where no window decides that.
@@ -70,6 +71,7 @@ impl<T> Consumer<T> {
         let mut consumer = Self {
             lanes: Lanes::new(router, topic, EVENTS_MAX).await?,
             is_open: false,
+            is_contested: false,
             ready: VecDeque::new(),
             held: Held::new(options.ack_timeout, options.nack_delay),
             permits: if let Pacing::Reader(window) = options.pacing { window.into() } else { 0 },
@@ -126,6 +128,11 @@ impl<T> Consumer<T> {
     /// Whether the topic is terminated, and nothing of it is left for this subscription.
     pub fn is_at_end(&self) -> bool {
         self.ready.is_empty() && self.lanes.all.iter().all(|lane| lane.role.is_at_end)
+    }
+
+    /// Whether a consumer of its name has wanted its place since this was last asked.
+    pub fn take_contest(&mut self) -> bool {
+        std::mem::take(&mut self.is_contested)
     }
 
     pub(crate) fn takes_cumulative(&self) -> bool {
@@ -189,6 +196,11 @@ impl<T> Consumer<T> {
     pub fn skip(&mut self, id: MessageId, delivery: &Delivery) {
         self.grant(delivery.permits());
         self.acknowledge(id, None, false, None);
+    }
+
+    /// A client that cannot open a batch gives back one permit for it, and not one for each message.
+    pub fn refund_batch(&mut self, id: MessageId) {
+        self.grant(self.place_of(id).and_then(|place| self.held.size_of(place)).unwrap_or(0).saturating_sub(1));
     }
 
     pub fn next_answer(&mut self) -> Option<AckAnswer<T>> {
@@ -339,12 +351,21 @@ impl<T> Consumer<T> {
                 self.ready.extend(deliveries.into_iter().map(|delivery| (index, delivery)));
             }
             News::Event(ConsumerEvent::Rewound) => {
+                // On a shared subscription only a reset does this, and may have moved it anywhere.
+                if !self.takes_cumulative() {
+                    self.lanes.all[index].role.spec.start = StartPosition::Earliest;
+                }
                 self.lanes.all[index].role.rewind.take_if(|rewind| *rewind == Rewind::Sent);
                 self.forget_deliveries(index);
             }
             News::Event(ConsumerEvent::Active(is_active)) => self.lanes.all[index].role.is_active = Some(is_active),
             News::Event(ConsumerEvent::EndOfTopic) => self.lanes.all[index].role.is_at_end = true,
-            News::Event(ConsumerEvent::Acknowledged { id, refused }) => self.handle_acknowledged(index, id, refused),
+            News::Event(ConsumerEvent::Acknowledged { id, refused, mark }) => {
+                let spec = &mut self.lanes.all[index].role.spec;
+                spec.start = mark.map_or(spec.start, StartPosition::At);
+                self.handle_acknowledged(index, id, refused);
+            }
+            News::Event(ConsumerEvent::Contested) => self.is_contested = true,
             News::Event(ConsumerEvent::Saved { through }) => self.lanes.all[index].role.acks.forget_saved(through),
             News::Lost => self.handle_lost(index),
             News::Unreachable(error) => tracing::debug!(%error, "a consumer will attach later"),

@@ -239,7 +239,9 @@ impl<R: Role> Lanes<R> {
             }
             (Ok(_), Some(DetachReason::Moved)) => None,
             (Ok(_), Some(reason)) => return Err(RoutingError::Ended(reason)),
-            (Err(RoutingError::Owner(OwnerError::Busy(_))), _) if lane.refusals < BUSY_ATTEMPTS => {
+            (Err(RoutingError::Owner(OwnerError::Busy(_) | OwnerError::Contested(_))), _)
+                if lane.refusals < BUSY_ATTEMPTS =>
+            {
                 lane.refusals += 1;
                 self.attach(index);
                 return Ok(None);

@@ -14,7 +14,7 @@ pub enum StartPosition {
     Latest,
     /// At this entry or, if the topic does not hold it, at the next that it does.
     At(Position),
-    /// At the first entry that was published, and stored, at or after this time.
+    /// At the first entry published at or after this time, by its producer's clock unless that is far off.
     Time(Timestamp),
 }
 
@@ -139,6 +139,8 @@ pub enum ConsumerEvent {
     Acknowledged {
         id: u64,
         refused: Vec<(usize, AckError)>,
+        /// For a subscription that is not durable: everything before this is acknowledged.
+        mark: Option<Position>,
     },
     /// The acknowledgements up to this id are durable, and the next owner need not be told of them.
     Saved {
@@ -148,6 +150,8 @@ pub enum ConsumerEvent {
     Active(bool),
     /// The topic is terminated, and the subscription has acknowledged all of it.
     EndOfTopic,
+    /// A consumer of its name wants its Exclusive place. That may be its own client, whose connection has died.
+    Contested,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

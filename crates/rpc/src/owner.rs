@@ -86,6 +86,9 @@ pub enum OwnerError {
     /// Another producer or consumer is in the way.
     #[error("{0}")]
     Busy(String),
+    /// A consumer of the same name is in the way, and has been asked to show that it is alive.
+    #[error("subscription {0} already has its Exclusive consumer")]
+    Contested(SubscriptionName),
     /// The producer cannot have the topic for itself, and must not ask again.
     #[error("{0}")]
     Fenced(String),

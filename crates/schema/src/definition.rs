@@ -146,6 +146,12 @@ mod tests {
             format!(r#"{{"name":"f{n}","type":{{"type":"record","name":"T{n}","fields":[{fields}]}}}}"#)
         };
         let error = record("R", &Vec::from_iter((0..50).map(level)).join(",")).err().unwrap();
-        assert!(error.to_string().contains("over 50000 types"), "{error}");
+        assert!(error.to_string().contains("spelled out, it takes over"), "{error}");
+    }
+
+    #[test]
+    fn a_name_that_each_field_would_copy_is_limited() {
+        let error = record(&"n".repeat(50_000), "").err().unwrap();
+        assert!(error.to_string().contains("name of over 255 bytes"), "{error}");
     }
 }

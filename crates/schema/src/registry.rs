@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use crate::{SchemaError, definition::Definition, invalid};
 
-const VERSIONS_MAX: i64 = 1000;
+const VERSIONS_MAX: usize = 1000;
 const HISTORY_BYTES_MAX: usize = 8 << 20;
 const CONCURRENT_CHECKS: usize = 2;
 
@@ -22,7 +22,7 @@ pub struct Rules {
 pub struct Registry {
     catalogue: Catalogue,
     known: Remembered<TopicName, Arc<SchemaHistory>>,
-    checks: Semaphore,
+    checks: Arc<Semaphore>,
 }
 
 fn whole(topic: &TopicName) -> TopicName {
@@ -31,7 +31,7 @@ fn whole(topic: &TopicName) -> TopicName {
 
 impl Registry {
     pub fn new(catalogue: Catalogue) -> Self {
-        Self { catalogue, known: Remembered::default(), checks: Semaphore::new(CONCURRENT_CHECKS) }
+        Self { catalogue, known: Remembered::default(), checks: Semaphore::new(CONCURRENT_CHECKS).into() }
     }
 
     /// While the catalogue is away, it answers as it last did.
@@ -47,10 +47,13 @@ impl Registry {
         schema: &Schema,
         judge: impl FnOnce(&Definition, &[SchemaRecord]) -> Result<T, SchemaError> + Send + 'static,
     ) -> Result<T, SchemaError> {
-        let (_turn, schema) = (self.checks.acquire().await, schema.clone());
-        tokio::task::spawn_blocking(move || judge(&Definition::parse(&schema)?, history.live()))
-            .await
-            .map_err(invalid)?
+        let (turn, schema) = (self.checks.clone().acquire_owned().await, schema.clone());
+        let judged = tokio::task::spawn_blocking(move || {
+            // The job runs on if its caller leaves, so the turn goes with the job.
+            let _turn = turn;
+            judge(&Definition::parse(&schema)?, &history.records)
+        });
+        judged.await.map_err(invalid)?
     }
 
     /// Answers with the version that is this schema, which it adds if there is none.
@@ -65,7 +68,7 @@ impl Registry {
         }
         loop {
             let history = self.history(topic).await?;
-            if let Some(known) = history.live().iter().rfind(|record| record.schema == schema) {
+            if let Some(known) = history.records.iter().rfind(|record| record.schema == schema) {
                 return Ok(known.version);
             }
             let judge = move |new: &Definition, live: &[SchemaRecord]| match find(new, live) {
@@ -78,7 +81,7 @@ impl Registry {
             }
             let version = history.next_version();
             let bytes: usize = history.records.iter().map(|record| record.schema.definition.len()).sum();
-            if version.0 >= VERSIONS_MAX || bytes > HISTORY_BYTES_MAX {
+            if history.records.len() >= VERSIONS_MAX || bytes > HISTORY_BYTES_MAX {
                 return Err(invalid(format_args!(
                     "a topic keeps at most {VERSIONS_MAX} versions, of {HISTORY_BYTES_MAX} bytes in all"
                 )));
@@ -120,15 +123,10 @@ impl Registry {
         self.check(topic, schema, strategy).await
     }
 
-    /// Later schemas are not checked against the deleted ones. The deletion takes a version, which is the answer.
+    /// The deletion takes a version, which is the answer, so that no later schema gets the number of an earlier one.
     pub async fn delete(&self, topic: &TopicName) -> Result<SchemaVersion, CatalogueError> {
         loop {
             let history = self.history(topic).await?;
-            if history.next_version().0 >= VERSIONS_MAX {
-                return Err(CatalogueError::Invalid(format!(
-                    "the topic has had {VERSIONS_MAX} versions; pass force=true"
-                )));
-            }
             if self.catalogue.add_schema(&whole(topic), history.next_version(), None).await? {
                 return Ok(history.next_version());
             }

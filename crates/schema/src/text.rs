@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt::Display, str::FromStr};
 
 use apache_avro::{
     Schema as AvroSchema,
-    schema::{Name, ResolvedSchema},
+    schema::{DecimalSchema, InnerDecimalSchema, Name, ResolvedSchema},
     types::Value,
     writer::datum::GenericDatumWriter,
 };
@@ -18,9 +18,11 @@ use crate::{
     invalid,
 };
 
-/// Beside one for each byte of the text. Trying a union's branches and filling in defaults take steps too.
-const STEPS_MIN: usize = 1000;
-const STEPS_PER_BYTE: usize = 4;
+/// The memory that an Avro value may take while it is built. Defaults and sizes can make it far larger than its text.
+const VALUE_BYTES_MIN: usize = 64 << 10;
+const VALUE_BYTES_PER_BYTE: usize = 256;
+const VALUE_BYTES_MAX: usize = 64 << 20;
+const NODE_BYTES: usize = 64;
 
 pub struct Encoder {
     kind: SchemaType,
@@ -44,11 +46,16 @@ impl Encoder {
         Ok(Self { kind: schema.kind, avro })
     }
 
-    /// Answers with why the text does not fit.
-    pub fn encode(&self, text: &str) -> Result<Vec<u8>, String> {
+    /// Makes the function that encodes a text, or says why it does not fit.
+    pub fn prepare(&self) -> Result<impl Fn(&str) -> Result<Vec<u8>, String>, SchemaError> {
+        let avro = self.avro.as_ref().map(|avro| AvroEncoder::new(&avro.schema)).transpose()?;
+        Ok(move |text: &str| self.encode(avro.as_ref(), text))
+    }
+
+    fn encode(&self, avro: Option<&AvroEncoder<'_>>, text: &str) -> Result<Vec<u8>, String> {
         use SchemaType::{Date, Int64, LocalDate, LocalTime, Time, Timestamp};
-        let encoded = match (self.kind, &self.avro) {
-            (_, Some(avro)) => encode_avro(&avro.schema, text),
+        let encoded = match (self.kind, avro) {
+            (_, Some(avro)) => avro.encode(text),
             (SchemaType::Json, _) => {
                 serde_json::from_str(text).map(|IgnoredAny| text.into()).map_err(|it| it.to_string())
             }
@@ -67,25 +74,47 @@ impl Encoder {
     }
 }
 
-fn encode_avro(schema: &AvroSchema, text: &str) -> Result<Vec<u8>, String> {
-    let json = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let resolved = ResolvedSchema::try_from(schema).map_err(|error| error.to_string())?;
-    let mut conversion =
-        Conversion { names: resolved.get_names(), steps_left: STEPS_MIN + STEPS_PER_BYTE * text.len() };
-    let value = conversion.convert(&json, schema, 0)?;
-    GenericDatumWriter::builder(schema).build().and_then(|it| it.write_value_to_vec(value)).map_err(|it| it.to_string())
+struct AvroEncoder<'a> {
+    schema: &'a AvroSchema,
+    resolved: ResolvedSchema<'a>,
+    writer: GenericDatumWriter<'a>,
+}
+
+impl<'a> AvroEncoder<'a> {
+    fn new(schema: &'a AvroSchema) -> Result<Self, SchemaError> {
+        let writer = GenericDatumWriter::builder(schema).build().map_err(invalid)?;
+        Ok(Self { schema, resolved: ResolvedSchema::try_from(schema).map_err(invalid)?, writer })
+    }
+
+    fn encode(&self, text: &str) -> Result<Vec<u8>, String> {
+        let json = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let bytes_left = VALUE_BYTES_MAX.min(VALUE_BYTES_MIN + VALUE_BYTES_PER_BYTE * text.len());
+        let value = Conversion { names: self.resolved.get_names(), bytes_left }.convert(&json, self.schema, 0)?;
+        self.writer.write_value_to_vec(value).map_err(|error| error.to_string())
+    }
 }
 
 /// The library's own would follow a recursive default until the stack ran out.
 struct Conversion<'a> {
     names: &'a HashMap<Name, &'a AvroSchema>,
-    steps_left: usize,
+    bytes_left: usize,
 }
 
 impl Conversion<'_> {
     fn convert(&mut self, json: &Json, schema: &AvroSchema, depth: usize) -> Result<Value, String> {
-        self.steps_left =
-            self.steps_left.checked_sub(1).filter(|_| depth < DEPTH_MAX).ok_or("it is nested too deeply")?;
+        let padded = match schema {
+            AvroSchema::Fixed(fixed)
+            | AvroSchema::Decimal(DecimalSchema { inner: InnerDecimalSchema::Fixed(fixed), .. }) => fixed.size,
+            AvroSchema::Record(record) => record.fields.iter().map(|field| field.name.len()).sum(),
+            AvroSchema::Map(_) => json.as_object().into_iter().flatten().map(|(key, _)| key.len()).sum(),
+            AvroSchema::Union(union) => NODE_BYTES * union.variants().len(),
+            _ => 0,
+        };
+        let cost = padded.saturating_add(NODE_BYTES + json.as_str().map_or(0, str::len));
+        self.bytes_left = self.bytes_left.saturating_sub(cost);
+        if self.bytes_left == 0 || depth > DEPTH_MAX {
+            return Err("it is nested too deeply, or far larger than its text".into());
+        }
         let (names, mut inner) = (self.names, |json: &Json, schema: &AvroSchema| self.convert(json, schema, depth + 1));
         match (schema, json) {
             (AvroSchema::Ref { name }, _) => inner(json, names.get(name).ok_or("it has a type with no definition")?),
@@ -135,7 +164,9 @@ mod tests {
 
     fn encode(fields: &str, text: &str) -> Result<Vec<u8>, String> {
         let definition = format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#).into();
-        Encoder::new(&Schema { kind: SchemaType::Avro, definition, properties: [].into() }).unwrap().encode(text)
+        Encoder::new(&Schema { kind: SchemaType::Avro, definition, properties: [].into() }).unwrap().prepare().unwrap()(
+            text,
+        )
     }
 
     #[test]
@@ -145,6 +176,13 @@ mod tests {
             assert_eq!(encode(fields, text).unwrap(), b"\x02\x02x\x06");
         }
         assert!(encode(fields, r#"{"b":"three"}"#).unwrap_err().contains("schema: b: "));
+    }
+
+    #[test]
+    fn a_short_text_cannot_make_a_large_value() {
+        let decimal = r#"{"type":"fixed","name":"F","size":2000000000,"logicalType":"decimal","precision":2}"#;
+        let error = encode(&format!(r#"{{"name":"a","type":{decimal}}}"#), r#"{"a":"x"}"#).unwrap_err();
+        assert!(error.contains("far larger than its text"), "{error}");
     }
 
     #[test]

@@ -7,10 +7,11 @@ use axum::{
     response::Response,
 };
 use geminga_auth::Need;
+use geminga_metadata::CatalogueError;
 use geminga_protocol::{NameError, NamespaceName, TenantName, TopicName};
 use percent_encoding::percent_decode_str;
 
-use super::{Denial, Subject, authenticate, permit};
+use super::{Caller, Denial, Subject, authenticate, permit};
 use crate::{
     Gateway,
     error::{ApiError, ApiResult},
@@ -22,6 +23,7 @@ pub(crate) struct Guard {
     pub(crate) need: Need,
     denial: StatusCode,
     bad_name: StatusCode,
+    tells_of_missing_tenant: bool,
 }
 
 impl Guard {
@@ -31,9 +33,24 @@ impl Guard {
         let is_of_namespace = path.contains("{namespace}") && !path.contains("{topic}");
         Self {
             need,
+            tells_of_missing_tenant: path.starts_with("/admin/v2/namespaces/") && is_of_namespace,
             denial: if is_socket || is_of_namespace { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
             bad_name: if is_socket { StatusCode::BAD_REQUEST } else { StatusCode::PRECONDITION_FAILED },
         }
+    }
+
+    pub(crate) async fn check(self, gateway: &Gateway, caller: &Caller, subject: &Subject) -> ApiResult<()> {
+        let denial = match permit(gateway, caller, self.need, subject).await {
+            Ok(()) => return Ok(()),
+            Err(Denial::Undecided(error)) => return Err(error.into()),
+            Err(denial) => denial,
+        };
+        if let Some(tenant) = subject.tenant.as_ref().filter(|_| self.tells_of_missing_tenant)
+            && let Err(CatalogueError::NotFound(_)) = gateway.catalogue.tenant(tenant).await
+        {
+            return Err(ApiError::new(StatusCode::NOT_FOUND, "Tenant does not exist"));
+        }
+        Err(ApiError::new(self.denial, denial))
     }
 }
 
@@ -51,11 +68,12 @@ impl<S: Sync, T: Clone + Send + Sync + 'static> FromRequestParts<S> for Named<T>
 
 fn parse_names(path: &str, parameters: &RawPathParams) -> Result<Subject, NameError> {
     let text = |name| parameters.iter().find(|(key, _)| *key == name).map(|(_, text)| text);
-    // Go's admin client escapes this name twice, and Pulsar decodes it twice.
-    let subscription = text("subscription").map(|once| match percent_decode_str(once).decode_utf8() {
-        Ok(twice) if path.starts_with("/admin/") => twice.parse(),
-        _ => once.parse(),
-    });
+    // Admin clients form-encode this name and then escape it, and Pulsar undoes both.
+    let subscription =
+        text("subscription").map(|once| match percent_decode_str(&once.replace('+', " ")).decode_utf8() {
+            Ok(twice) if path.starts_with("/admin/") => twice.parse(),
+            _ => once.parse(),
+        });
     let subscription = subscription.transpose()?;
     let tenant = text("tenant").map(str::parse::<TenantName>).transpose()?;
     let namespace =
@@ -81,10 +99,7 @@ pub(crate) async fn guard(
     let parameters = RawPathParams::from_request_parts(&mut parts, &()).await;
     let parameters = parameters.map_err(|_| ApiError::new(guard.bad_name, "a name in the path is not UTF-8"))?;
     let subject = parse_names(parts.uri.path(), &parameters).map_err(|error| ApiError::new(guard.bad_name, error))?;
-    permit(&gateway, &caller, guard.need, &subject).await.map_err(|denial| match denial {
-        Denial::Refused { .. } => ApiError::new(guard.denial, denial),
-        Denial::Undecided(error) => error.into(),
-    })?;
+    guard.check(&gateway, &caller, &subject).await?;
     hand_over(&mut parts, subject.tenant);
     hand_over(&mut parts, subject.namespace);
     hand_over(&mut parts, subject.topic);

@@ -6,6 +6,7 @@ use geminga_protocol::{
     proto::{KeyValue, Request, envelope::Command},
     stats,
 };
+use tokio::sync::Notify;
 
 use super::{outbox::Outbox, refusal::Refusal};
 use crate::{
@@ -25,6 +26,8 @@ pub(super) struct Client {
     pub(super) caller: Caller,
     pub(super) version: String,
     pub(super) outbox: Outbox,
+    /// The client seems to have connected again, so this connection may be dead.
+    pub(super) doubted: Notify,
 }
 
 pub(super) fn success(request_id: u64) -> Command {

@@ -38,6 +38,8 @@ const CLIENT_VERSION_BYTES_MAX: usize = 128;
 const TICK: Duration = Duration::from_secs(5);
 const SILENCE_BEFORE_PING: Duration = Duration::from_secs(30);
 const SILENCE_MAX: Duration = Duration::from_mins(1);
+/// How long a client that is doubted has to answer a ping.
+pub(super) const PROBE_TIME: Duration = Duration::from_secs(4);
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
 const QUIET_READ_BYTES: usize = 4 << 10;
 const BUSY_READ_BYTES: usize = 128 << 10;
@@ -147,7 +149,7 @@ async fn greet(
         }),
     }));
     let version = connect.client_version[..connect.client_version.floor_char_boundary(CLIENT_VERSION_BYTES_MAX)].into();
-    Ok((Client { gateway, peer, caller, version, outbox }, expiry))
+    Ok((Client { gateway, peer, caller, version, outbox, doubted: Default::default() }, expiry))
 }
 
 /// However it ends, what was read is still stored or acknowledged, and answered if the client is there to hear.
@@ -163,6 +165,7 @@ async fn converse(client: Arc<Client>, expiry: Expiry, stream: impl Stream, inbo
         tasks: tasks.clone(),
         expiry,
         last_heard: Instant::now(),
+        probed: None,
         next_tick: Instant::now() + TICK,
     };
     let mut writing = pin!(client.outbox.write_to(output));
@@ -198,6 +201,7 @@ struct Connection {
     tasks: TaskTracker,
     expiry: Expiry,
     last_heard: Instant,
+    probed: Option<Instant>,
     next_tick: Instant,
 }
 
@@ -213,21 +217,33 @@ impl Connection {
                 let charge = self.charge(&frame).await?;
                 self.handle(frame, charge)?;
             }
-            if let Ok(filled) = timeout_at(self.deadline(), inbox.fill(&mut stream)).await {
-                filled?;
-                self.last_heard = Instant::now();
+            tokio::select! {
+                biased;
+                filled = timeout_at(self.deadline(), inbox.fill(&mut stream)) => if let Ok(filled) = filled {
+                    filled?;
+                    self.last_heard = Instant::now();
+                },
+                () = self.client.doubted.notified(), if self.probed.is_none() => {
+                    self.probed = Some(Instant::now());
+                    self.client.outbox.answer(Command::Ping(Nothing {}));
+                }
             }
             self.keep_time()?;
         }
     }
 
     fn deadline(&self) -> Instant {
-        self.expiry.deadline().map_or(self.next_tick, |deadline| deadline.min(self.next_tick))
+        let deadlines = self.expiry.deadline().into_iter().chain(self.probed.map(|time| time + PROBE_TIME));
+        deadlines.fold(self.next_tick, Instant::min)
     }
 
     fn keep_time(&mut self) -> Result<(), Ending> {
         let now = Instant::now();
         self.expiry.take_step(&self.client, now)?;
+        self.probed.take_if(|time| self.last_heard >= *time);
+        if self.probed.is_some_and(|time| now >= time + PROBE_TIME) {
+            return Err(Ending::Silent);
+        }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             match now - self.last_heard {

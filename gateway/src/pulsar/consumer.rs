@@ -1,6 +1,6 @@
 //! The task of one consumer or reader. It is sent entries as they were stored.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_protocol::{
@@ -10,12 +10,13 @@ use geminga_protocol::{
         Unsubscribe, envelope::Command,
     },
 };
-use geminga_routing::{AckAnswer, Consumer, ConsumerOptions, Pacing};
-use geminga_rpc::{AckError, StartPosition, TopicRequest};
+use geminga_routing::{AckAnswer, Consumer, ConsumerOptions, Pacing, RoutingError};
+use geminga_rpc::{AckError, OwnerError, StartPosition, TopicRequest};
+use tokio::time::Instant;
 
 use super::{
     client::{Client, success},
-    endpoints::{Charge, DRAIN_TIME_MAX, Input, Mailbox, Orphan, abandoned, closed},
+    endpoints::{Charge, DRAIN_TIME_MAX, Input, Mailbox, Orphan, closed},
     outbox::Outbox,
     questions::{Asker, no_consumer, stats_refused},
     refusal::Refusal,
@@ -24,6 +25,8 @@ use super::{
 
 /// How many inputs are taken before their acks are passed on.
 const INPUTS_PER_TURN: usize = 512;
+/// How long a consumer waits for its namesake to prove dead. Go's client, told that one is there, never asks again.
+const CONTEST_TIME: Duration = super::connection::PROBE_TIME.saturating_add(Duration::from_secs(2));
 
 pub(super) enum ConsumerInput {
     Flow(u32),
@@ -108,7 +111,13 @@ impl<'a> Session<'a> {
         let Wish { topic, spec, only_keys } = subscribe::read(client, asked).await?;
         let (subscription, name, is_single_active) =
             (spec.subscription.clone(), spec.name.clone(), spec.kind.is_single_active());
-        let consumer = Consumer::open(&router, &topic, ConsumerOptions::new(spec, Pacing::Permits)).await?;
+        let (options, patient_until) = (ConsumerOptions::new(spec, Pacing::Permits), Instant::now() + CONTEST_TIME);
+        let consumer = loop {
+            match Consumer::open(&router, &topic, options.clone()).await {
+                Err(RoutingError::Owner(OwnerError::Contested(_))) if Instant::now() < patient_until => {}
+                opened => break opened?,
+            }
+        };
         let (asker, (ack_refusal, is_active, is_at_end, questions)) =
             (Arc::new(Asker { router, topic, subscription, name }), Default::default());
         Ok(Self {
@@ -144,7 +153,7 @@ impl<'a> Session<'a> {
             result = self.consumer.wait() => result.map_err(|_| vec![Command::CloseConsumer(closed(self.id))])?,
             Some(answer) = self.questions.next() => outbox.answer(answer),
             () = outbox.until(Outbox::takes_deliveries), if is_blocked => {}
-            () = abandoned(&mailbox.unwanted), if !has_room => return Err(Vec::new()),
+            () = &mut mailbox.abandoned, if !has_room => return Err(Vec::new()),
         }
         Ok(())
     }
@@ -185,6 +194,9 @@ impl<'a> Session<'a> {
             if is_last {
                 outbox.answer(ack_response(consumer_id, request_id, self.ack_refusal.take()));
             }
+        }
+        if self.consumer.take_contest() {
+            self.client.doubted.notify_one();
         }
         if let Some(is_active) = self.consumer.is_active().filter(|now| self.is_active.replace(*now) != Some(*now)) {
             outbox.answer(Command::ActiveConsumerChange(ActiveConsumerChange { consumer_id, is_active }));
@@ -265,6 +277,9 @@ impl<'a> Session<'a> {
             // Entry -1 is the place before a ledger's first.
             if ack.is_cumulative && id.position.entry == u64::MAX {
                 (id.position.entry, part) = (0, Some(BatchAcks::before(0)));
+            }
+            if ack.fault.is_some() {
+                self.consumer.refund_batch(id);
             }
             self.consumer.acknowledge(id, part, ack.is_cumulative, tag);
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use geminga_protocol::proto::{Addressed, envelope::Command};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -43,6 +44,8 @@ pub(super) struct Mailbox<T> {
     pub(super) inputs: mpsc::Receiver<(Input<T>, Charge)>,
     /// The client no longer wants the endpoint, so opening it can be given up.
     pub(super) unwanted: CancellationToken,
+    /// Ends a while after that. An endpoint that waits for an owner takes no inputs, and would not see its client go.
+    pub(super) abandoned: BoxFuture<'static, ()>,
 }
 
 impl<T: Orphan> Mailbox<T> {
@@ -58,12 +61,6 @@ impl<T: Orphan> Mailbox<T> {
             }
         }
     }
-}
-
-/// An endpoint that waits for an owner takes no inputs, so this is how it learns that its client has gone.
-pub(super) async fn abandoned(unwanted: &CancellationToken) {
-    unwanted.cancelled().await;
-    tokio::time::sleep(DRAIN_TIME_MAX).await;
 }
 
 /// What tells a client that an endpoint of its is closed, so that it opens it again.
@@ -106,7 +103,8 @@ impl<T: Orphan> Endpoints<T> {
         let ((sender, inputs), unwanted) =
             (mpsc::channel(QUEUED_BYTES_MAX / COMMAND_BYTES_MIN), CancellationToken::new());
         self.handles.insert(id, Handle { inputs: sender, _wanted: unwanted.clone().drop_guard() });
-        Some(Mailbox { inputs, unwanted })
+        let abandoned = unwanted.clone().cancelled_owned().then(|()| tokio::time::sleep(DRAIN_TIME_MAX)).boxed();
+        Some(Mailbox { inputs, unwanted, abandoned })
     }
 
     pub(super) fn pass(&self, id: u64, own: T, charge: Charge) {

@@ -16,11 +16,11 @@ use geminga_rpc::{OwnerError, ProducerSpec, PublishError, StartPosition, TopicRe
 
 use super::{
     client::{Client, name, success},
-    endpoints::{DRAIN_TIME_MAX, Input, Mailbox, Orphan, abandoned, closed},
+    endpoints::{DRAIN_TIME_MAX, Input, Mailbox, Orphan, closed},
     refusal::Refusal,
     schemas,
 };
-use crate::policies::ENCRYPTION_REQUIRED;
+use crate::policies::{ENCRYPTION_REQUIRED, check_size};
 
 const INPUTS_PER_TURN: usize = 512;
 
@@ -153,7 +153,7 @@ impl<'a> Session<'a> {
                     }
                     self.take(&mut inputs).await?;
                 }
-                () = abandoned(&mailbox.unwanted), if !has_room => return Err(Ending::Disconnected),
+                () = &mut mailbox.abandoned, if !has_room => return Err(Ending::Disconnected),
             }
             self.producer.flush().await;
             if let Some(request_id) = self.waiting_request.filter(|_| !self.producer.is_queued()) {
@@ -180,7 +180,9 @@ impl<'a> Session<'a> {
                 Input::Close(request_id) => return Err(Ending::Closed(request_id)),
             };
             let sequence = (sent.publish.sequence_id, sent.publish.highest_sequence_id());
-            match check(&sent, needs_encryption, now) {
+            let fits = check_size(sent.entry.len(), self.client.gateway.config.message_bytes_max)
+                .map_err(Refusal::not_allowed);
+            match fits.and_then(|()| check(&sent, needs_encryption, now)) {
                 Ok(entry) => self.producer.push_entry(0, &entry, sequence),
                 // Clients match every answer with their oldest send.
                 Err(refusal) if self.drain_for_a_while().await => self.refuse(sequence, refusal),

@@ -78,7 +78,7 @@ impl From<RoutingError> for Refusal {
             RoutingError::Owner(ref error) => match error {
                 OwnerError::TopicNotFound(_) => ErrorCode::TopicNotFound,
                 OwnerError::SubscriptionNotFound(_) => ErrorCode::SubscriptionNotFound,
-                OwnerError::Busy(_) => ErrorCode::ConsumerBusy,
+                OwnerError::Busy(_) | OwnerError::Contested(_) => ErrorCode::ConsumerBusy,
                 OwnerError::Fenced(_) => ErrorCode::ProducerFenced,
                 OwnerError::KeysTaken(_) => ErrorCode::ConsumerAssign,
                 OwnerError::Terminated(_) => ErrorCode::TopicTerminated,

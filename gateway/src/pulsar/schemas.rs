@@ -54,7 +54,7 @@ pub(super) async fn admit_consumer(
     data: Option<SchemaData>,
 ) -> Result<(), Refusal> {
     let (Some(schema), rules) = (schema_of(data)?, gateway.schema_rules(topic)) else { return Ok(()) };
-    let has_schema = async || gateway.schemas.history(topic).await.map(|history| !history.live().is_empty());
+    let has_schema = async || gateway.schemas.history(topic).await.map(|history| !history.records.is_empty());
     if !has_schema().await? {
         if let TopicReply::Stats(stats) = gateway.router.request(topic, TopicRequest::Stats).await?
             && stats.storage_size == 0
@@ -82,14 +82,17 @@ pub(super) async fn register(
     Command::RegisterSchemaResponse(RegisterSchemaResponse { request_id, code, reason, version: version.ok() })
 }
 
-/// A version that was deleted is still given out, since stored messages may name it.
 pub(super) async fn get(client: Arc<Client>, asked: GetSchema) -> Command {
     let found = async {
         let topic = client.topic(&asked.topic, ProduceOrConsume, None).await?;
+        // Go's client stamps messages with the empty version that plain bytes get, and then asks what that is.
+        if asked.version.as_ref().is_some_and(Vec::is_empty) {
+            return Ok((SchemaData::default(), Vec::new()));
+        }
         let history = client.gateway.schemas.history(&topic).await?;
         let record = match SchemaVersion::from_bytes(asked.version()) {
             Some(version) => history.records.iter().find(|record| record.version == version),
-            None => history.live().last().filter(|_| asked.version().is_empty()),
+            None => history.records.last().filter(|_| asked.version().is_empty()),
         };
         let missing = || Refusal::new(ErrorCode::TopicNotFound, format_args!("{topic} has no such schema"));
         let (version, Schema { kind, definition, properties }) =

@@ -21,7 +21,7 @@ const UNBUILT_PROPERTIES: [(&str, &str); 2] =
 pub(super) struct Wish {
     pub(super) topic: TopicName,
     pub(super) spec: ConsumerSpec,
-    /// A consumer that is sent everything may ask to be spared other keys.
+    /// A reader may ask to be spared other keys.
     pub(super) only_keys: Option<KeyRanges>,
 }
 
@@ -65,10 +65,13 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
     if let Some((_, feature)) = UNBUILT_PROPERTIES.iter().find(|(key, _)| is_given(key)) {
         return Err(Refusal::unbuilt(feature));
     }
-    let sticky = asked.keys.as_ref().filter(|keys| keys.is_sticky && kind != SubscriptionType::Shared);
+    // Go's client sends ranges with any type, and what a filter leaves out is acknowledged.
+    let is_reader = kind == SubscriptionType::Exclusive && !asked.durable();
+    let sticky =
+        asked.keys.as_ref().filter(|keys| keys.is_sticky && (is_reader || kind == SubscriptionType::KeyShared));
     let keys = sticky.map(|keys| KeyRanges::new(keys.ranges.iter().map(|range| (range.first, range.last))));
     let mut keys = keys.transpose().map_err(|error| Refusal::new(ErrorCode::ConsumerAssign, error))?;
-    let (only_keys, may_create) = (keys.take_if(|_| kind.is_single_active()), asked.may_create());
+    let (only_keys, may_create) = (keys.take_if(|_| is_reader), asked.may_create());
     let spec = ConsumerSpec {
         subscription,
         kind,

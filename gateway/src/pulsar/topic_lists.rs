@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use geminga_metadata::CatalogueError;
 use geminga_protocol::{
     NamespaceName, TopicName, crc32c,
     proto::{ListTopics, TopicList, WatchStarted, WatchTopics, WatchUpdate, envelope::Command, list_topics::Domain},
@@ -28,11 +29,18 @@ fn hash_of(topics: &BTreeSet<String>) -> String {
     format!("{:08x}", crc32c(Vec::from_iter(topics.iter().map(String::as_str)).join(",").as_bytes()).swap_bytes())
 }
 
+/// As in Pulsar, a namespace that does not exist has none.
+async fn topics_of(gateway: &Gateway, namespace: &NamespaceName) -> Result<Vec<TopicName>, CatalogueError> {
+    match gateway.catalogue.topics(namespace, false).await {
+        Err(CatalogueError::NotFound(_)) => Ok(Vec::new()),
+        topics => topics,
+    }
+}
+
 /// Clients apply their pattern themselves, by their own language's rules.
 pub(super) async fn list(client: Arc<Client>, asked: ListTopics) -> Command {
-    let topics = async {
-        Ok::<_, Refusal>(client.gateway.catalogue.topics(&client.namespace(&asked.namespace).await?, false).await?)
-    };
+    let topics =
+        async { Ok::<_, Refusal>(topics_of(&client.gateway, &client.namespace(&asked.namespace).await?).await?) };
     let topics: BTreeSet<String> = match topics.await {
         Ok(topics) => {
             topics.iter().filter(|_| asked.domain() != Domain::NonPersistent).map(ToString::to_string).collect()
@@ -77,7 +85,7 @@ async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<Ar
                 return;
             }
         }
-        match gateway.catalogue.topics(&namespace, false).await {
+        match topics_of(&gateway, &namespace).await {
             Ok(topics) if std::mem::take(&mut is_new) || **list.borrow() != topics => {
                 _ = list.send_replace(topics.into())
             }
@@ -143,7 +151,7 @@ impl Watchers {
 async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(), Refusal> {
     let (namespace, pattern) = (client.namespace(&asked.namespace).await?, compile(&asked.pattern)?);
     let (mut lists, &WatchTopics { request_id, watcher_id, .. }) = (follow(&client.gateway, namespace.clone()), asked);
-    let mut known = matching(&pattern, &client.gateway.catalogue.topics(&namespace, false).await?);
+    let mut known = matching(&pattern, &topics_of(&client.gateway, &namespace).await?);
     let hash = hash_of(&known);
     let topics = known.iter().filter(|_| asked.hash.as_ref() != Some(&hash)).cloned().collect();
     client.outbox.answer(Command::WatchStarted(WatchStarted { request_id, watcher_id, topics, hash }));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use geminga_auth::Need::Superuser;
+use geminga_auth::Need::{AnyRole, Superuser};
 use geminga_metadata::{BUNDLES_AT_FIRST, CatalogueError};
 use geminga_protocol::{
     HashRange, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata, stats::Client,
@@ -26,8 +26,8 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get("/admin/v2/brokers/health", Superuser, "Check health", health)
         .details("Publishes a message and reads it back. `/healthz` and `/readyz` need no token.")
         .gives_raw("text/plain");
-    api.get("/admin/v2/brokers/ready", Superuser, "Check readiness", "ok").gives_raw("text/plain");
-    api.get("/admin/v2/brokers/version", Superuser, "Show the version", env!("CARGO_PKG_VERSION"))
+    api.get("/admin/v2/brokers/ready", AnyRole, "Check readiness", "ok").gives_raw("text/plain");
+    api.get("/admin/v2/brokers/version", AnyRole, "Show the version", env!("CARGO_PKG_VERSION"))
         .gives_raw("text/plain");
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::{Json, extract::State, http::StatusCode, response::Response};
-use geminga_auth::Need::Superuser;
+use geminga_auth::Need::{AnyRole, Superuser};
 use geminga_protocol::{ClusterData, check_word};
 
 use super::{DONE, Last, if_set};
@@ -18,7 +18,7 @@ const CLUSTER: &str = "/admin/v2/clusters/{cluster}";
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("clusters");
-    api.get("/admin/v2/clusters", Superuser, "List clusters", list).gives::<Vec<String>>();
+    api.get("/admin/v2/clusters", AnyRole, "List clusters", list).gives::<Vec<String>>();
     api.get(CLUSTER, Superuser, "Show a cluster", show).gives::<ClusterData>();
     api.put(CLUSTER, Superuser, "Register a cluster", create).takes::<ClusterData>().status(StatusCode::OK);
     api.post(CLUSTER, Superuser, "Replace a cluster's addresses", update).takes::<ClusterData>().status(StatusCode::OK);

@@ -5,12 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_metadata::Scope;
-use geminga_protocol::{Action, NamespaceName, Policies, TenantName};
-use serde::Serialize;
+use geminga_protocol::{
+    Action, AutoUpdateStrategy, CompatibilityStrategy, NamespaceName, Policies, SubscriptionName, TenantName,
+    check_label,
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{DONE, NAMESPACE, bundles::BundlesData, partitions, persistence::PersistenceBody, texts, topics};
+use super::{
+    DONE, NAMESPACE, bundles::BundlesData, partitions, permissions::check_enforced, persistence::PersistenceBody,
+    texts, topics,
+};
 use crate::{
     Gateway,
     access::Named,
@@ -20,7 +26,7 @@ use crate::{
 };
 
 /// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
-const UNBUILT_POLICIES: &str = "allowed_ anti auth_ auto backlog_ cluster compaction_ deduplication delayed_ dispatcher entryFilters \
+const UNBUILT_POLICIES: &str = "allowed_ anti auto backlog_ cluster compaction_ deduplication delayed_ dispatcher entryFilters \
                                 inactive_ latency_ max_ message_ migrated offload_ properties publish replicat resource_ \
                                 retention_ subscription topicDispatch";
 
@@ -33,11 +39,40 @@ struct NamespacePolicies {
     set: Policies,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 struct AuthPolicies {
     namespace_auth: BTreeMap<String, BTreeSet<Action>>,
     destination_auth: BTreeMap<String, BTreeMap<String, BTreeSet<Action>>>,
     subscription_auth_roles: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl AuthPolicies {
+    /// For a new namespace.
+    fn read(gateway: &Gateway, mut given: Value) -> ApiResult<Self> {
+        check_enforced(gateway)?;
+        given.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !sets_nothing(value)));
+        let malformed = |error| ApiError::bad_request(format!("the policy auth_policies is malformed: {error}"));
+        let grants: Self = serde_json::from_value(given).map_err(malformed)?;
+        if !grants.destination_auth.is_empty() {
+            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "a new namespace has no topic to grant on"));
+        }
+        grants.subscription_auth_roles.keys().try_for_each(|name| name.parse::<SubscriptionName>().map(drop))?;
+        let mut roles = grants.namespace_auth.keys().chain(grants.subscription_auth_roles.values().flatten());
+        roles.try_for_each(|role| check_label("role", role))?;
+        Ok(grants)
+    }
+
+    /// What restricts goes first, in case the rest fails.
+    async fn apply(&self, gateway: &Gateway, namespace: &NamespaceName) -> ApiResult<()> {
+        for (subscription, roles) in &self.subscription_auth_roles {
+            gateway.catalogue.set_subscription_roles(namespace, &subscription.parse()?, roles).await?;
+        }
+        for (role, actions) in &self.namespace_auth {
+            gateway.catalogue.grant(Scope::Namespace(namespace), role, actions).await?;
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn add_routes(api: &mut Api) {
@@ -91,8 +126,13 @@ async fn create(
     Body(policies): Body<Option<BTreeMap<String, Value>>>,
 ) -> ApiResult<StatusCode> {
     let (mut bundles, mut persistence, mut others) = (BundlesData::default(), None, serde_json::Map::new());
+    let mut grants = AuthPolicies::default();
     let is_set = |(policy, value): &(String, Value)| match policy.as_str() {
         "is_allow_auto_update_schema" => !value.is_null(),
+        // As in Pulsar, a name that is none of an enum's is no value.
+        "subscription_auth_mode" => value == "Prefix",
+        "schema_compatibility_strategy" => CompatibilityStrategy::deserialize(value).is_ok(),
+        "schema_auto_update_compatibility_strategy" => AutoUpdateStrategy::deserialize(value).is_ok(),
         _ if policy.starts_with("offload_") && *value == json!(-1) => false,
         _ => !sets_nothing(value),
     };
@@ -100,6 +140,7 @@ async fn create(
         let malformed = |error| ApiError::bad_request(format!("the policy {policy} is malformed: {error}"));
         match policy.as_str() {
             "replication_clusters" if value == json!([gateway.catalogue.cluster()]) => {}
+            "auth_policies" => grants = AuthPolicies::read(&gateway, value)?,
             "bundles" => bundles = serde_json::from_value(value).map_err(malformed)?,
             "persistence" => {
                 let body: PersistenceBody = serde_json::from_value(value).map_err(malformed)?;
@@ -115,6 +156,7 @@ async fn create(
     let policies = Policies { persistence, ..others.map_err(ApiError::bad_request)? };
     gateway.catalogue.create_namespace(&namespace, &bundles.ranges()?).await?;
     gateway.catalogue.add_policies(&namespace, &policies).await?;
+    grants.apply(&gateway, &namespace).await?;
     gateway.map().refresh().await?;
     DONE
 }

@@ -24,11 +24,13 @@ pub(super) struct PartitionedTopic {
     #[serde(skip_serializing_if = "Properties::is_empty")]
     #[schema(value_type = std::collections::BTreeMap<String, String>, required = false)]
     properties: Properties,
+    /// Always false: a topic that is deleted is not found.
+    deleted: bool,
 }
 
 impl From<TopicRecord> for PartitionedTopic {
     fn from(TopicRecord { partitions, properties }: TopicRecord) -> Self {
-        Self { partitions, properties }
+        Self { partitions, properties, deleted: false }
     }
 }
 

@@ -41,6 +41,14 @@ pub(super) fn add_routes(api: &mut Api) {
         drop_role,
     )
     .details("A subscription with no role left is open to every consumer.");
+    let path = format!("{namespace}/subscription/{{subscription}}");
+    api.delete(path, TenantAdmin, "Take a role off the subscription named subscription", drop_role_of_namesake)
+        .details("The route above, for the one name that it shares with another. The last segment is the role.");
+}
+
+pub(super) fn check_enforced(gateway: &Gateway) -> ApiResult<()> {
+    let reason = "the broker has no token key, so no permission would be enforced; pass --token-secret-key";
+    gateway.config.authenticates().then_some(()).ok_or_else(|| ApiError::new(StatusCode::NOT_IMPLEMENTED, reason))
 }
 
 /// Where a grant is to be changed, on a broker that would enforce it.
@@ -50,10 +58,7 @@ impl FromRequestParts<Gateway> for Enforced {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
-        if gateway.config.verifier.is_none() {
-            let reason = "the broker has no token key, so no permission would be enforced; pass --token-secret-key";
-            return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, reason));
-        }
+        check_enforced(gateway)?;
         Place::from_request_parts(parts, gateway).await.map(Self)
     }
 }
@@ -109,4 +114,8 @@ async fn drop_role(
     check_label("role", &role)?;
     gateway.catalogue.revoke_subscription_role(&place.namespace, &subscription, &role).await?;
     DONE
+}
+
+async fn drop_role_of_namesake(state: State<Gateway>, place: Enforced, role: Last) -> ApiResult<StatusCode> {
+    drop_role(state, place, Named("subscription".parse()?), role).await
 }

@@ -4,7 +4,7 @@ use axum::{
     extract::FromRequestParts,
     http::{StatusCode, request::Parts},
 };
-use geminga_metadata::Scope;
+use geminga_metadata::{CatalogueError, Scope};
 use geminga_protocol::{NamespaceName, Policy, TopicName};
 use serde::Serialize;
 
@@ -21,6 +21,22 @@ pub(super) struct Place {
 }
 
 impl Place {
+    pub(super) async fn existing(
+        gateway: &Gateway,
+        namespace: NamespaceName,
+        topic: Option<TopicName>,
+    ) -> ApiResult<Self> {
+        match &topic {
+            Some(topic) => drop(gateway.catalogue.topic(topic).await?),
+            None => gateway.catalogue.check_namespace(&namespace).await.map_err(|error| match error {
+                // Tools compare it word for word.
+                CatalogueError::NotFound(_) => ApiError::new(StatusCode::NOT_FOUND, "Namespace does not exist"),
+                error => error.into(),
+            })?,
+        }
+        Ok(Self { namespace, topic })
+    }
+
     pub(super) fn scope(&self) -> Scope<'_> {
         self.topic.as_ref().map_or(Scope::Namespace(&self.namespace), Scope::Topic)
     }
@@ -49,10 +65,6 @@ impl FromRequestParts<Gateway> for Place {
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
         let Named(namespace) = Named::from_request_parts(parts, gateway).await?;
         let topic = parts.extensions.get().cloned().map(|Named(topic)| topic);
-        match &topic {
-            Some(topic) => drop(gateway.catalogue.topic(topic).await?),
-            None => gateway.catalogue.check_namespace(&namespace).await?,
-        }
-        Ok(Self { namespace, topic })
+        Self::existing(gateway, namespace, topic).await
     }
 }

@@ -17,6 +17,7 @@ use geminga_protocol::{
 use geminga_routing::{Producer, ProducerOptions, Receipt, RoutingError, RoutingMode};
 use geminga_rpc::{OwnerError, ProducerSpec};
 use geminga_schema::{Encoder, SchemaError, join_halves, split_halves};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -131,7 +132,7 @@ impl Codec {
             }
             (None, None, Some(version)) => {
                 let history = gateway.schemas.history(topic).await?;
-                match history.live().iter().find(|record| record.version == version) {
+                match history.records.iter().find(|record| record.version == version) {
                     Some(record) => (record.schema.clone(), known),
                     // Pulsar's class for this request has 0 for none.
                     None if version.0 == 0 => (text(), None),
@@ -158,33 +159,58 @@ impl Codec {
         Ok(Self { version, key, value })
     }
 
-    /// Answers with the payload, and fills in the metadata.
-    fn encode(&self, message: ProducerMessage, metadata: &mut MessageMetadata) -> Result<Vec<u8>, String> {
-        if message.deliver_at > Some(0) || message.deliver_after_ms > Some(0) {
-            return Err(unbuilt("delayed delivery"));
-        }
-        let payload = self
-            .value
-            .encode(&message.payload.ok_or("the message has no payload")?)
-            .map_err(|it| format!("payload: {it}"))?;
-        (metadata.partition_key, metadata.partition_key_b64_encoded) = match (&self.key, message.key) {
-            (Some(encoder), Some(key)) => {
-                (Some(BASE64.encode(encoder.encode(&key).map_err(|it| format!("key: {it}"))?)), Some(true))
-            }
-            (_, key) => (key, None),
+    /// Each message on its own succeeds or fails. Together they may take `bytes_left`.
+    fn encode_all(
+        &self,
+        messages: Vec<ProducerMessage>,
+        shared: &MessageMetadata,
+        message_bytes_max: usize,
+        mut bytes_left: usize,
+    ) -> Result<Vec<Encoded>, SchemaError> {
+        let (key, value) = (self.key.as_ref().map(Encoder::prepare).transpose()?, self.value.prepare()?);
+        let encode = |message| {
+            let too_much = || "the request's messages are too large together, once encoded".to_owned();
+            let mut metadata = (bytes_left > 0).then(|| shared.clone()).ok_or_else(too_much)?;
+            let payload = encode_one(message, key.as_ref(), &value, &mut metadata)?;
+            let bytes = metadata.encoded_len() + payload.len();
+            bytes_left = bytes_left.saturating_sub(bytes);
+            check_size(bytes, message_bytes_max).map(|()| (metadata, payload))
         };
-        let time = message.event_time.map(|time| time.as_str().map_or_else(|| time.to_string(), str::to_owned));
-        let time = time.map(|text| text.parse().map(Timestamp).or_else(|_| text.parse::<Timestamp>()));
-        metadata.event_time = time.transpose().map_err(|error| format!("eventTime: {error}"))?.map(|time| time.0);
-        metadata.sequence_id = message.sequence_id.unwrap_or(0).max(0).cast_unsigned();
-        metadata.properties =
-            message.properties.into_iter().flatten().map(|(key, value)| KeyValue { key, value }).collect();
-        metadata.replicate_to = match message.disable_replication {
-            Some(true) => vec!["__local__".into()],
-            _ => message.replication_clusters.unwrap_or_default(),
-        };
-        Ok(payload)
+        Ok(messages.into_iter().map(encode).collect())
     }
+}
+
+type Encoded = Result<(MessageMetadata, Vec<u8>), String>;
+
+/// Answers with the payload, and fills in the metadata.
+fn encode_one<E: Fn(&str) -> Result<Vec<u8>, String>>(
+    message: ProducerMessage,
+    encode_key: Option<&E>,
+    encode_value: &E,
+    metadata: &mut MessageMetadata,
+) -> Result<Vec<u8>, String> {
+    if message.deliver_at > Some(0) || message.deliver_after_ms > Some(0) {
+        return Err(unbuilt("delayed delivery"));
+    }
+    let payload =
+        encode_value(&message.payload.ok_or("the message has no payload")?).map_err(|it| format!("payload: {it}"))?;
+    (metadata.partition_key, metadata.partition_key_b64_encoded) = match (encode_key, message.key) {
+        (Some(encode), Some(key)) => {
+            (Some(BASE64.encode(encode(&key).map_err(|it| format!("key: {it}"))?)), Some(true))
+        }
+        (_, key) => (key, None),
+    };
+    let time = message.event_time.map(|time| time.as_str().map_or_else(|| time.to_string(), str::to_owned));
+    let time = time.map(|text| text.parse().map(Timestamp).or_else(|_| text.parse::<Timestamp>()));
+    metadata.event_time = time.transpose().map_err(|error| format!("eventTime: {error}"))?.map(|time| time.0);
+    metadata.sequence_id = message.sequence_id.unwrap_or(0).max(0).cast_unsigned();
+    metadata.properties =
+        message.properties.into_iter().flatten().map(|(key, value)| KeyValue { key, value }).collect();
+    metadata.replicate_to = match message.disable_replication {
+        Some(true) => vec!["__local__".into()],
+        _ => message.replication_clusters.unwrap_or_default(),
+    };
+    Ok(payload)
 }
 
 async fn publish(
@@ -196,8 +222,9 @@ async fn publish(
 ) -> ApiResult<Json<ProducerAcks>> {
     let partition = parameters.iter().find(|(name, _)| *name == "partition");
     let partition = partition.map(|(_, text)| number("the partition", text, 0..=i32::MAX.into())).transpose()?;
-    let Body::<ProducerMessages>(request) =
-        Body::read(body, 2 * gateway.config.message_bytes_max + BODY_SLACK_BYTES).await?;
+    let message_bytes_max = gateway.config.message_bytes_max;
+    let bytes_max = 2 * message_bytes_max + BODY_SLACK_BYTES;
+    let Body::<ProducerMessages>(request) = Body::read(body, bytes_max).await?;
     if request.messages.len() > MESSAGES_MAX {
         return Err(ApiError::bad_request(format!("a request holds at most {MESSAGES_MAX} messages")));
     }
@@ -221,16 +248,14 @@ async fn publish(
         schema_version: Some(codec.version.to_bytes()),
         ..MessageMetadata::default()
     };
+    let schema_version = codec.version.0;
+    let encode = move || codec.encode_all(request.messages, &metadata, message_bytes_max, 2 * bytes_max);
+    let messages = tokio::task::spawn_blocking(encode).await.map_err(ApiError::internal)??;
     let outcomes = match Producer::open(&gateway.router, &topic, options).await {
-        Ok(producer) => {
-            send(&gateway, producer, partition.map(|it| it as u32), &codec, metadata, request.messages).await
-        }
-        Err(error @ RoutingError::Owner(OwnerError::Terminated(_))) => {
-            vec![Err(error.to_string()); request.messages.len()]
-        }
+        Ok(producer) => send(producer, partition.map(|it| it as u32), messages).await,
+        Err(error @ RoutingError::Owner(OwnerError::Terminated(_))) => vec![Err(error.to_string()); messages.len()],
         Err(error) => return Err(error.into()),
     };
-    let schema_version = codec.version.0;
     let ack = |outcome: Result<MessageId, String>| ProducerAck {
         message_id: outcome.as_ref().ok().map(|id| format!("{}:{}", id.position, id.partition.map_or(-1, i64::from))),
         error_code: if outcome.is_ok() { 0 } else { FAILED },
@@ -241,17 +266,13 @@ async fn publish(
 }
 
 async fn send(
-    gateway: &Gateway,
     mut producer: Producer<usize>,
     partition: Option<u32>,
-    codec: &Codec,
-    mut metadata: MessageMetadata,
-    messages: Vec<ProducerMessage>,
+    messages: Vec<Encoded>,
 ) -> Vec<Result<MessageId, String>> {
     let mut outcomes = vec![Err("possibly stored: no answer came".to_owned()); messages.len()];
     for (index, message) in messages.into_iter().enumerate() {
-        let pushed = codec.encode(message, &mut metadata).and_then(|payload| {
-            check_size(&metadata, &payload, gateway.config.message_bytes_max)?;
+        let pushed = message.and_then(|(metadata, payload)| {
             let lane = producer.route(None, partition).map_err(|error| error.to_string())?;
             producer.push(lane, &metadata, &payload, index);
             Ok(())

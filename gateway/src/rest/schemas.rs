@@ -130,7 +130,7 @@ pub(super) fn add_routes(api: &mut Api) {
         .takes::<SchemaBody>()
         .gives::<Uploaded>();
     api.delete(&path, TenantAdmin, "Delete the schema", delete)
-        .query::<bool>("force", "Also forget its versions, so that stored messages can no longer be read by them.")
+        .query::<bool>("force", "Also count versions from 0 again.")
         .gives::<Version>();
     api.post(format!("{SCHEMAS}/compatibility"), Produce, "Test a schema", test)
         .takes::<SchemaBody>()
@@ -149,7 +149,7 @@ fn found(topic: &TopicName, record: Option<&SchemaRecord>) -> ApiResult<Json<Sto
 }
 
 async fn latest(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<Json<StoredSchema>> {
-    found(&topic, gateway.schemas.history(&topic).await?.live().last())
+    found(&topic, gateway.schemas.history(&topic).await?.records.last())
 }
 
 async fn one(
@@ -158,11 +158,11 @@ async fn one(
     Last(version): Last,
 ) -> ApiResult<Json<StoredSchema>> {
     let version = number("the version", &version, i64::MIN..=i64::MAX)?;
-    found(&topic, gateway.schemas.history(&topic).await?.live().iter().find(|record| record.version.0 == version))
+    found(&topic, gateway.schemas.history(&topic).await?.records.iter().find(|record| record.version.0 == version))
 }
 
 async fn all(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<Json<StoredSchemas>> {
-    let get_schema_responses = gateway.schemas.history(&topic).await?.live().iter().map(Into::into).collect();
+    let get_schema_responses = gateway.schemas.history(&topic).await?.records.iter().map(Into::into).collect();
     Ok(Json(StoredSchemas { get_schema_responses }))
 }
 

@@ -145,7 +145,13 @@ fn checked(properties: Option<Properties>) -> ApiResult<Properties> {
 }
 
 async fn list(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<Json<Vec<String>>> {
-    Ok(texts(gateway.router.subscriptions(&gateway.router.parts(&topic).await?).await?.into_keys()))
+    let mut names = std::collections::BTreeSet::new();
+    for reply in gateway.router.request_each(&gateway.router.parts(&topic).await?, &TopicRequest::Stats).await {
+        if let TopicReply::Stats(stats) = reply? {
+            names.extend(stats.subscriptions.into_keys());
+        }
+    }
+    Ok(texts(names))
 }
 
 async fn create(target: Target, query: Query, Body(place): Body<Option<CursorPlace>>) -> ApiResult<StatusCode> {

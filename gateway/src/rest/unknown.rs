@@ -1,51 +1,76 @@
 //! Answers a path that is no route: 501 if it is one of Pulsar's, and otherwise 404.
+//!
+//! Tools read every policy of what they manage, so one that is not built reads as what it is: unset.
 
 use axum::{
     Extension,
     extract::State,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
+use geminga_auth::Need::TenantAdmin;
+use geminga_protocol::{NamespaceName, TopicName};
+use percent_encoding::percent_decode_str;
+
+use super::{NAMESPACE, TOPIC, place::Place, texts};
+use crate::{
+    Gateway,
+    access::{Guard, Subject, authenticate},
+    error::{ApiError, ApiResult},
+    extract::{Query, quoted},
+    server::Peer,
 };
 
-use crate::{Gateway, access::authenticate, error::ApiError, extract::quoted, server::Peer};
+const UNBUILT_POLICIES: &str = "antiAffinity autoSubscriptionCreation autoTopicCreation backlogQuotaMap compactionThreshold \
+    deduplication deduplicationEnabled deduplicationSnapshotInterval delayedDelivery dispatchRate inactiveTopicPolicies \
+    maxConsumers maxConsumersPerSubscription maxConsumersPerTopic maxMessageSize maxProducers maxProducersPerTopic \
+    maxSubscriptionsPerTopic maxTopicsPerNamespace maxUnackedMessagesOnConsumer maxUnackedMessagesOnSubscription \
+    maxUnackedMessagesPerConsumer maxUnackedMessagesPerSubscription messageTTL offloadDeletionLagMs offloadPolicies \
+    offloadThreshold offloadThresholdInSeconds publishRate replication replicatorDispatchRate retention subscribeRate \
+    subscriptionAuthMode subscriptionDispatchRate subscriptionExpirationTime subscriptionTypesEnabled";
+/// How the segments that follow a namespace, a topic or a subscription begin in the other routes that are not built.
+const UNBUILT_ROUTES: &str = "0x backlog clusterSubscribeRate compaction dispatch offload persistence propert \
+    removeOffloadPolicies replicat subscription trim truncate";
 
-/// How the segments that follow a namespace, a topic or a subscription begin in the routes that are not built.
-const UNBUILT: [&str; 23] = [
-    "0x",
-    "antiAffinity",
-    "auto",
-    "backlog",
-    "clusterSubscribeRate",
-    "compaction",
-    "deduplication",
-    "delayedDelivery",
-    "dispatch",
-    "inactiveTopicPolicies",
-    "max",
-    "messageTTL",
-    "offload",
-    "persistence",
-    "propert",
-    "publishRate",
-    "removeOffloadPolicies",
-    "replicat",
-    "retention",
-    "subscribeRate",
-    "subscription",
-    "trim",
-    "truncate",
-];
+fn is_unbuilt_policy(segment: &str) -> bool {
+    UNBUILT_POLICIES.split_whitespace().any(|name| name == segment)
+}
 
 pub(crate) async fn answer_unknown_route(
     State(gateway): State<Gateway>,
     Extension(peer): Extension<Peer>,
+    method: Method,
     headers: HeaderMap,
     uri: Uri,
-) -> ApiError {
-    if let Err(refusal) = authenticate(&gateway.config, &peer, &headers, &uri) {
-        return refusal;
+) -> ApiResult<Response> {
+    let caller = authenticate(&gateway.config, &peer, &headers, &uri)?;
+    let segments = Vec::from_iter(uri.path().split('/').skip(1));
+    // What applies by default is no policy's value here, so that cannot be answered.
+    let reads_own = method == Method::GET && !Query::of(&uri).flag("applied")?;
+    let (tenant, namespace, topic, policy) = match segments[..] {
+        ["admin", "v2", "namespaces", tenant, namespace, policy] => (tenant, namespace, None, policy),
+        ["admin", "v2", "persistent", tenant, namespace, topic, policy] => (tenant, namespace, Some(topic), policy),
+        _ => return Err(refusal(&uri, &segments)),
+    };
+    if !reads_own || !is_unbuilt_policy(policy) {
+        return Err(refusal(&uri, &segments));
     }
-    let (path, segments) = (quoted(uri.path()), Vec::from_iter(uri.path().split('/').skip(1)));
-    let is_unbuilt = |segment: &str| UNBUILT.iter().any(|start| segment.starts_with(start));
+    let decoded = |segment| percent_decode_str(segment).decode_utf8_lossy();
+    let namespace = NamespaceName::new(&decoded(tenant).parse()?, &decoded(namespace))?;
+    let topic = topic.map(|local| TopicName::new(&namespace, &decoded(local))).transpose()?;
+    let guard = Guard::for_path(if topic.is_some() { TOPIC } else { NAMESPACE }, TenantAdmin);
+    guard.check(&gateway, &caller, &Subject { topic: topic.clone(), ..Subject::namespace(namespace.clone()) }).await?;
+    Ok(match (Place::existing(&gateway, namespace, topic).await?.topic, policy) {
+        (None, "replication") => texts([gateway.catalogue.cluster()]).into_response(),
+        _ => StatusCode::NO_CONTENT.into_response(),
+    })
+}
+
+fn refusal(uri: &Uri, segments: &[&str]) -> ApiError {
+    let path = quoted(uri.path());
+    let is_unbuilt = |segment: &str| {
+        is_unbuilt_policy(segment) || UNBUILT_ROUTES.split_whitespace().any(|start| segment.starts_with(start))
+    };
     let is_pulsars = match segments[..] {
         ["admin", "v2", "non-persistent", ..]
         | ["topics", "non-persistent", ..]

@@ -8,6 +8,7 @@ use geminga_protocol::{
     proto::{CompressionType, KeyValue, MessageMetadata},
 };
 use geminga_routing::Producer;
+use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -142,7 +143,10 @@ impl Publisher {
             let payload = payload.text().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
             let lane = producer.route(self.metadata.partition_key.as_deref(), partition);
             let (lane, as_sent) = (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?);
-            let fits = check_size(&self.metadata, as_sent.unwrap_or(&self.decoded), self.message_bytes_max);
+            let fits = check_size(
+                self.metadata.encoded_len() + as_sent.unwrap_or(&self.decoded).len(),
+                self.message_bytes_max,
+            );
             fits.map(|()| (lane, as_sent)).map_err(|reason| Code::Broker.because(reason))
         });
         match prepared {

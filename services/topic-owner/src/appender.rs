@@ -73,7 +73,7 @@ pub(crate) struct Appender {
     /// For each block, also whether it holds the counters' table.
     in_flight: VecDeque<(Vec<Answer>, bool)>,
     pub(crate) counters: Counters,
-    last_time: Timestamp,
+    pub(crate) last_time: Timestamp,
     /// Only entries that were stored before get an id.
     pub(crate) is_terminated: bool,
 }

@@ -33,6 +33,7 @@ pub(crate) enum Call {
     Request(TopicRequest, Reply<TopicReply>),
     /// Answers with the ledger to search for a time, or else with the position of the topic's end.
     LocateTime(Timestamp, Reply<Result<Extent, Position>>),
+    LocateBefore(Position, Reply<Option<Extent>>),
     /// Holds no time either.
     Locate(Locator, Reply<Extent>),
     /// Answers with the last entry, and with the first position that the subscription has not acknowledged.
@@ -68,6 +69,7 @@ impl Call {
             Self::AttachConsumer(arrival) => answer(arrival.reply, Err(error)),
             Self::Request(_, reply) => answer(reply, Err(error)),
             Self::LocateTime(_, reply) => answer(reply, Err(error)),
+            Self::LocateBefore(_, reply) => answer(reply, Err(error)),
             Self::Locate(_, reply) => answer(reply, Err(error)),
             Self::LocateLast(_, reply) => answer(reply, Err(error)),
         }

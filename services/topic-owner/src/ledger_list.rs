@@ -200,6 +200,15 @@ impl LedgerList {
         ledger.offsets().contains(&offset).then(|| ledger.extent_from(offset))
     }
 
+    /// The last entries before a position, from the start of their ledger.
+    pub(crate) fn extent_before(&self, position: Position) -> Option<Extent> {
+        let end = self.offset_from(position);
+        let ledger = self.ledgers.iter().rfind(|ledger| ledger.entries() > 0 && ledger.offsets().start < end)?;
+        let mut extent = ledger.extent_from(ledger.offsets().start);
+        extent.entries.end = extent.entries.end.min(end - ledger.first_offset);
+        Some(extent)
+    }
+
     /// The ledger that holds the first entry stored at or after a time.
     pub(crate) fn extent_at(&self, time: Timestamp) -> Option<Extent> {
         let ledger = self.ledgers.iter().find(|ledger| ledger.entries() > 0 && ledger.size.last_time >= time)?;

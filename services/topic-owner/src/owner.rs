@@ -197,10 +197,32 @@ impl TopicOwner {
     }
 
     async fn position_at(&self, topic: &TopicName, time: Timestamp) -> Result<Position, OwnerError> {
-        match self.call(topic, |reply| Call::LocateTime(time, reply)).await? {
-            Ok(extent) => self.services.reader.seek(&extent, time).await.map_err(unavailable),
-            Err(end) => Ok(end),
+        let reader = &self.services.reader;
+        let mut located = self.call(topic, |reply| Call::LocateTime(time, reply)).await?;
+        let mut position = loop {
+            let extent = match located {
+                Ok(extent) => extent,
+                Err(end) => break end,
+            };
+            let position = reader.seek(&extent, time).await.map_err(unavailable)?;
+            if position.entry < extent.entries.end {
+                break position;
+            }
+            located = match self.call(topic, |reply| Call::Locate(Locator::From(position), reply)).await {
+                Err(OwnerError::NoSuchMessage) => Err(position),
+                later => Ok(later?),
+            };
+        };
+        while let Some(earlier) = self.call(topic, |reply| Call::LocateBefore(position, reply)).await? {
+            let entry = reader.seek_back(&earlier, time).await.map_err(unavailable)?;
+            if entry < earlier.entries.end {
+                position = Position { ledger: earlier.ledger, entry };
+            }
+            if entry > earlier.entries.start {
+                break;
+            }
         }
+        Ok(position)
     }
 
     async fn replace_time(&self, topic: &TopicName, start: &mut StartPosition) -> Result<(), OwnerError> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use geminga_ledger::{LedgerClient, LedgerError, Stretch};
 use geminga_metadata::{Arbiter, LedgerChoice};
-use geminga_protocol::{Entry, LedgerId, Placement, Position, Timestamp};
+use geminga_protocol::{Block, Entry, LedgerId, Placement, Position, Timestamp};
 use geminga_rpc::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -15,7 +15,7 @@ const READ_BYTES_MAX: usize = 1 << 20;
 /// Bounds the memory of reads in flight, across topics.
 const CONCURRENT_READS: usize = 16;
 const READS_PAST_STORED_TIME: usize = 16;
-const PUBLISH_DELAY_MAX: Duration = Duration::from_secs(30);
+const SKEW_MAX: Duration = Duration::from_secs(30);
 const MOVED_LEDGERS_MAX: usize = 4096;
 const CATALOGUE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -103,7 +103,7 @@ impl Reader {
                 let start = block.header().start;
                 let is_earlier = |it: &Entry| {
                     let published = Timestamp(it.outline().publish_time());
-                    published < time && start.time.since(published) < PUBLISH_DELAY_MAX
+                    published < time && start.time.since(published) < SKEW_MAX
                 };
                 entry +=
                     block.entries().skip((entry - start.first_entry) as usize).take_while(is_earlier).count() as u64;
@@ -114,6 +114,28 @@ impl Reader {
             entry = entry.min(extent.entries.end);
         }
         Ok(Position { ledger: extent.ledger, entry: stored })
+    }
+
+    /// The first of the extent's last entries that were published at or after a time, though stored before it, because
+    /// their producer's clock is a little ahead. Without any, the extent's end.
+    pub(crate) async fn seek_back(&self, extent: &Extent, time: Timestamp) -> Result<u64, LedgerError> {
+        let (mut low, mut high) = (extent.entries.start, extent.entries.end);
+        // Mostly the last is not one, which settles it.
+        let mut middle = high.saturating_sub(1);
+        while low < high {
+            let is_later = |block: &Block| {
+                let (start, mut entries) = (block.header().start, block.entries());
+                let published =
+                    entries.nth((middle - start.first_entry) as usize).map(|it| it.outline().publish_time());
+                published.map(Timestamp).is_some_and(|it| it >= time && it.since(start.time) < SKEW_MAX)
+            };
+            match self.read(extent, middle, 0).await? {
+                Stretch::Blocks(blocks) if blocks.first().is_some_and(is_later) => high = middle,
+                _ => low = middle + 1,
+            }
+            middle = low + (high - low) / 2;
+        }
+        Ok(low)
     }
 
     /// Found by halving. Damaged entries count as stored at any time.

@@ -58,6 +58,15 @@ struct Consumer {
     since: Timestamp,
     events: EventSink<ConsumerEvent>,
     delivered: Meter,
+    last: Activity,
+}
+
+/// When a consumer last did each of these.
+#[derive(Default)]
+struct Activity {
+    acked: Timestamp,
+    consumed: Timestamp,
+    granted: Timestamp,
 }
 
 /// What a subscription needs read before it can go on.
@@ -93,7 +102,7 @@ impl Subscription {
         self.serving.as_ref().map_or(0, |serving| serving.consumers.len())
     }
 
-    pub(crate) fn admit(&self, spec: &ConsumerSpec) -> Result<(), OwnerError> {
+    pub(crate) fn admit(&mut self, spec: &ConsumerSpec) -> Result<(), OwnerError> {
         let name = &spec.subscription;
         let refusal = match self.kind() {
             _ if self.durable && !spec.durable => format!("subscription {name} is durable"),
@@ -101,7 +110,15 @@ impl Subscription {
             Some(kind) if kind != spec.kind => {
                 format!("subscription {name} has {} consumers, so it takes no {} one", kind.name(), spec.kind.name())
             }
-            Some(SubscriptionType::Exclusive) => format!("subscription {name} already has its Exclusive consumer"),
+            Some(SubscriptionType::Exclusive) => {
+                let mut holders = self.serving.iter_mut().flat_map(|serving| serving.consumers.values_mut());
+                let contested = OwnerError::Contested(name.clone());
+                if let Some(namesake) = holders.find(|holder| holder.name == spec.name) {
+                    namesake.events.send(ConsumerEvent::Contested);
+                    return Err(contested);
+                }
+                contested.to_string()
+            }
             _ => return self.admit_keys(spec),
         };
         Err(OwnerError::Busy(refusal))
@@ -140,9 +157,9 @@ impl Subscription {
         });
         let ConsumerSpec { name, priority, client, keys, ends_on_reset, .. } = spec;
         serving.dispatcher.join(id, name.clone(), priority, keys);
-        let (since, (delivered, is_active, is_at_end)) = (Timestamp::now(), Default::default());
+        let (since, (delivered, last, is_active, is_at_end)) = (Timestamp::now(), Default::default());
         let consumer =
-            Consumer { session, name, client, ends_on_reset, is_active, is_at_end, since, events, delivered };
+            Consumer { session, name, client, ends_on_reset, is_active, is_at_end, since, events, delivered, last };
         self.kept_until = None;
         serving.consumers.insert(id, consumer);
         self.has_new_roster |= self.roster.insert(session);
@@ -185,10 +202,15 @@ impl Subscription {
         }
     }
 
-    pub(crate) fn grant(&mut self, id: AttachmentId, permits: u32, bytes: u64) {
+    pub(crate) fn grant(&mut self, id: AttachmentId, permits: u32, bytes: u64, now: Timestamp) {
         if let Some(serving) = &mut self.serving {
+            serving.consumers.entry(id).and_modify(|consumer| consumer.last.granted = now);
             serving.dispatcher.grant(id, permits, bytes);
         }
+    }
+
+    pub(crate) fn note_ack_by(&mut self, id: AttachmentId, now: Timestamp) {
+        self.serving.iter_mut().filter_map(|serving| serving.consumers.get_mut(&id)).for_each(|it| it.last.acked = now);
     }
 
     pub(crate) fn acknowledge(&mut self, range: Range<Offset>, now: Timestamp) {
@@ -277,7 +299,7 @@ impl Subscription {
                 for meter in [&mut consumer.delivered, &mut self.delivered, topic_meter] {
                     meter.add(now, parcel.messages, parcel.entry_bytes);
                 }
-                self.last_consumed = now;
+                (self.last_consumed, consumer.last.consumed) = (now, now);
                 consumer.events.send(ConsumerEvent::Deliver(parcel.into_deliveries()));
             }
         }
@@ -319,6 +341,9 @@ impl Subscription {
                 available_permits: dispatcher.permits(*id),
                 unacked_messages: unacked,
                 blocked_consumer_on_unacked_msgs: dispatcher.limits().is_some_and(|max| unacked >= max.per_consumer),
+                last_acked_timestamp: consumer.last.acked.0,
+                last_consumed_timestamp: consumer.last.consumed.0,
+                last_consumed_flow_timestamp: consumer.last.granted.0,
                 outbound: consumer.delivered.outbound(now),
             });
         }

@@ -32,3 +32,11 @@ pub fn measure_sync(scratch: Arc<dyn Disk>, entry_bytes: usize, count: usize) ->
     };
     (0..count).map(write).collect()
 }
+
+/// Recovers from a journal of one segment, whose groups are stamped 0. Answers with how many blocks it has.
+#[cfg(any(test, feature = "simulation"))]
+pub fn replay_segment(segment: &[u8]) -> Result<usize, crate::StoreError> {
+    let disk = crate::SimulatedDisk::new(u64::MAX);
+    disk.create(&crate::files::FileId::Journal(0).to_string(), crate::disk::Access::Cached)?.write_at(0, segment)?;
+    Ok(replay(&disk, 0, JournalPosition::default(), true)?.blocks.len())
+}

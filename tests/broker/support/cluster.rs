@@ -81,7 +81,7 @@ impl Cluster {
             }
             Slot::Owner(_) => command.args(["topic-owner", "--listen", &self.address(slot), "--ledger-size=256KiB"]),
             Slot::Controller => command.arg("controller"),
-            Slot::Gateway(_) => command.args(["gateway", "--http=127.0.0.1:0"]),
+            Slot::Gateway(_) => command.args(["gateway", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0"]),
         };
         command.args(["--metadata", &self.postgres.url(), "--redis", &self.redis.url(), "--memory=256MiB"]);
         let log = File::options().create(true).append(true).open(self.data_dir(slot).with_extension("log")).unwrap();

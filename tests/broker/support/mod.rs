@@ -6,6 +6,7 @@ mod history;
 mod postgres;
 mod process;
 mod servers;
+mod wire;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ pub(crate) use history::Workload;
 pub(crate) use postgres::new_database;
 pub(crate) use process::{Broker, geminga};
 use rand::{SeedableRng, rngs::StdRng};
+pub(crate) use wire::{Wire, batch, chunk, entry, single};
 
 /// Long enough for a loaded machine. No passing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

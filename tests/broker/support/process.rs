@@ -30,12 +30,20 @@ pub(crate) struct Broker {
     folder: TempDir,
     flags: Vec<String>,
     client: Client,
+    /// The `host:port` of the binary protocol.
+    pub(super) binary: String,
 }
 
 impl Broker {
     pub(crate) async fn start(flags: &[&str]) -> Self {
         let (folder, flags) = (TempDir::new().unwrap(), flags.iter().map(ToString::to_string).collect());
-        let mut broker = Self { process: None, folder, flags, client: Client::new("http://127.0.0.1:0", None) };
+        let mut broker = Self {
+            process: None,
+            folder,
+            flags,
+            binary: String::new(),
+            client: Client::new("http://127.0.0.1:0", None),
+        };
         broker.start_again().await;
         broker
     }
@@ -48,7 +56,10 @@ impl Broker {
     pub(crate) async fn try_start(&mut self) -> bool {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut command = geminga();
-        command.args(["standalone", "--http=127.0.0.1:0", "--data-dir"]).arg(self.path("data")).args(&self.flags);
+        command
+            .args(["standalone", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0", "--data-dir"])
+            .arg(self.path("data"))
+            .args(&self.flags);
         let process = self.process.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let Some(banner) = soon("the broker to start", lines.next_line()).await.unwrap() else {
@@ -56,6 +67,7 @@ impl Broker {
             return false;
         };
         self.client = Client::new(banner.split(' ').next_back().unwrap(), None);
+        self.binary = lines.next_line().await.unwrap().unwrap().split_once("pulsar://").unwrap().1.into();
         true
     }
 

@@ -90,7 +90,7 @@ impl Topic {
         self.stirred.insert(name.clone());
         let mut receipt = None;
         match command {
-            ConsumerCommand::Flow { permits, bytes } => subscription.grant(id, permits, bytes),
+            ConsumerCommand::Flow { permits, bytes } => subscription.grant(id, permits, bytes, self.time),
             ConsumerCommand::Rewind => subscription.rewind(id),
             ConsumerCommand::Redeliver(positions) => {
                 let offsets = positions.into_iter().filter_map(|position| self.list.offset_of(position).ok()?);
@@ -99,6 +99,7 @@ impl Topic {
             ConsumerCommand::Acknowledge(Acknowledgement { id: ack_id, kind, positions, parts, confirm }) => {
                 let takes_cumulative = subscription.kind().is_some_and(SubscriptionType::is_single_active);
                 let mut refused = Vec::new();
+                subscription.note_ack_by(id, self.time);
                 for (index, position) in positions.iter().enumerate() {
                     match (kind, self.list.offset_of(*position)) {
                         (AckKind::Cumulative, _) if !takes_cumulative => {
@@ -124,7 +125,8 @@ impl Topic {
                 if confirm && subscription.durable {
                     receipt = Some(Waiter::Ack { consumer: id, id: ack_id, count: positions.len(), refused });
                 } else {
-                    subscription.tell(id, ConsumerEvent::Acknowledged { id: ack_id, refused });
+                    let mark = (!subscription.durable).then(|| self.list.position_from(subscription.cursor.mark()));
+                    subscription.tell(id, ConsumerEvent::Acknowledged { id: ack_id, refused, mark });
                 }
             }
         }
@@ -153,7 +155,7 @@ impl Topic {
                     refused.into_iter().for_each(|(index, error)| errors[index] = error);
                     refused = errors.into_iter().enumerate().collect();
                 }
-                self.tell(consumer, ConsumerEvent::Acknowledged { id, refused });
+                self.tell(consumer, ConsumerEvent::Acknowledged { id, refused, mark: None });
             }
         }
     }

@@ -97,7 +97,10 @@ impl Topic {
         if let Some((earlier, _)) = self.producers.named(&spec.name).filter(|(_, its)| its == session) {
             self.remove_producer(earlier, false);
         }
-        if let Some((earlier, _)) = self.door.exclusive.filter(|_| is_holder) {
+        // The epoch alone does not prove that it is the same client: a topic made anew counts from zero again.
+        if let Some((earlier, _)) = self.producers.named(&spec.name)
+            && self.door.exclusive.is_some_and(|(holder, _)| is_holder && holder == earlier)
+        {
             self.evict(earlier);
         }
         let has_active = self.producers.len() > self.door.waiting.len();

@@ -85,7 +85,7 @@ impl Topic {
         {
             self.detach_consumer(earlier);
         }
-        match self.subscriptions.get(&name).map(|subscription| subscription.admit(&spec)) {
+        match self.subscriptions.get_mut(&name).map(|subscription| subscription.admit(&spec)) {
             Some(Ok(())) => {}
             None => self.subscribe(&name, spec.start, spec.properties.clone(), spec.durable),
             Some(Err(refusal)) => {

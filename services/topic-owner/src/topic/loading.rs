@@ -40,6 +40,7 @@ enum LoadError {
 
 struct Recovery<'a> {
     services: &'a Services,
+    created: Timestamp,
     list: LedgerList,
     committer: Committer,
     counters: Counters,
@@ -55,7 +56,7 @@ pub(super) async fn load(
     inbox: mpsc::Receiver<Message>,
     work: Arc<AtomicU64>,
 ) -> Option<Topic> {
-    let Recovery { list, committer, counters, admission, mut subscriptions, state_ledgers, .. } =
+    let Recovery { created, list, committer, counters, admission, mut subscriptions, state_ledgers, .. } =
         match recover(&name, &services).await {
             Ok(recovery) => recovery,
             Err(error) => {
@@ -79,6 +80,7 @@ pub(super) async fn load(
     appender.is_terminated = admission.is_terminated;
     Some(Topic {
         appender,
+        created,
         door: Door::new(admission, now),
         end_at_load: list.end(),
         name,
@@ -114,10 +116,11 @@ async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recover
         return Err(LoadError::Halted(reason.clone()));
     }
     let (_turn, catalogue) = (services.loads.acquire().await, services.map.catalogue());
-    let ClaimedTopic { claim, end_offset, snapshot, counters, admission, ledgers } =
+    let ClaimedTopic { claim, created, end_offset, snapshot, counters, admission, ledgers } =
         catalogue.claim_topic(name, services.id).await?;
     let mut recovery = Recovery {
         services,
+        created,
         list: LedgerList::ending_at(end_offset),
         committer: Committer::new(catalogue.clone(), claim, ledgers.last().map_or(LedgerId(0), |ledger| ledger.id)),
         counters: Counters::default(),

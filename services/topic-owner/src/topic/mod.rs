@@ -74,6 +74,7 @@ pub(crate) fn unavailable(cause: impl ToString) -> OwnerError {
 
 struct Topic {
     name: TopicName,
+    created: Timestamp,
     services: Arc<Services>,
     inbox: mpsc::Receiver<Message>,
     list: LedgerList,
@@ -210,6 +211,7 @@ impl Topic {
                 Call::Request(TopicRequest::Sweep, reply) => return self.sweep(reply),
                 Call::Request(request, reply) => self.handle_request(request, reply),
                 Call::LocateTime(time, reply) => self.locate_time(time, reply),
+                Call::LocateBefore(position, reply) => answer(reply, Ok(self.list.extent_before(position))),
                 Call::Locate(locator, reply) => answer(reply, self.locate(&locator)),
                 Call::LocateLast(name, reply) => answer(reply, self.locate_last(name.as_ref())),
             },

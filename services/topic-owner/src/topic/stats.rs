@@ -23,6 +23,8 @@ impl Topic {
             storage_size: self.list.ledgers().iter().map(Ledger::bytes).sum(),
             publishers: self.producers.stats(self.time),
             deduplication_status: "Disabled".into(),
+            topic_creation_time_stamp: self.created.0,
+            last_publish_time_stamp: self.appender.last_time.0,
             ..TopicStats::default()
         };
         for (name, subscription) in &self.subscriptions {
