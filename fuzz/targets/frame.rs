@@ -14,7 +14,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         while let Ok(Some(frame)) = Frame::take(&mut buffer, SIZE_MAX) {
             let (mut once, mut twice) = (Vec::new(), Vec::new());
             Frame::write(&mut once, frame.command, &frame.entry);
-            let again = Frame::take(&mut once.as_slice().into(), SIZE_MAX).expect("it is refused").expect("it is cut short");
+            let again =
+                Frame::take(&mut once.as_slice().into(), SIZE_MAX).expect("it is refused").expect("it is cut short");
             Frame::write(&mut twice, again.command, &again.entry);
             assert_eq!(once, twice);
         }

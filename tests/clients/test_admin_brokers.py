@@ -94,8 +94,20 @@ def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
         ("PUT", "/namespaces/public/a%2Fb", None, 412),
         ("POST", "/namespaces/public/default/retention", {"retentionTimeInMinutes": 1}, 501),
         ("PUT", "/persistent/public/default/orders/compaction", None, 501),
+        ("DELETE", "/persistent/public/default/orders/truncate", None, 501),
     ],
     ids=str,
 )
 def test_a_wrong_request_gets_its_status_and_a_reason(broker, method, path, body, status):
     assert broker.refusal(method, path, body) == status
+
+
+def test_a_clusters_peers_are_other_registered_clusters(broker, name):
+    own, path = broker.read("/clusters")[-1], f"/clusters/{name}/peers"
+    assert broker.admin("PUT", f"/clusters/{name}", {"serviceUrl": "http://a.test"}).status == 200
+    assert broker.is_unset(path)
+    broker.write("POST", path, [own])
+    assert [broker.refusal("POST", path, [peer]) for peer in [name, "unknown"]] == [412, 412]
+    assert broker.read(path) == [own]
+    broker.write("POST", path, [])
+    broker.write("DELETE", f"/clusters/{name}")

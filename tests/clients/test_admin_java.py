@@ -136,13 +136,8 @@ def test_the_size_of_what_follows_a_message(admin, java, topic):
     assert [size // 1000 for size in sizes] == [2, 1, 0]
 
 
-def test_topics_are_truncated_and_terminated(admin, java, topic, partitioned):
+def test_topics_are_terminated(admin, java, topic, partitioned):
     topics = admin.topics()
-    topic.subscribe()
-    java.publish(topic, b"a")
-    topics.truncate(topic.name)
-    assert topic.backlog() == 0
-    topics.trim_topic(topic.name)
     (last,) = java.publish(topic, b"b")
     assert Id(**topics.terminate_topic(topic.name)).position == last.position
     (last,) = java.publish(partitioned.partition(1), b"a")

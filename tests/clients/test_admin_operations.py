@@ -1,5 +1,6 @@
-"""The admin routes that fetch a message, end or empty a topic, and clear backlogs."""
+"""The admin routes that fetch a message, end a topic, and measure or clear backlogs."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -93,7 +94,6 @@ def test_a_route_about_one_sequence_of_messages_gets_405_on_a_partitioned_topic(
         ("GET", "examinemessage"),
         ("GET", "lastMessageId"),
         ("POST", "terminate"),
-        ("DELETE", "truncate"),
         ("POST", "all_subscription/expireMessages/1"),
     ],
 )
@@ -144,24 +144,13 @@ def test_every_partition_is_terminated_at_once(broker, partitioned):
     assert {index: position(at) for index, at in ends.items()} == {str(n): position(lasts[n]) for n in range(3)}
 
 
-def test_truncating_empties_every_backlog_and_the_topic_goes_on(broker, topic, places):
-    broker.write("DELETE", f"{topic.path}/truncate")
-    assert topic.backlog() == 0
-    topic.publish(b"e")
-    assert topic.consumer().payloads(1) == [b"e"]
+def test_a_backlog_is_measured_from_after_a_message(broker, topic, places):
+    def size_after(at):
+        return json.loads(broker.admin("PUT", f"{topic.path}/backlogSize", at).body)
 
-
-def test_trimming_deletes_only_ledgers_that_are_acknowledged(broker, topic, work, places):
-    def is_trimmed():
-        assert broker.admin("POST", f"{topic.path}/trim").status in {200, 204}
-        return broker.admin("GET", entry_path(topic, places[0])).status == 404
-
-    broker.write("PUT", f"{topic.path}/unload")
-    _, kept = topic.publish(b"e", b"f")
-    assert not is_trimmed()
-    broker.write("POST", f"{work}/skip/5")
-    wait_until(is_trimmed, pause=0.05)
-    assert broker.admin("GET", entry_path(topic, place(kept))).body == b"f"
+    whole = size_after({"ledgerId": -1, "entryId": -1})
+    assert whole == topic.stats()["storageSize"]
+    assert [size_after(places[1]), size_after(places[3])] == [pytest.approx(whole / 2, abs=4), 0]
 
 
 class TestANamespaceOfTwoBundles:

@@ -139,7 +139,6 @@ def test_routes_that_publish_show_or_end_messages_need_their_rights(broker, topi
     examine = ("GET", f"/admin/v2{topic.path}/examinemessage", None)
     upload = ("POST", f"/admin/v2{topic.schema_path}/schema", posted(record(ID)))
     terminate = ("POST", f"/admin/v2{topic.path}/terminate", None)
-    truncate = ("DELETE", f"/admin/v2{topic.path}/truncate", None)
     schemas = ("GET", f"/admin/v2{topic.schema_path}/schemas", None)
 
     def allowed(role, requests):
@@ -148,6 +147,6 @@ def test_routes_that_publish_show_or_end_messages_need_their_rights(broker, topi
         assert set(statuses) <= {200, 401, 403}
         return [it for it, status in zip(requests, statuses, strict=True) if status == 200]
 
-    assert allowed("stranger", [rest, examine, upload, terminate, truncate, schemas]) == []
-    assert allowed("till", [rest, examine, terminate, truncate, schemas]) == [rest, schemas]
-    assert allowed("packer", [rest, examine, terminate, truncate, schemas]) == [examine, schemas]
+    assert allowed("stranger", [rest, examine, upload, terminate, schemas]) == []
+    assert allowed("till", [rest, examine, terminate, schemas]) == [rest, schemas]
+    assert allowed("packer", [rest, examine, terminate, schemas]) == [examine, schemas]

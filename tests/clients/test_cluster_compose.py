@@ -26,7 +26,7 @@ def composition(tmp_path, services):
 
 def test_only_the_gateway_is_published_and_only_on_loopback(services):
     ports = [(name, it["host_ip"], it["published"]) for name in services for it in services[name].get("ports", [])]
-    assert ports == [("gateway", "127.0.0.1", "8080")]
+    assert ports == [("gateway", "127.0.0.1", "8080"), ("gateway", "127.0.0.1", "6650")]
 
 
 def test_every_server_has_a_health_check_and_comes_back(services):
@@ -69,7 +69,7 @@ def test_secrets_are_private_and_distinct_and_made_only_once(composition):
 
 def test_its_commands_make_a_cluster_that_takes_the_admin_token_and_outlasts_a_restart(composition):
     composition.up()
-    (published,) = composition.services["gateway"]["ports"]
+    published, binary = composition.services["gateway"]["ports"]
     broker = Broker(None, f"http://127.0.0.1:{composition.port('gateway', published['target'])}")
     topic = broker.topic("orders")
     assert "401" in complaint_of("produce", *topic.words, "-m", "refused")
@@ -80,6 +80,8 @@ def test_its_commands_make_a_cluster_that_takes_the_admin_token_and_outlasts_a_r
     broker.token = printed.stdout.strip()
     client = (*topic.words, "--token", broker.token)
     topic.subscribe()
+    found = broker.request("GET", "/lookup/v2/topic/persistent/public/default/orders").body.decode()
+    assert f"pulsar://127.0.0.1:{composition.port('gateway', binary['target'])}" in found
     output_of("produce", *client, "-m", "a", "-m", "b")
     assert output_of("consume", *client, "-s", "work", "-n", 1) == b"a\n"
 

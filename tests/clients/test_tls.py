@@ -148,6 +148,14 @@ def test_new_files_are_served_without_a_restart_and_broken_ones_are_not(connect,
     assert topic.contents() == [b"a"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_were_saved_on_windows_serve(start_broker, authority, encoding):
+    served = authority.issue("saved")
+    for path in (Path(served["certificate"]), Path(served["key"])):
+        path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert served_names(start_broker(*tls_flags(served)), authority) == ["saved"] * 2
+
+
 def test_files_that_cannot_serve_are_named_at_the_start(authority, tmp_path):
     def complaint(*flags):
         return complaint_of("standalone", *ANY_PORT, "--data-dir", tmp_path / "data", *flags)

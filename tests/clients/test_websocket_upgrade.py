@@ -84,16 +84,16 @@ def test_what_is_not_built_gets_501_and_is_not_ignored(topic, role, query):
         getattr(topic, role)(**query)
 
 
-@pytest.mark.geminga_only("Pulsar answers 405")
+@pytest.mark.geminga_only("Pulsar gives no reason")
 def test_a_plain_request_is_told_that_the_route_is_a_websocket(broker, topic):
     answer = broker.request("GET", f"/ws/v2/producer{topic.path}")
-    assert answer.refusal() == 400
+    assert answer.refusal() == 405
     assert "WebSocket" in answer.reason()
 
 
-@pytest.mark.geminga_only("Pulsar answers 400")
+@pytest.mark.geminga_only("Pulsar words its refusal differently")
 def test_a_consumers_path_without_a_subscription_is_shown_the_right_shape(broker, topic):
-    with pytest.raises(RefusedError, match=r"^404 .*SUBSCRIPTION"):
+    with pytest.raises(RefusedError, match=r"^400 .*SUBSCRIPTION"):
         broker.socket(f"/consumer{topic.path}")
 
 

@@ -14,6 +14,8 @@ pub enum BlockError {
     Truncated,
     #[error("the block fails its checksum")]
     Checksum,
+    #[error("the block's header has counts that no ledger reaches")]
+    Impossible,
     #[error("the block has format version {0}, and this release reads version {VERSION}")]
     Version(u32),
 }
@@ -94,7 +96,7 @@ impl BlockHeader {
         if version != VERSION {
             return Err(BlockError::Version(version));
         }
-        Ok(Self {
+        let header = Self {
             entry_count: fields.get_u32_le(),
             start: BlockStart {
                 ledger: LedgerId(fields.get_u64_le()),
@@ -106,7 +108,10 @@ impl BlockHeader {
             body_bytes: fields.get_u32_le(),
             notes_bytes: fields.get_u32_le(),
             body_checksum: fields.get_u32_le(),
-        })
+        };
+        // Sums of these must not overflow.
+        let is_possible = i64::try_from(header.start.first_entry.max(header.start.bytes_before)).is_ok();
+        is_possible.then_some(header).ok_or(BlockError::Impossible)
     }
 }
 
@@ -215,6 +220,16 @@ mod tests {
             bytes[bit / 8] ^= 1 << (bit % 8);
             assert_eq!(Block::decode(bytes.into()), Err(BlockError::Checksum));
             assert_eq!(Block::decode(block.bytes().slice(..bit / 8)), Err(BlockError::Truncated));
+        }
+    }
+
+    #[test]
+    fn a_header_whose_sums_would_overflow_is_refused() {
+        for (first_entry, bytes_before) in [(u64::MAX, 0), (0, u64::MAX)] {
+            let start =
+                BlockStart { ledger: LedgerId(1), first_entry, confirmed_entries: 0, bytes_before, time: Timestamp(0) };
+            let block = Block::cut(start, &[EntryRun::opaque(b"x")], b"");
+            assert_eq!(BlockHeader::decode(block.bytes()), Err(BlockError::Impossible));
         }
     }
 }

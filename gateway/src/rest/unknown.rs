@@ -83,7 +83,8 @@ fn refusal(uri: &Uri, segments: &[&str]) -> ApiError {
                 "there is no socket at {path}; use /ws/v2/producer/TOPIC, /ws/v2/reader/TOPIC or \
                  /ws/v2/consumer/TOPIC/SUBSCRIPTION, where TOPIC is persistent/tenant/namespace/topic"
             );
-            return ApiError::new(StatusCode::NOT_FOUND, reason);
+            let names_a_socket = matches!(segments[..], ["ws", "v2", "producer" | "consumer" | "reader", ..]);
+            return ApiError::new(if names_a_socket { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND }, reason);
         }
         ["admin", "v2", "persistent", _, _, _, "subscription", _, next, ..]
         | ["admin", "v2", "persistent", _, _, _, next, ..]

@@ -49,7 +49,12 @@ impl FromRequestParts<Gateway> for Upgrade {
         };
         let is_handshake = says(header::UPGRADE, "websocket") && says(header::SEC_WEBSOCKET_VERSION, "13");
         let (true, Some(key), Some(upgraded)) = (is_handshake, headers.get(header::SEC_WEBSOCKET_KEY), upgraded) else {
-            return Err(ApiError::bad_request("this route takes only a WebSocket handshake, of version 13"));
+            let status = if headers.contains_key(header::UPGRADE) {
+                StatusCode::BAD_REQUEST
+            } else {
+                StatusCode::METHOD_NOT_ALLOWED
+            };
+            return Err(ApiError::new(status, "this route takes only a WebSocket handshake, of version 13"));
         };
         let names_protocol = offered_protocols(headers).any(|protocol| protocol == PROTOCOL);
         if !names_protocol && offered_protocols(headers).any(|protocol| protocol.starts_with(BEARER_PROTOCOL)) {

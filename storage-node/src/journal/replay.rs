@@ -55,7 +55,8 @@ pub(crate) fn replay(
                 offset += PAGE as u64;
                 continue;
             };
-            replay.found(parse(header, &window.read(offset, header.blocks_end())?, id, offset))?;
+            let length = header.blocks_end().min((size - offset) as usize);
+            replay.found(parse(header, &window.read(offset, length)?, id, offset))?;
             offset += header.padded_size() as u64;
         }
     }
@@ -95,7 +96,7 @@ impl Replay {
         }
         group.marks.into_iter().for_each(|(ledger, marks)| self.changes.add_marks(ledger, marks));
         group.blocks.into_iter().for_each(|block| self.changes.add_block(block));
-        self.changes.reach.sequence = group.sequence + 1;
+        self.changes.reach.sequence = group.sequence.wrapping_add(1);
         Ok(())
     }
 
@@ -157,5 +158,37 @@ impl Window {
         }
         let from = (offset - self.start) as usize;
         Ok(self.bytes.slice(from..(from + length).min(self.bytes.len())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_protocol::crc32c;
+
+    use crate::{disk::PAGE, journal::replay_segment};
+
+    /// A page with the stamp 0 and right checksums.
+    fn group(sequence: u64, mark_count: u32, block_bytes: u32) -> Vec<u8> {
+        let fields = [
+            &[0; 8][..],
+            &1u32.to_le_bytes(),
+            &sequence.to_le_bytes(),
+            &mark_count.to_le_bytes(),
+            &block_bytes.to_le_bytes(),
+        ];
+        let mut page = fields.concat();
+        page.extend(crc32c(&page).to_le_bytes());
+        page.resize(PAGE, 0);
+        page
+    }
+
+    #[test]
+    fn a_group_that_claims_more_than_its_file_holds_is_cut_off_unread() {
+        assert_eq!(replay_segment(&group(0, u32::MAX, u32::MAX)).unwrap(), 0);
+    }
+
+    #[test]
+    fn the_last_sequence_number_overflows_nothing() {
+        assert_eq!(replay_segment(&group(u64::MAX, 0, 0)).unwrap(), 0);
     }
 }
