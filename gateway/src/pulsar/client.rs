@@ -1,5 +1,7 @@
 //! What the tasks of one connection share, and the checks that most commands begin with.
 
+use std::sync::atomic::AtomicBool;
+
 use geminga_auth::Need;
 use geminga_protocol::{
     NamespaceName, Properties, SubscriptionName, TopicName, check_label,
@@ -28,6 +30,7 @@ pub(super) struct Client {
     pub(super) outbox: Outbox,
     /// The client seems to have connected again, so this connection may be dead.
     pub(super) doubted: Notify,
+    pub(super) has_produced: AtomicBool,
 }
 
 pub(super) fn success(request_id: u64) -> Command {

@@ -149,7 +149,10 @@ async fn greet(
         }),
     }));
     let version = connect.client_version[..connect.client_version.floor_char_boundary(CLIENT_VERSION_BYTES_MAX)].into();
-    Ok((Client { gateway, peer, caller, version, outbox, doubted: Default::default() }, expiry))
+    Ok((
+        Client { gateway, peer, caller, version, outbox, doubted: Default::default(), has_produced: false.into() },
+        expiry,
+    ))
 }
 
 /// However it ends, what was read is still stored or acknowledged, and answered if the client is there to hear.

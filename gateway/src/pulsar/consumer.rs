@@ -1,6 +1,9 @@
 //! The task of one consumer or reader. It is sent entries as they were stored.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_protocol::{
@@ -150,7 +153,14 @@ impl<'a> Session<'a> {
                 }
             }
             // The client subscribes again, and hears then what stands in the way, if anything still does.
-            result = self.consumer.wait() => result.map_err(|_| vec![Command::CloseConsumer(closed(self.id))])?,
+            result = self.consumer.wait() => {
+                result.map_err(|_| vec![Command::CloseConsumer(closed(self.id))])?;
+                // A client that reads its own messages expects their receipts first, and tokio runs the task that
+                // was woken last.
+                if self.client.has_produced.load(Relaxed) {
+                    tokio::task::yield_now().await;
+                }
+            }
             Some(answer) = self.questions.next() => outbox.answer(answer),
             () = outbox.until(Outbox::takes_deliveries), if is_blocked => {}
             () = &mut mailbox.abandoned, if !has_room => return Err(Vec::new()),

@@ -1,6 +1,6 @@
 //! The task of one producer. Its entries are checked, stored as they came, and answered in order.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use geminga_auth::Need::{Consume, Produce};
@@ -63,6 +63,7 @@ pub(super) async fn serve(client: Arc<Client>, open: Box<OpenProducer>, mut mail
         Ok(session) => session,
         Err(refusal) => return mailbox.end(&client, [refusal.clone().answer(request_id)], refusal).await,
     };
+    client.has_produced.store(true, Relaxed);
     let Err(ending) = session.run(request_id, &mut mailbox).await;
     // What was read is stored even if the client did not wait to hear so.
     let is_drained = matches!(ending, Ending::Failed(_)) || session.drain_for_a_while().await;
