@@ -161,3 +161,38 @@ async fn a_damaged_message_comes_as_an_error_that_can_be_acknowledged() {
     consumer.settle().await;
     assert_eq!(client.backlog("t", "s").await, 0);
 }
+
+#[tokio::test]
+async fn a_message_that_failed_is_no_duplicate_when_it_is_sent_again() {
+    const COUNT: usize = 600;
+    let (disk, folder) = (SimulatedDisk::new(24 << 20), TempDir::new().unwrap());
+    let machine = Machine::boot(&disk, folder.path()).await;
+    machine.client.topic("PUT", "t/subscription/s", Value::Null).await;
+    let (mut answered, mut consumed, mut failures) = (0, 0, 0);
+    while answered < COUNT {
+        let mut producer = machine.client.producer("t?producerName=p&deduplicate=true").await;
+        for id in answered..COUNT.min(answered + 100) {
+            producer.send(&json!({"payload": "x".repeat(50_000), "sequenceId": id}));
+        }
+        let end = COUNT.min(answered + 100);
+        while answered < end && producer.next().await["result"] == "ok" {
+            answered += 1;
+        }
+        if answered < end {
+            failures += 1;
+            while let Ok(receipt) = producer.try_next().await {
+                assert_ne!(receipt["result"], "ok", "a message was stored behind one that failed");
+            }
+        }
+        // Only then does it make room, so the disk does fill.
+        if failures > 0 {
+            let mut consumer = machine.client.consumer("t/s").await;
+            for message in consumer.consume(answered - consumed).await {
+                assert_eq!(message["sequenceId"], consumed);
+                consumed += 1;
+            }
+            consumer.settle().await;
+        }
+    }
+    assert!(failures > 0 && consumed == COUNT, "{failures} failures, {consumed} consumed");
+}

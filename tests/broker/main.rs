@@ -10,6 +10,7 @@ mod cluster;
 mod cluster_faults;
 mod command_line;
 mod crashes;
+mod deduplication;
 mod disk_faults;
 mod partitions;
 mod subscriptions;

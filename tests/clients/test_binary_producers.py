@@ -33,6 +33,18 @@ def test_a_name_is_busy_until_its_producer_closes(client, topic):
     assert client.producer(topic, name="till").name() == "till"
 
 
+@pytest.mark.geminga_only("Pulsar shows a socket no sequence ids")
+def test_a_deduplicated_name_counts_on_from_its_last_message(broker, client, topic):
+    topic.subscribe()
+    broker.write("POST", f"{topic.path}/deduplicationEnabled", True)
+    wait_until(lambda: topic.stats()["deduplicationStatus"] == "Enabled")
+    for payloads in (letters("ab"), letters("cd")):
+        client.publish(topic, *payloads, name="till")
+    assert topic.contents() == list(letters("abcd"))
+    consumer = topic.consumer()
+    assert [consumer.receive()["sequenceId"] for _ in range(4)] == [0, 1, 2, 3]
+
+
 def test_an_exclusive_producer_keeps_out_all_others_until_it_closes(client, topic):
     first = client.producer(topic, name="first", access="Exclusive")
     with refused("ProducerFenced"):

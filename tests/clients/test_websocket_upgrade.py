@@ -24,6 +24,7 @@ from sockets import RefusedError
         ("consumer", "framing", "lines"),
         ("reader", "startTime", "yesterday"),
         ("reader", "inclusive", "maybe"),
+        ("producer", "deduplicate", "true"),
     ],
 )
 def test_a_bad_parameter_is_named_with_400_and_creates_no_topic(broker, topic, role, parameter, value):
@@ -72,7 +73,6 @@ def test_a_subscription_is_exclusive_by_default(topic):
 @pytest.mark.parametrize(
     ("role", "query"),
     [
-        ("producer", {"deduplicate": "true"}),
         ("consumer", {"maxRedeliverCount": 3}),
         ("consumer", {"filter": "amount > 100"}),
         ("reader", {"readCompacted": "true"}),

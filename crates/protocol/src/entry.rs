@@ -9,7 +9,7 @@ use crate::{
     BASE64, CompressionError, KeySlot,
     batch::{BATCH_SIZE_MAX, BATCHED_BYTES_MIN},
     compression, crc32c,
-    proto::{ChunkOrigin, CompressionType, MessageMetadata, Outline, RoutingKeys},
+    proto::{ChunkOrigin, CompressionType, MessageMetadata, Numbering, Outline, RoutingKeys},
 };
 
 pub(crate) const MAGIC: u16 = 0x0e01;
@@ -117,6 +117,13 @@ impl Entry {
             }
             _ => Shape::Single,
         }
+    }
+
+    /// Its highest sequence id, and whether it completes that message, as all but a message's earlier chunks do.
+    pub fn sequence(&self) -> Option<(u64, bool)> {
+        let numbering = Numbering::decode(self.split()?.0).ok()?;
+        let highest = numbering.sequence_id.max(numbering.highest_sequence_id)?.try_into().ok()?;
+        Some((highest, numbering.chunk_index() >= numbering.chunk_count().saturating_sub(1)))
     }
 
     fn part<M: Message + Default>(&self) -> Option<M> {

@@ -51,6 +51,9 @@ pub struct Position {
 }
 
 impl Position {
+    /// Clients write it as -1:-1. A duplicate's receipt has it, since that is stored nowhere.
+    pub const NOWHERE: Self = Self { ledger: LedgerId(u64::MAX), entry: u64::MAX };
+
     pub fn new(ledger: u64, entry: u64) -> Self {
         Self { ledger: LedgerId(ledger), entry }
     }

@@ -32,6 +32,7 @@ macro_rules! policies {
 
 policies! {
     PERSISTENCE, persistence: Persistence = "persistence";
+    DEDUPLICATION, deduplication: bool = "deduplicationEnabled";
     ENCRYPTION_REQUIRED, encryption_required: bool = "encryption_required";
     SCHEMA_STRATEGY, schema_strategy: CompatibilityStrategy = "schema_compatibility_strategy";
     SCHEMA_OLD_STRATEGY, schema_old_strategy: AutoUpdateStrategy = "schema_auto_update_compatibility_strategy";

@@ -37,7 +37,7 @@ pub(crate) struct Lane<R: Role> {
     generation: u32,
     failures: u32,
     refusals: u32,
-    last_greeting: Option<Greeting>,
+    pub(crate) last_greeting: Option<Greeting>,
     /// The owner's last word, if it came before the answer to the attach.
     ended_early: Option<DetachReason>,
 }

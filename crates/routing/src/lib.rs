@@ -18,5 +18,5 @@ pub use acks::{AckAnswer, AckRefusal};
 pub use consumer::{Consumer, ConsumerOptions, Pacing};
 pub use messages::{Message, MessageConsumer, Unreadable};
 pub use owners::Owners;
-pub use producer::{Producer, ProducerOptions, Receipt, RoutingMode};
+pub use producer::{Deduplication, Producer, ProducerOptions, Receipt, RoutingMode};
 pub use router::{Router, RouterConfig, RoutingError};

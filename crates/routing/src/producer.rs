@@ -4,10 +4,10 @@ use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration
 
 use futures_util::FutureExt;
 use geminga_protocol::{
-    AccessMode, CheckedEntry, EntryRun, EntryRunBuilder, HashingScheme, MessageId, Position, SessionId, TopicName,
-    proto::MessageMetadata,
+    AccessMode, CheckedEntry, EntryRun, EntryRunBuilder, HashingScheme, MessageId, Policies, Position, SessionId,
+    TopicName, proto::MessageMetadata,
 };
-use geminga_rpc::{EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use geminga_rpc::{DetachReason, EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
 use tokio::time::Instant;
 
 use crate::{
@@ -31,17 +31,33 @@ pub enum RoutingMode {
     RoundRobin,
 }
 
+/// When a message is left out for not raising the last sequence id that is stored under the producer's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Deduplication {
+    /// For a name that no client will use again.
+    Never,
+    ByPolicy,
+    Always,
+}
+
 #[derive(Debug, Clone)]
 pub struct ProducerOptions {
     pub spec: ProducerSpec,
     pub routing: RoutingMode,
     pub hashing: HashingScheme,
     pub send_timeout: Option<Duration>,
+    pub deduplication: Deduplication,
 }
 
 impl ProducerOptions {
     pub fn new(spec: ProducerSpec) -> Self {
-        Self { spec, routing: RoutingMode::SinglePartition, hashing: HashingScheme::default(), send_timeout: None }
+        Self {
+            spec,
+            routing: RoutingMode::SinglePartition,
+            hashing: HashingScheme::default(),
+            send_timeout: None,
+            deduplication: Deduplication::Never,
+        }
     }
 }
 
@@ -69,6 +85,7 @@ struct Outflow<T> {
     /// A producer that wants the topic for itself sends nothing on an attachment until it is told that it may.
     may_send: bool,
     is_queued: bool,
+    deduplicates: bool,
     builder: EntryRunBuilder,
     tags: Vec<T>,
     next_number: u64,
@@ -99,6 +116,10 @@ pub struct Producer<T> {
     unanswered: Unanswered,
     receipts: VecDeque<Receipt<T>>,
     timeout_check: Option<Instant>,
+    /// Whether any lane does, and the version of the policies and the count of lanes for which that is known.
+    deduplicates: (bool, Option<(i64, usize)>),
+    /// A send has failed while it deduplicates, so it must send no later one.
+    is_broken: bool,
 }
 
 /// A producer's share of what the gateway holds for owners.
@@ -137,6 +158,8 @@ impl<T> Producer<T> {
             unanswered: Unanswered { router: router.clone(), messages: 0, bytes: 0 },
             receipts: VecDeque::new(),
             timeout_check: None,
+            deduplicates: (false, None),
+            is_broken: false,
         };
         while !producer.lanes.are_all_attached()
             || producer.lanes.all.iter().any(|it| !it.role.may_send && !it.role.is_queued)
@@ -146,8 +169,29 @@ impl<T> Producer<T> {
                 (lane, news) => producer.handle(lane, news),
             }
         }
+        producer.follow_policy();
         producer.turn = rand::random_range(0..producer.lanes.all.len());
         Ok(producer)
+    }
+
+    fn follow_policy(&mut self) {
+        let wish = self.options.deduplication;
+        let Some(view) = (wish != Deduplication::Never).then(|| self.lanes.router.owners().map().view()) else {
+            return;
+        };
+        let known_for = Some((view.version, self.lanes.all.len()));
+        if self.deduplicates.1 != known_for {
+            for lane in &mut self.lanes.all {
+                lane.role.deduplicates = wish == Deduplication::Always
+                    || view.policy_of(&lane.topic, &Policies::DEDUPLICATION) == Some(true);
+            }
+            self.deduplicates = (self.lanes.all.iter().any(|lane| lane.role.deduplicates), known_for);
+        }
+    }
+
+    /// The highest that deduplication knew to be stored under its name when it attached.
+    pub fn last_sequence_id(&self) -> Option<u64> {
+        self.lanes.all.iter().filter_map(|lane| lane.last_greeting?.last_sequence_id).max()
     }
 
     /// Whether it still waits for other producers to leave.
@@ -173,8 +217,13 @@ impl<T> Producer<T> {
         self.unanswered.messages == 0 && self.receipts.is_empty()
     }
 
-    /// Chooses a lane for [`Self::push`].
-    pub fn route(&mut self, key: Option<&str>, partition: Option<u32>) -> Result<usize, PublishError> {
+    /// Chooses a lane for [`Self::push`]. Each partition deduplicates on its own, so a repeat must get the same.
+    pub fn route(
+        &mut self,
+        key: Option<&str>,
+        partition: Option<u32>,
+        sequence_id: u64,
+    ) -> Result<usize, PublishError> {
         while self.lanes.wants_more() {
             self.handle(self.lanes.all.len(), News::Wanted);
         }
@@ -189,6 +238,10 @@ impl<T> Producer<T> {
             }
             _ if count == 1 => Ok(0),
             (_, Some(key)) => Ok(self.options.hashing.hash(key) as usize % count),
+            (_, None) if self.deduplicates.0 => Ok(match self.options.routing {
+                RoutingMode::SinglePartition => HashingScheme::Murmur3.hash(&self.options.spec.name) as usize % count,
+                RoutingMode::RoundRobin => (sequence_id % count as u64) as usize,
+            }),
             (_, None) if self.options.routing == RoutingMode::SinglePartition => Ok(self.turn),
             (_, None) => {
                 self.turn = (self.turn + 1) % count;
@@ -230,14 +283,18 @@ impl<T> Producer<T> {
 
     /// Sends what has been pushed, on the lanes that are attached. Call it after each [`Self::wait`] too.
     pub async fn flush(&mut self) {
+        self.follow_policy();
         for index in 0..self.lanes.all.len() {
             self.cut_run(index);
             let lane = &mut self.lanes.all[index];
             while let Some(Batch { number, run, .. }) =
                 lane.role.batches.get(lane.role.sent).filter(|_| lane.role.may_send)
             {
-                let oldest_unanswered = lane.role.batches[0].number;
-                if !lane.send(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone() }).await {
+                let (oldest_unanswered, deduplicates) = (lane.role.batches[0].number, lane.role.deduplicates);
+                if !lane
+                    .send(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone(), deduplicates })
+                    .await
+                {
                     break;
                 }
                 lane.role.sent += 1;
@@ -272,17 +329,19 @@ impl<T> Producer<T> {
             next = self.lanes.try_next()?;
         }
         self.time_out();
-        Ok(())
+        if self.is_broken { Err(RoutingError::Ended(DetachReason::SendFailed)) } else { Ok(()) }
     }
 
     fn handle(&mut self, index: usize, news: News<Outflow<T>>) {
         match news {
             News::Wanted => {
-                let (builder, tags, next_number, batches, sent, obstacle, may_send, is_queued) = Default::default();
+                let (builder, tags, next_number, batches, sent, obstacle, may_send, is_queued, deduplicates) =
+                    Default::default();
                 self.lanes.add(Outflow {
                     spec: self.options.spec.clone(),
                     may_send,
                     is_queued,
+                    deduplicates,
                     builder,
                     tags,
                     next_number,
@@ -326,6 +385,7 @@ impl<T> Producer<T> {
 
     fn answer(&mut self, batch: Batch<T>, outcome: Result<MessageId, PublishError>) {
         self.unanswered.remove(&batch);
+        self.is_broken |= outcome.is_err() && self.deduplicates.0;
         let outcome = outcome.map_err(|error| match error {
             PublishError::NotStored(cause) if batch.is_resent => PublishError::PossiblyStored(cause),
             error => error,
@@ -365,6 +425,7 @@ impl<T> Producer<T> {
             let obstacle = obstacle.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
             let cause = format!("no answer within the send timeout of {} ms{obstacle}", timeout.as_millis());
             for batch in batches.iter_mut().take(*sent).take_while(|batch| is_late(batch)) {
+                self.is_broken |= self.deduplicates.0;
                 let outcome = Err(PublishError::PossiblyStored(cause.clone()));
                 self.receipts.push_back(Receipt { tags: std::mem::take(&mut batch.tags), outcome });
             }

@@ -20,6 +20,9 @@ pub enum DetachReason {
     SubscriptionReset,
     #[error("another producer has taken the topic for itself")]
     Fenced,
+    /// If a later message were stored, the failed one would be taken for a duplicate when it is sent again.
+    #[error("a send has failed; connect again, and send from the first message that has no receipt")]
+    SendFailed,
 }
 
 /// Tells apart the attachments that share one queue of events.

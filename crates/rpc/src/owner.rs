@@ -73,6 +73,8 @@ pub struct Greeting {
     pub epoch: i64,
     /// For a consumer, everything before this was acknowledged when it attached.
     pub start: Position,
+    /// For a producer, the last that was stored under its name, if that was deduplicated.
+    pub last_sequence_id: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

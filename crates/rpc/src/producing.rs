@@ -28,6 +28,8 @@ pub enum ProducerCommand {
         /// The owner may forget the numbers before this.
         oldest_unanswered: u64,
         run: EntryRun,
+        /// Leave out what does not raise the last sequence id that is stored under the producer's name.
+        deduplicates: bool,
     },
 }
 
@@ -35,7 +37,7 @@ pub enum ProducerCommand {
 /// answer, all of one send.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProducerEvent {
-    /// They are synced on an ack quorum, at consecutive positions.
+    /// They are synced on an ack quorum, at consecutive positions. Duplicates are at [`Position::NOWHERE`].
     Stored {
         first: Position,
         count: u32,

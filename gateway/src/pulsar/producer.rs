@@ -11,8 +11,8 @@ use geminga_protocol::{
         open_producer::Access,
     },
 };
-use geminga_routing::{Producer, ProducerOptions, Receipt, RoutingError};
-use geminga_rpc::{OwnerError, ProducerSpec, PublishError, StartPosition, TopicRequest};
+use geminga_routing::{Deduplication, Producer, ProducerOptions, Receipt, RoutingError};
+use geminga_rpc::{DetachReason, OwnerError, ProducerSpec, PublishError, StartPosition, TopicRequest};
 
 use super::{
     client::{Client, name, success},
@@ -115,7 +115,13 @@ impl<'a> Session<'a> {
         if let Some(subscription) = open.initial_subscription.filter(|name| !name.is_empty()) {
             subscribe_first(client, &topic, subscription.parse()?).await?;
         }
-        let producer = Producer::open(&gateway.router, &topic, ProducerOptions::new(spec)).await.map_err(refusal_of)?;
+        let producer = Producer::open(
+            &gateway.router,
+            &topic,
+            ProducerOptions { deduplication: Deduplication::ByPolicy, ..ProducerOptions::new(spec) },
+        )
+        .await
+        .map_err(refusal_of)?;
         Ok(Self {
             client,
             id: open.producer_id,
@@ -133,7 +139,7 @@ impl<'a> Session<'a> {
         self.client.outbox.answer(Command::ProducerOpened(ProducerOpened {
             request_id,
             name: self.name.clone(),
-            last_sequence_id: Some(-1),
+            last_sequence_id: Some(self.producer.last_sequence_id().map_or(-1, u64::cast_signed)),
             schema_version: Some(self.schema_version.clone()),
             topic_epoch: self.producer.epoch(),
             ready: Some(self.waiting_request.is_none()),
@@ -214,7 +220,9 @@ impl<'a> Session<'a> {
             let first = match outcome {
                 Ok(first) => first,
                 Err(error) => {
-                    waited?;
+                    if !matches!(waited, Err(RoutingError::Ended(DetachReason::SendFailed))) {
+                        waited?;
+                    }
                     let refusal = Refusal::new(ErrorCode::Persistence, &error);
                     // Of a termination, clients hear when they come back.
                     if let Some(sequence) = tags.first().filter(|_| error != PublishError::Terminated) {

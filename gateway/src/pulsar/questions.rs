@@ -43,7 +43,7 @@ impl Asker {
             }
             tokio::time::sleep(RETRY_DELAY).await;
         };
-        let (position, shape) = entry.unwrap_or((Position::new(u64::MAX, u64::MAX), Shape::Single));
+        let (position, shape) = entry.unwrap_or((Position::NOWHERE, Shape::Single));
         let batch = if let Shape::Batch(size) = shape { Some(BatchPlace { index: size - 1, size }) } else { None };
         let last =
             MessageId { position, partition: self.topic.as_partition().map(|(_, index)| index), batch }.to_data();

@@ -4,6 +4,7 @@ mod backlogs;
 mod brokers;
 mod bundles;
 mod clusters;
+mod deduplication;
 mod entries;
 mod lookup;
 mod messages;
@@ -52,6 +53,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     namespaces::add_routes(api);
     bundles::add_routes(api);
     persistence::add_routes(api);
+    deduplication::add_routes(api);
     schema_policies::add_routes(api);
     permissions::add_routes(api);
     topics::add_routes(api);

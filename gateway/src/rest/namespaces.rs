@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
-const UNBUILT_POLICIES: &str = "allowed_ anti auto backlog_ cluster compaction_ deduplication delayed_ dispatcher entryFilters \
+const UNBUILT_POLICIES: &str = "allowed_ anti auto backlog_ cluster compaction_ deduplicationSnapshot delayed_ dispatcher entryFilters \
                                 inactive_ latency_ max_ message_ migrated offload_ properties publish replicat resource_ \
                                 retention_ subscription topicDispatch";
 
@@ -128,7 +128,7 @@ async fn create(
     let (mut bundles, mut persistence, mut others) = (BundlesData::default(), None, serde_json::Map::new());
     let mut grants = AuthPolicies::default();
     let is_set = |(policy, value): &(String, Value)| match policy.as_str() {
-        "is_allow_auto_update_schema" => !value.is_null(),
+        "is_allow_auto_update_schema" | "deduplicationEnabled" => !value.is_null(),
         // As in Pulsar, a name that is none of an enum's is no value.
         "subscription_auth_mode" => value == "Prefix",
         "schema_compatibility_strategy" => CompatibilityStrategy::deserialize(value).is_ok(),

@@ -58,13 +58,7 @@ pub(super) fn add_routes(api: &mut Api) {
 }
 
 async fn show(State(gateway): State<Gateway>, place: Place, query: Query) -> ApiResult<Response> {
-    let own = place.own(&gateway, &Policies::PERSISTENCE).await?;
-    Ok(if_set(match place.topic.filter(|_| query.flag("applied").unwrap_or(false)) {
-        Some(topic) => {
-            gateway.map().view().policy_of(&topic, &Policies::PERSISTENCE).or(Some(gateway.config.persistence))
-        }
-        None => own,
-    }))
+    place.shown(&gateway, &query, &Policies::PERSISTENCE, gateway.config.persistence).await.map(if_set)
 }
 
 async fn set(State(gateway): State<Gateway>, place: Place, Body(body): Body<PersistenceBody>) -> ApiResult<StatusCode> {

@@ -12,6 +12,7 @@ use crate::{
     Gateway,
     access::Named,
     error::{ApiError, ApiResult},
+    extract::Query,
 };
 
 /// The namespace or the topic in the path, which exists.
@@ -44,6 +45,21 @@ impl Place {
     /// What is set here, and not above.
     pub(super) async fn own<T>(&self, gateway: &Gateway, policy: &Policy<T>) -> ApiResult<Option<T>> {
         Ok(gateway.map().refresh().await?.policies_set_on(self.scope().name()).and_then(policy.read))
+    }
+
+    /// The same, unless a topic is asked what is `applied` to it.
+    pub(super) async fn shown<T>(
+        &self,
+        gateway: &Gateway,
+        query: &Query,
+        policy: &Policy<T>,
+        default: T,
+    ) -> ApiResult<Option<T>> {
+        let own = self.own(gateway, policy).await?;
+        Ok(match &self.topic {
+            Some(topic) if query.flag("applied")? => gateway.map().view().policy_of(topic, policy).or(Some(default)),
+            _ => own,
+        })
     }
 
     /// This gateway enforces it from the answer on, and other processes a moment later.

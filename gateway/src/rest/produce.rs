@@ -10,11 +10,12 @@ use axum::{
 use base64::Engine;
 use geminga_auth::Need::Produce;
 use geminga_protocol::{
-    BASE64, MessageId, Properties, Schema, SchemaType, SchemaVersion, Timestamp, TopicName, check_label,
+    BASE64, MessageId, Policies, Position, Properties, Schema, SchemaType, SchemaVersion, Timestamp, TopicName,
+    check_label,
     proto::{KeyValue, MessageMetadata},
     stats::Client,
 };
-use geminga_routing::{Producer, ProducerOptions, Receipt, RoutingError, RoutingMode};
+use geminga_routing::{Deduplication, Producer, ProducerOptions, Receipt, RoutingError, RoutingMode};
 use geminga_rpc::{OwnerError, ProducerSpec};
 use geminga_schema::{Encoder, SchemaError, join_halves, split_halves};
 use prost::Message;
@@ -81,7 +82,7 @@ struct ProducerAcks {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct ProducerAck {
-    /// As ledger:entry:partition.
+    /// As ledger:entry:partition. A duplicate has -1 for the first two.
     #[serde(skip_serializing_if = "Option::is_none")]
     message_id: Option<String>,
     /// 0, or 2 if it failed.
@@ -235,10 +236,17 @@ async fn publish(
         return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
     }
     let codec = Codec::of(&gateway, &topic, &request).await?;
-    // Requests run side by side under one name, so each attaches under its own.
-    let spec = ProducerSpec::shared(format!("rest-{:016x}", rand::random::<u64>()), Client::at(peer.address));
+    // Requests run side by side under one name, so each attaches under its own, unless the name is to find repeats.
+    let is_numbered =
+        request.producer_name.as_ref() == Some(&name) && request.messages.iter().all(|it| it.sequence_id >= Some(0));
+    let (attached_name, deduplication) = match gateway.map().view().policy_of(&topic, &Policies::DEDUPLICATION) {
+        Some(true) if is_numbered => (name.clone(), Deduplication::ByPolicy),
+        _ => (format!("rest-{:016x}", rand::random::<u64>()), Deduplication::Never),
+    };
+    let spec = ProducerSpec::shared(attached_name, Client::at(peer.address));
     let options = ProducerOptions {
         routing: RoutingMode::RoundRobin,
+        deduplication,
         send_timeout: Some(SEND_TIMEOUT),
         ..ProducerOptions::new(spec)
     };
@@ -257,7 +265,11 @@ async fn publish(
         Err(error) => return Err(error.into()),
     };
     let ack = |outcome: Result<MessageId, String>| ProducerAck {
-        message_id: outcome.as_ref().ok().map(|id| format!("{}:{}", id.position, id.partition.map_or(-1, i64::from))),
+        message_id: outcome.as_ref().ok().map(
+            |MessageId { position: Position { ledger, entry }, partition, .. }| {
+                format!("{}:{}:{}", ledger.0.cast_signed(), entry.cast_signed(), partition.map_or(-1, i64::from))
+            },
+        ),
         error_code: if outcome.is_ok() { 0 } else { FAILED },
         error_msg: outcome.err(),
         schema_version,
@@ -273,7 +285,7 @@ async fn send(
     let mut outcomes = vec![Err("possibly stored: no answer came".to_owned()); messages.len()];
     for (index, message) in messages.into_iter().enumerate() {
         let pushed = message.and_then(|(metadata, payload)| {
-            let lane = producer.route(None, partition).map_err(|error| error.to_string())?;
+            let lane = producer.route(None, partition, metadata.sequence_id).map_err(|error| error.to_string())?;
             producer.push(lane, &metadata, &payload, index);
             Ok(())
         });

@@ -77,11 +77,7 @@ pub(super) fn add_routes(api: &mut Api) {
 
 fn add_flag(api: &mut Api, path: String, policy: &'static Policy<bool>, default: bool, summaries: [&'static str; 2]) {
     let show = move |State(gateway): State<Gateway>, place: Place, query: Query| async move {
-        let own = place.own(&gateway, policy).await?;
-        let is_applied = query.flag("applied")?;
-        let applied =
-            place.topic.filter(|_| is_applied).and_then(|topic| gateway.map().view().policy_of(&topic, policy));
-        ApiResult::Ok(Json(applied.or(own).unwrap_or(default)))
+        ApiResult::Ok(Json(place.shown(&gateway, &query, policy, default).await?.unwrap_or(default)))
     };
     let set = move |State(gateway): State<Gateway>, place: Place, Body(flag): Body<Flag>| async move {
         let is_on = match flag {

@@ -22,7 +22,7 @@ use crate::{
 };
 
 const UNBUILT_POLICIES: &str = "antiAffinity autoSubscriptionCreation autoTopicCreation backlogQuotaMap compactionThreshold \
-    deduplication deduplicationEnabled deduplicationSnapshotInterval delayedDelivery dispatchRate inactiveTopicPolicies \
+    deduplicationSnapshotInterval delayedDelivery dispatchRate inactiveTopicPolicies \
     maxConsumers maxConsumersPerSubscription maxConsumersPerTopic maxMessageSize maxProducers maxProducersPerTopic \
     maxSubscriptionsPerTopic maxTopicsPerNamespace maxUnackedMessagesOnConsumer maxUnackedMessagesOnSubscription \
     maxUnackedMessagesPerConsumer maxUnackedMessagesPerSubscription messageTTL offloadDeletionLagMs offloadPolicies \

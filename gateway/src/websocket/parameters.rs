@@ -7,7 +7,7 @@ use geminga_protocol::{
     proto::{CompressionType, SealedKey},
     stats::Client,
 };
-use geminga_routing::{ConsumerOptions, Pacing, ProducerOptions, RoutingMode};
+use geminga_routing::{ConsumerOptions, Deduplication, Pacing, ProducerOptions, RoutingMode};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
 
 use super::encryption;
@@ -78,7 +78,7 @@ fn window(query: &Query) -> ApiResult<u32> {
 pub(super) struct ProducerParameters {
     pub(super) options: ProducerOptions,
     pub(super) compression: CompressionType,
-    pub(super) first_sequence_id: u64,
+    pub(super) first_sequence_id: Option<u64>,
     pub(super) encryption_keys: Vec<SealedKey>,
 }
 
@@ -87,7 +87,15 @@ pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerPara
     use RoutingMode::{RoundRobin, SinglePartition};
     let encryption_keys =
         query.text("encryptionKeys").filter(|keys| !keys.is_empty()).map_or(Ok(Vec::new()), encryption::keys)?;
-    query.refuse("deduplicate", "deduplication")?;
+    let deduplication =
+        match (query.text("producerName").is_some_and(|name| !name.is_empty()), query.flag("deduplicate")?) {
+            (true, true) => Deduplication::Always,
+            (true, false) => Deduplication::ByPolicy,
+            (false, true) => {
+                return Err(ApiError::bad_request("deduplicate needs a producerName, by which repeats are known"));
+            }
+            (false, false) => Deduplication::Never,
+        };
     // Messages are always gathered into blocks, with no delay, so these have nothing to change.
     query.flag("batchingEnabled")?;
     for parameter in ["batchingMaxMessages", "batchingMaxPublishDelay", "maxPendingMessages"] {
@@ -103,10 +111,11 @@ pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerPara
     let options = ProducerOptions {
         spec: ProducerSpec::shared(name(query, "producerName", "producer")?, Client::at(address)),
         routing: query.choice("messageRoutingMode", &modes)?,
+        deduplication,
         hashing: query.choice("hashingScheme", &schemes)?,
         send_timeout: Some(millis(query, "sendTimeoutMillis")?.unwrap_or(SEND_TIMEOUT)).filter(|it| !it.is_zero()),
     };
-    let first_sequence_id = (query.number("initialSequenceId", -1..=i64::MAX - 1)?.unwrap_or(-1) + 1).cast_unsigned();
+    let first_sequence_id = query.number("initialSequenceId", -1..=i64::MAX - 1)?.map(|id| (id + 1).cast_unsigned());
     Ok(ProducerParameters {
         options,
         compression: query.choice("compressionType", &codecs)?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{http::StatusCode, response::Response};
-use geminga_protocol::{MessageId, Timestamp, TopicName};
+use geminga_protocol::{MessageId, Position, Timestamp, TopicName};
 use geminga_routing::{Producer, Receipt};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 
@@ -33,13 +33,14 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
     let message_bytes_max = upgrade.gateway.config.message_bytes_max;
     let parameters = parameters::producer(&upgrade.query, upgrade.address.clone())?;
-    let publisher = Publisher::new(&parameters, upgrade.format.encoding, message_bytes_max);
     let gateway = upgrade.gateway.clone();
     if parameters.encryption_keys.is_empty() && gateway.requires_encryption(&topic) {
         return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
     }
     gateway.admit_without_schema(&topic).await?;
-    let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options).await?;
+    let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options.clone()).await?;
+    let publisher =
+        Publisher::new(&parameters, producer.last_sequence_id(), upgrade.format.encoding, message_bytes_max);
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
     upgrade.accept(limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
@@ -123,6 +124,7 @@ impl Session {
                         frame.push_str("{\"result\":\"ok\",\"messageId\":\"");
                         MessageId { position: first.position.advanced(index), ..*first }.write_to(frame);
                         frame.push_str("\",\"errorCode\":0,\"schemaVersion\":0");
+                        frame.push_str(if first.position == Position::NOWHERE { ",\"duplicate\":true" } else { "" });
                         push_field(frame, "context", context.as_deref());
                         frame.push('}');
                     }),

@@ -92,14 +92,20 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub(super) fn new(parameters: &ProducerParameters, encoding: PayloadEncoding, message_bytes_max: usize) -> Self {
+    pub(super) fn new(
+        parameters: &ProducerParameters,
+        last_stored: Option<u64>,
+        encoding: PayloadEncoding,
+        message_bytes_max: usize,
+    ) -> Self {
         let ProducerParameters { options, compression, first_sequence_id, encryption_keys } = parameters;
         // Ciphertext does not compress.
         let compression = if encryption_keys.is_empty() { *compression } else { CompressionType::None };
         let mut metadata = MessageMetadata { producer_name: options.spec.name.clone(), ..MessageMetadata::default() };
         metadata.compression = (compression != CompressionType::None).then_some(compression.into());
         metadata.encryption_keys.clone_from(encryption_keys);
-        let (needs_encryption, next_sequence_id) = (false, *first_sequence_id);
+        let (needs_encryption, next_sequence_id) =
+            (false, first_sequence_id.or(last_stored.map(|id| id + 1)).unwrap_or(0));
         Self {
             encoding,
             compression,
@@ -141,7 +147,7 @@ impl Publisher {
         let (payload, partition) = (std::mem::take(&mut frame.payload), frame.partition);
         let prepared = self.describe(frame).and_then(|()| {
             let payload = payload.text().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
-            let lane = producer.route(self.metadata.partition_key.as_deref(), partition);
+            let lane = producer.route(self.metadata.partition_key.as_deref(), partition, self.metadata.sequence_id);
             let (lane, as_sent) = (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?);
             let fits = check_size(
                 self.metadata.encoded_len() + as_sent.unwrap_or(&self.decoded).len(),

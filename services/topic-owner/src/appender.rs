@@ -19,6 +19,7 @@ use crate::{
     AttachmentId,
     counters::{Counters, Known, Run},
     ledger_list::LedgerList,
+    sequences::Name,
 };
 
 const BLOCK_BYTES_MAX: usize = 512 << 10;
@@ -33,6 +34,8 @@ pub(crate) struct Send {
     /// Of its first message.
     pub(crate) number: u64,
     pub(crate) run: EntryRun,
+    pub(crate) name: Name,
+    pub(crate) deduplicates: bool,
 }
 
 /// What some messages of a send will be told once all that was written before them is confirmed.
@@ -194,8 +197,18 @@ impl Appender {
         let (start, room) =
             (Position { ledger: writer.id(), entry: writer.written().entries }, writer.entries_left_in_stripe());
         let (mut pieces, mut runs, mut answers, mut entries, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
-        while let Some(Send { producer, session, number, run }) = self.queued.front_mut() {
-            let answer = match self.counters.look_up(*session, *number) {
+        while let Some(Send { producer, session, number, run, name, deduplicates }) = self.queued.front_mut() {
+            let known = self.counters.look_up(*session, *number);
+            // A duplicate leaves a gap among the session's numbers, so it looks overtaken when it is sent again.
+            let duplicates = match known {
+                Known::New if *deduplicates => self.counters.sequences.count_duplicates(name, run),
+                Known::Overtaken { count } if *deduplicates => {
+                    self.counters.sequences.count_duplicates(name, run).min(count)
+                }
+                _ => 0,
+            };
+            let answer = match known {
+                _ if duplicates > 0 => (run.split_off_front(duplicates).count(), Ok(Position::NOWHERE), 0, 0),
                 Known::Stored { first, count } => (run.split_off_front(count).count(), Ok(first), 0, 0),
                 Known::Overtaken { count } => {
                     let error = PublishError::NotStored("an earlier attempt failed".into());
@@ -206,7 +219,12 @@ impl Appender {
                 }
                 Known::New if entries == room || entries > 0 && bytes + run.size() > BLOCK_BYTES_MAX => break,
                 Known::New => {
-                    let (piece, first) = (run.split_off_front(room - entries), start.advanced(entries));
+                    let mut count = room - entries;
+                    match deduplicates {
+                        true => count = self.counters.sequences.admit(name, run, count, self.last_time),
+                        false => self.counters.sequences.clear(name),
+                    }
+                    let (piece, first) = (run.split_off_front(count), start.advanced(entries));
                     self.counters
                         .add(*runs.push_mut(Run::new(*session, *number, piece.count(), first)), self.last_time);
                     (entries, bytes) = (entries + u64::from(piece.count()), bytes + piece.size());
@@ -231,6 +249,7 @@ impl Appender {
         let Some(open) = &mut self.open else { return Poll::Pending };
         Poll::Ready(match ready!(open.writer.poll_progress(context)) {
             WriteProgress::Confirmed(block) => {
+                self.counters.sequences.confirm_block();
                 open.confirmed_entries = block.header().end_entry();
                 let (answers, holds_counters) = self.in_flight.pop_front().unwrap_or_default();
                 AppendOutcome::Confirmed { block, answers, holds_counters }

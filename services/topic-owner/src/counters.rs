@@ -1,7 +1,7 @@
 //! Where each producer's latest messages are, so that one that is sent again is answered and not stored again.
 //!
 //! It is derived from the log. Each block's notes say whose messages it holds, and name the last block that holds the
-//! whole table; the topic's row has the table as of its last sealed ledger.
+//! whole table; the topic's row has the table as of its last sealed ledger. [`Sequences`] are kept the same way.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -10,6 +10,8 @@ use std::{
 
 use geminga_protocol::{Block, Position, SessionId, Timestamp};
 use prost::Message;
+
+use crate::sequences::{Sequences, StoredMark};
 
 const VERSION: u8 = 1;
 /// A gateway sends nothing again after this long.
@@ -64,6 +66,9 @@ struct Notes {
     is_table: bool,
     #[prost(message, repeated, tag = "3")]
     runs: Vec<Run>,
+    /// Likewise all of them, or those that this block moves.
+    #[prost(message, repeated, tag = "4")]
+    marks: Vec<StoredMark>,
 }
 
 impl Notes {
@@ -102,6 +107,7 @@ pub(crate) struct Counters {
     /// With when each last sent.
     sessions: BTreeMap<SessionId, (Timestamp, VecDeque<Run>)>,
     runs: usize,
+    pub(crate) sequences: Sequences,
     checkpoint: Option<u64>,
     bytes_since_checkpoint: usize,
 }
@@ -114,10 +120,11 @@ impl Counters {
 
     /// Takes a table from the topic's row, or a block's notes.
     pub(crate) fn replay(&mut self, notes: &[u8], time: Timestamp) -> Result<(), CountersError> {
-        let Notes { is_table, runs, .. } = Notes::read(notes)?;
+        let Notes { is_table, runs, marks, .. } = Notes::read(notes)?;
         if is_table {
             *self = Self::default();
         }
+        self.sequences.replay(marks);
         runs.into_iter().for_each(|run| self.add(run, if is_table { Timestamp(run.time) } else { time }));
         Ok(())
     }
@@ -128,7 +135,7 @@ impl Counters {
 
     fn table_notes(&self, checkpoint: Option<u64>) -> Vec<u8> {
         let runs = self.sessions.values().flat_map(|(time, runs)| runs.iter().map(|run| Run { time: time.0, ..*run }));
-        Notes { checkpoint, is_table: true, runs: runs.collect() }.to_bytes()
+        Notes { checkpoint, is_table: true, runs: runs.collect(), marks: self.sequences.table() }.to_bytes()
     }
 
     pub(crate) fn start_ledger(&mut self) {
@@ -138,8 +145,10 @@ impl Counters {
     /// The notes of the next block, whose runs have been added, and whether they hold the table.
     pub(crate) fn notes(&mut self, first_entry: u64, runs: Vec<Run>, block_bytes: usize) -> (Vec<u8>, bool) {
         self.bytes_since_checkpoint += block_bytes;
-        if self.bytes_since_checkpoint < CHECKPOINT_RATIO * BYTES_PER_RUN * self.runs.saturating_sub(runs.len()) {
-            return (Notes { checkpoint: self.checkpoint, is_table: false, runs }.to_bytes(), false);
+        let marks = self.sequences.cut_block();
+        let other_rows = (self.runs + self.sequences.len()).saturating_sub(runs.len() + marks.len());
+        if self.bytes_since_checkpoint < CHECKPOINT_RATIO * BYTES_PER_RUN * other_rows {
+            return (Notes { checkpoint: self.checkpoint, is_table: false, runs, marks }.to_bytes(), false);
         }
         (self.checkpoint, self.bytes_since_checkpoint) = (Some(first_entry), 0);
         (self.table_notes(self.checkpoint), true)
@@ -182,6 +191,7 @@ impl Counters {
 
     /// The ledger ends here after all.
     pub(crate) fn forget_from(&mut self, end: Position) {
+        self.sequences.roll_back();
         for (_, runs) in self.sessions.values_mut() {
             while runs.pop_back_if(|run| run.first() >= end).is_some() {
                 self.runs -= 1;
@@ -197,6 +207,7 @@ impl Counters {
     }
 
     pub(crate) fn forget_silent(&mut self, now: Timestamp) {
+        self.sequences.forget_silent(now);
         let silent = self.sessions.extract_if(.., |_, (last_sent, _)| now.since(*last_sent) > AWAY_TIME_MAX);
         self.runs -= silent.map(|(_, (_, runs))| runs.len()).sum::<usize>();
     }
@@ -230,6 +241,8 @@ mod tests {
             .replay(b"\x01\x10\x01\x1a\x11\x09\x09\0\0\0\0\0\0\0\x10\x05\x18\x02\x20\x01\x28\x07", Timestamp(0))
             .unwrap();
         assert_eq!(counters.look_up(SESSION, 6), Known::Stored { first: Position::new(1, 8), count: 1 });
+        counters.replay(b"\x01\x22\x07\x0a\x01p\x10\x05\x18\x01", Timestamp(0)).unwrap();
+        assert_eq!(counters.sequences.last_confirmed("p"), Some(5));
         assert!(counters.replay(b"\x02", Timestamp(0)).unwrap_err().to_string().contains("version 2"));
     }
 }

@@ -16,6 +16,7 @@ mod meter;
 mod owner;
 mod pass;
 mod reader;
+mod sequences;
 mod state;
 mod subscription;
 mod topic;

@@ -47,7 +47,10 @@ impl OwnerService for Echo {
         events: EventSink<ProducerEvent>,
     ) -> Result<Attached<ProducerCommand>, OwnerError> {
         let commands = Box::new(EchoLink { is_stuck: topic.local() == "stuck", events: events.into() });
-        Ok(Attached { commands, greeting: Greeting { topic_id: 1, epoch: 1, start: Position::new(0, 0) } })
+        Ok(Attached {
+            commands,
+            greeting: Greeting { topic_id: 1, epoch: 1, start: Position::new(0, 0), last_sequence_id: None },
+        })
     }
 
     async fn attach_consumer(
@@ -134,7 +137,8 @@ async fn an_attachment_that_its_owner_does_not_serve_runs_out_of_credit_and_hold
         link.attach_producer(&topic.parse().unwrap(), SessionId(1), spec, sink).await.unwrap().commands
     };
     let (stuck, lively) = (attach("stuck").await, attach("lively").await);
-    let send = |first| ProducerCommand::Send { first, oldest_unanswered: 0, run: EntryRun::opaque(b"m") };
+    let send =
+        |first| ProducerCommand::Send { first, oldest_unanswered: 0, run: EntryRun::opaque(b"m"), deduplicates: false };
     for number in 0..COMMAND_CREDIT as u64 {
         stuck.send(send(number)).await.unwrap();
     }

@@ -77,7 +77,7 @@ impl Topic {
         match kind {
             LedgerKind::Messages => {
                 let refused = self.appender.go_without_ledger(self.now);
-                self.producers.fail(refused, &PublishError::NotStored(cause.into()));
+                self.producers.fail([(refused, PublishError::NotStored(cause.into()))]);
             }
             LedgerKind::State => self.fail_saves(cause),
         }

@@ -225,7 +225,7 @@ impl Topic {
 
     fn greeting(&self, start: Position) -> Greeting {
         let claim = self.committer.claim();
-        Greeting { topic_id: claim.topic_id, epoch: claim.epoch, start }
+        Greeting { topic_id: claim.topic_id, epoch: claim.epoch, start, last_sequence_id: None }
     }
 
     fn act(&mut self) {

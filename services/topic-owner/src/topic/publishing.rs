@@ -7,7 +7,9 @@ use std::{
 
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{SessionId, Timestamp, stats::PublisherStats};
-use geminga_rpc::{DetachReason, EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError, StorageError};
+use geminga_rpc::{
+    DetachReason, EventSink, Greeting, ProducerCommand, ProducerEvent, ProducerSpec, PublishError, StorageError,
+};
 
 use super::Topic;
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
     buffer::Page,
     inbox::{ProducerArrival, answer},
     meter::Meter,
+    sequences::Name,
 };
 
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub(super) struct Producers {
 struct Producer {
     session: SessionId,
     spec: ProducerSpec,
+    name: Name,
+    deduplicates: bool,
     since: Timestamp,
     events: EventSink<ProducerEvent>,
     published: Meter,
@@ -57,9 +62,14 @@ impl Producers {
         self.by_id.entry(id).and_modify(|producer| producer.events.close(reason));
     }
 
-    pub(super) fn fail(&mut self, unanswered: Unanswered, error: &PublishError) {
-        for (id, count) in unanswered {
-            self.tell(id, ProducerEvent::Failed { error: error.clone(), count });
+    /// A producer that deduplicates is then ended, so that no send on its way here is stored behind one that failed.
+    pub(super) fn fail<const N: usize>(&mut self, failures: [(Unanswered, PublishError); N]) {
+        let failed = || failures.iter().flat_map(|(unanswered, error)| unanswered.iter().map(move |it| (*it, error)));
+        failed().for_each(|((id, count), error)| self.tell(id, ProducerEvent::Failed { error: error.clone(), count }));
+        for ((id, _), _) in failed() {
+            if self.by_id.get(&id).is_some_and(|producer| producer.deduplicates) {
+                self.close(id, DetachReason::SendFailed);
+            }
         }
     }
 
@@ -85,11 +95,22 @@ impl Topic {
     pub(super) fn add_producer(&mut self, arrival: ProducerArrival) -> bool {
         let ProducerArrival { id, session, spec, sink, reply } = arrival;
         let Some(events) = sink.lock().take() else { return false };
+        let (name, last_sequence_id) =
+            (spec.name.as_str().into(), self.appender.counters.sequences.last_confirmed(&spec.name));
         self.producers.by_name.insert(spec.name.clone(), (id, session));
-        self.producers
-            .by_id
-            .insert(id, Producer { session, spec, since: self.time, events, published: Meter::default() });
-        answer(reply, Ok(self.greeting(self.list.position_from(self.list.end()))));
+        self.producers.by_id.insert(
+            id,
+            Producer {
+                session,
+                spec,
+                name,
+                deduplicates: false,
+                since: self.time,
+                events,
+                published: Meter::default(),
+            },
+        );
+        answer(reply, Ok(Greeting { last_sequence_id, ..self.greeting(self.list.position_from(self.list.end())) }));
         true
     }
 
@@ -104,14 +125,16 @@ impl Topic {
     }
 
     pub(super) fn handle_producer_command(&mut self, id: AttachmentId, command: ProducerCommand) {
-        let Some(session) = self.producers.session_of(id) else { return };
-        let ProducerCommand::Send { first, oldest_unanswered, run } = command;
+        let Some(producer) = self.producers.by_id.get_mut(&id).filter(|it| !it.events.is_closed()) else { return };
+        let ProducerCommand::Send { first, oldest_unanswered, run, deduplicates } = command;
+        let (session, name) = (producer.session, producer.name.clone());
+        producer.deduplicates = deduplicates;
         if !self.door.is_open_to(id) {
             let error = PublishError::NotStored("the producer is still waiting for the topic".into());
             return self.producers.tell(id, ProducerEvent::Failed { error, count: run.count() });
         }
         self.appender.counters.forget_answered(session, oldest_unanswered);
-        self.appender.queue(Send { producer: id, session, number: first, run });
+        self.appender.queue(Send { producer: id, session, number: first, run, name, deduplicates });
     }
 
     pub(super) fn handle_append(&mut self, outcome: AppendOutcome) {
@@ -138,8 +161,8 @@ impl Topic {
                 tracing::error!(topic = %self.name, %cause, "publishes failed");
                 let (not_stored, in_doubt) =
                     (PublishError::NotStored(cause.clone()), PublishError::PossiblyStored(cause));
-                self.producers.fail(written, if failure.possibly_stored { &in_doubt } else { &not_stored });
-                self.producers.fail(unwritten, &not_stored);
+                let of_written = if failure.possibly_stored { in_doubt } else { not_stored.clone() };
+                self.producers.fail([(written, of_written), (unwritten, not_stored)]);
                 self.committer.queue(self.appender.seal(&mut self.list));
             }
         }

@@ -1,6 +1,9 @@
 //! A topic's figures, as Pulsar's admin API shows them.
 
-use geminga_protocol::stats::{CursorStats, InternalStats, LedgerStats, TopicStats};
+use geminga_protocol::{
+    Policies,
+    stats::{CursorStats, InternalStats, LedgerStats, TopicStats},
+};
 
 use super::Topic;
 use crate::{Offset, cursor::Cursor, ledger_list::Ledger, subscription::Subscription};
@@ -17,12 +20,13 @@ impl Topic {
     }
 
     pub(super) fn stats(&self) -> TopicStats {
+        let deduplicates = self.services.map.view().policy_of(&self.name, &Policies::DEDUPLICATION);
         let mut stats = TopicStats {
             inbound: self.published.inbound(self.time),
             outbound: self.delivered.outbound(self.time),
             storage_size: self.list.ledgers().iter().map(Ledger::bytes).sum(),
             publishers: self.producers.stats(self.time),
-            deduplication_status: "Disabled".into(),
+            deduplication_status: if deduplicates == Some(true) { "Enabled" } else { "Disabled" }.into(),
             topic_creation_time_stamp: self.created.0,
             last_publish_time_stamp: self.appender.last_time.0,
             ..TopicStats::default()

@@ -1,0 +1,186 @@
+//! The last sequence id that is stored under each producer's name, by which a client's repeats are left out.
+//!
+//! Invariant: a mark that a block has moved is put back if that block fails. Whatever was called a duplicate because
+//! of it is answered only with that block, and so fails too.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use geminga_protocol::{EntryRun, Timestamp};
+use prost::Message;
+
+const SILENCE_MAX: Duration = Duration::from_hours(6);
+const NAMES_MAX: usize = 10_000;
+
+pub(crate) type Name = Arc<str>;
+
+#[derive(Clone, Copy)]
+struct Mark {
+    sequence_id: u64,
+    time: Timestamp,
+}
+
+/// A mark as blocks' notes hold it.
+#[derive(Message)]
+pub(crate) struct StoredMark {
+    #[prost(string, tag = "1")]
+    name: String,
+    /// Absent if the mark is gone.
+    #[prost(uint64, optional, tag = "2")]
+    sequence_id: Option<u64>,
+    #[prost(uint64, tag = "3")]
+    time: u64,
+}
+
+/// What the marks that one block moves were before.
+type Undo = BTreeMap<Name, Option<Mark>>;
+
+#[derive(Default)]
+pub(crate) struct Sequences {
+    marks: BTreeMap<Name, Mark>,
+    /// Of the block that is being cut.
+    moved: Undo,
+    /// Of those in flight, oldest first.
+    unconfirmed: VecDeque<Undo>,
+}
+
+impl Sequences {
+    pub(crate) fn len(&self) -> usize {
+        self.marks.len()
+    }
+
+    pub(crate) fn last_confirmed(&self, name: &str) -> Option<u64> {
+        let before = self.unconfirmed.iter().find_map(|undo| undo.get(name).copied());
+        Some(before.unwrap_or_else(|| self.marks.get(name).copied())?.sequence_id)
+    }
+
+    fn put(&mut self, name: Name, mark: Option<Mark>) -> Option<Mark> {
+        match mark {
+            Some(mark) => self.marks.insert(name, mark),
+            None => self.marks.remove(&name),
+        }
+    }
+
+    fn shift(&mut self, name: &Name, mark: Option<Mark>) {
+        let before = self.put(name.clone(), mark);
+        self.moved.entry(name.clone()).or_insert(before);
+    }
+
+    /// How many of the run's first entries are duplicates.
+    pub(crate) fn count_duplicates(&self, name: &str, run: &EntryRun) -> u64 {
+        let Some(mark) = self.marks.get(name) else { return 0 };
+        run.entries().take_while(|entry| entry.sequence().is_some_and(|(id, _)| id <= mark.sequence_id)).count() as u64
+    }
+
+    /// Counts the run's first entries up to the next duplicate, and at most `room`. They must then be written.
+    pub(crate) fn admit(&mut self, name: &Name, run: &EntryRun, room: u64, time: Timestamp) -> u64 {
+        let (mut last, mut count) = (self.marks.get(name).map(|mark| mark.sequence_id), 0);
+        for entry in run.entries().take(room.try_into().unwrap_or(usize::MAX)) {
+            match entry.sequence() {
+                Some((id, _)) if Some(id) <= last => break,
+                Some((id, true)) => last = Some(id),
+                _ => {}
+            }
+            count += 1;
+        }
+        if let Some(sequence_id) = last {
+            self.shift(name, Some(Mark { sequence_id, time }));
+        }
+        count
+    }
+
+    /// The name is writing unchecked. It may count from anywhere, and its mark would later hide new messages.
+    pub(crate) fn clear(&mut self, name: &Name) {
+        if self.marks.contains_key(name) {
+            self.shift(name, None);
+        }
+    }
+
+    fn stored(&self, name: &Name) -> StoredMark {
+        let mark = self.marks.get(name);
+        StoredMark {
+            name: name.to_string(),
+            sequence_id: mark.map(|it| it.sequence_id),
+            time: mark.map_or(0, |it| it.time.0),
+        }
+    }
+
+    pub(crate) fn table(&self) -> Vec<StoredMark> {
+        self.marks.keys().map(|name| self.stored(name)).collect()
+    }
+
+    /// Answers with the marks that the block moves.
+    pub(crate) fn cut_block(&mut self) -> Vec<StoredMark> {
+        let moved = self.moved.keys().map(|name| self.stored(name)).collect();
+        self.unconfirmed.push_back(std::mem::take(&mut self.moved));
+        moved
+    }
+
+    pub(crate) fn confirm_block(&mut self) {
+        self.unconfirmed.pop_front();
+    }
+
+    /// The blocks in flight have failed.
+    pub(crate) fn roll_back(&mut self) {
+        for (name, before) in std::mem::take(&mut self.unconfirmed).into_iter().rev().flatten() {
+            self.put(name, before);
+        }
+    }
+
+    pub(crate) fn replay(&mut self, marks: Vec<StoredMark>) {
+        for StoredMark { name, sequence_id, time } in marks {
+            self.put(name.into(), sequence_id.map(|sequence_id| Mark { sequence_id, time: Timestamp(time) }));
+        }
+    }
+
+    /// Forgets the names that have long been silent, and the most silent of too many.
+    pub(crate) fn forget_silent(&mut self, now: Timestamp) {
+        self.marks.retain(|_, mark| now.since(mark.time) <= SILENCE_MAX);
+        if self.marks.len() > NAMES_MAX {
+            let mut names = Vec::from_iter(self.marks.iter().map(|(name, mark)| (mark.time, name.clone())));
+            names.sort_unstable();
+            names[..names.len() - NAMES_MAX].iter().for_each(|(_, name)| _ = self.marks.remove(name));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_protocol::{EntryRunBuilder, proto::MessageMetadata};
+
+    use super::*;
+
+    fn run(sequence_ids: &[u64]) -> EntryRun {
+        let mut builder = EntryRunBuilder::default();
+        sequence_ids
+            .iter()
+            .for_each(|&sequence_id| builder.push(&MessageMetadata { sequence_id, ..Default::default() }, b""));
+        builder.take().unwrap()
+    }
+
+    #[test]
+    fn only_what_is_stored_makes_a_later_message_a_duplicate() {
+        let (mut sequences, name) = (Sequences::default(), Name::from("p"));
+        for (ids, admitted) in [(&[0, 2, 2][..], 2), (&[3], 1), (&[5, 4], 1)] {
+            assert_eq!(sequences.admit(&name, &run(ids), u64::MAX, Timestamp(0)), admitted);
+            sequences.cut_block();
+        }
+        sequences.confirm_block();
+        assert_eq!((sequences.last_confirmed("p"), sequences.count_duplicates("p", &run(&[2, 3, 5, 6]))), (Some(2), 3));
+        sequences.roll_back();
+        assert_eq!(sequences.count_duplicates("p", &run(&[2, 3, 5, 6])), 1);
+    }
+
+    #[test]
+    fn the_most_silent_names_are_forgotten_first() {
+        let mut sequences = Sequences::default();
+        (0..=NAMES_MAX as u64).for_each(|n| _ = sequences.admit(&n.to_string().into(), &run(&[7]), 1, Timestamp(n)));
+        sequences.forget_silent(Timestamp(0));
+        assert_eq!((sequences.last_confirmed("0"), sequences.last_confirmed("1")), (None, Some(7)));
+        sequences.forget_silent(Timestamp(0).after(2 * SILENCE_MAX));
+        assert_eq!(sequences.len(), 0);
+    }
+}
