@@ -8,7 +8,7 @@ use geminga_metadata::{Catalogue, CatalogueError, LoadBoard, Location, Member, R
 use geminga_protocol::{MemberId, NodeId, Persistence};
 use geminga_rpc::{Dial, StorageService};
 use geminga_storage_node::{Disk, StorageConfig, StorageNode, StoreError};
-use geminga_topic_owner::{OwnerConfig, TopicOwner};
+use geminga_topic_owner::{KeyAssignment, OwnerConfig, TopicOwner};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +20,7 @@ pub struct StandaloneConfig {
     pub cluster: String,
     pub memory_bytes: u64,
     pub ledger_bytes: u64,
+    pub key_assignment: KeyAssignment,
     pub accept_journal_damage: bool,
 }
 
@@ -71,7 +72,12 @@ impl Standalone {
         let storage_nodes: Dial<NodeId, dyn StorageService> = Arc::new(move |_, _| local_node.clone());
         let ledgers = services.ledgers(storage_nodes.clone());
         let (ledger_bytes, buffer_bytes) = (config.ledger_bytes, shares.dispatch_buffers);
-        let owning = OwnerConfig { ledger_bytes, buffer_bytes, persistence: Persistence::SINGLE };
+        let owning = OwnerConfig {
+            ledger_bytes,
+            buffer_bytes,
+            persistence: Persistence::SINGLE,
+            key_assignment: config.key_assignment,
+        };
         let owner = services.topic_owner(lease, ledgers.clone(), owning);
         let local_owner = Arc::new(owner.clone());
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));

@@ -8,6 +8,7 @@ use std::{
 
 use bytesize::ByteSize;
 use geminga_protocol::{NameError, check_label, check_word};
+use geminga_topic_owner::KeyAssignment;
 
 pub(crate) const MIB: u64 = 1 << 20;
 
@@ -36,6 +37,14 @@ pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
     let authority =
         text.parse::<axum::http::uri::Authority>().ok().filter(|it| it.port().is_some() && !text.contains('@'));
     authority.map(|_| text.into()).ok_or("expected a host and a port, such as broker.example:6650")
+}
+
+pub(crate) fn key_assignment(text: &str) -> Result<KeyAssignment, &'static str> {
+    match text {
+        "ring" => Ok(KeyAssignment::Ring),
+        "ranges" => Ok(KeyAssignment::Ranges),
+        _ => Err("expected ring or ranges"),
+    }
 }
 
 pub(crate) fn role(text: &str) -> Result<String, NameError> {

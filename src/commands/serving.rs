@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use clap::Args;
 use geminga_metadata::{LoadBoard, MemoryBoard, RedisBoard};
+use geminga_topic_owner::KeyAssignment;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +44,9 @@ pub(super) struct OwnerFlags {
     /// The size at which a topic moves on to a new ledger
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size_in(1024..=65_536 * MIB))]
     pub(super) ledger_size: u64,
+    /// How Key_Shared consumers get their keys: by a hash `ring`, or in equal `ranges`
+    #[arg(long, value_name = "WAY", default_value = "ring", value_parser = values::key_assignment)]
+    pub(super) key_assignment: KeyAssignment,
 }
 
 impl ServerFlags {

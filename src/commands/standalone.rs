@@ -53,6 +53,7 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
             cluster: flags.cluster.clone(),
             memory_bytes: flags.server.memory()?,
             ledger_bytes: flags.owner.ledger_size,
+            key_assignment: flags.owner.key_assignment,
             accept_journal_damage: flags.accept_journal_damage,
         };
         let broker = Standalone::open(Arc::new(disk), listeners, config).await.context("cannot start")?;

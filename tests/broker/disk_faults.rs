@@ -30,6 +30,7 @@ impl Machine {
             cluster: "standalone".into(),
             memory_bytes: 128 << 20,
             ledger_bytes: 256 << 10,
+            key_assignment: Default::default(),
             accept_journal_damage: false,
         };
         let gateway = GatewayConfig {

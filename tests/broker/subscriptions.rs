@@ -203,3 +203,15 @@ async fn clients_stay_connected_through_an_unload_and_are_closed_by_a_deletion()
         assert_says(socket.try_next().await.unwrap_err(), "the topic was deleted");
     }
 }
+
+#[tokio::test]
+async fn keys_can_be_shared_out_in_equal_ranges_in_the_order_of_names() {
+    let broker = Broker::start(&["--key-assignment=ranges"]).await;
+    let open = async |name| broker.consumer(&format!("t/s?subscriptionType=Key_Shared&consumerName={name}")).await;
+    let (mut second, mut first) = (open("b").await, open("a").await);
+    let keys = numbers(0..40);
+    broker.producer("t").await.publish(keys.iter().map(|key| json!({"payload": key, "key": key}))).await;
+    let (low, high): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| geminga_protocol::KeySlot::of(key.as_bytes()).0 < 32_768);
+    assert_eq!((first.payloads(low.len()).await, second.payloads(high.len()).await), (low, high));
+}

@@ -183,7 +183,12 @@ impl Cluster {
     async fn run_owner(self: Arc<Self>, process: Process, slot: Slot) {
         let (map, address) = (self.map(&process).await, format!("{slot:?}"));
         let lease = Self::join(&process, &map, Role::Owner, address.clone()).await;
-        let config = OwnerConfig { ledger_bytes: 1024, buffer_bytes: 1 << 20, persistence: self.persistence };
+        let config = OwnerConfig {
+            ledger_bytes: 1024,
+            buffer_bytes: 1 << 20,
+            persistence: self.persistence,
+            key_assignment: Default::default(),
+        };
         let (id, owner) =
             (lease.member().id, TopicOwner::new(map.clone(), lease, self.ledgers(&process, &map), config));
         process.spawn(owner.clone().follow_bundles());

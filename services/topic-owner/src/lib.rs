@@ -21,6 +21,7 @@ mod state;
 mod subscription;
 mod topic;
 
+pub use dispatch::KeyAssignment;
 pub use owner::{OwnerConfig, TopicOwner};
 
 /// Counts a topic's entries from zero, across its ledgers and without gaps.

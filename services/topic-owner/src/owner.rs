@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AttachmentId,
+    AttachmentId, KeyAssignment,
     buffer::BufferBudget,
     inbox::{Arrival, Call, Command, Link, Message, ProducerArrival, Reply},
     reader::Reader,
@@ -43,6 +43,7 @@ pub struct OwnerConfig {
     pub buffer_bytes: usize,
     /// For topics with no policy.
     pub persistence: Persistence,
+    pub key_assignment: KeyAssignment,
 }
 
 /// Cheap to clone.

@@ -15,11 +15,12 @@ use tokio::time::Instant;
 
 use crate::{
     AttachmentId, Offset,
-    buffer::{Buffer, BufferBudget, Page},
+    buffer::{Buffer, Page},
     cursor::Cursor,
     dispatch::{Dispatcher, UnackedLimits},
     meter::Meter,
     pass::Pass,
+    topic::Services,
 };
 
 pub(crate) struct Subscription {
@@ -147,12 +148,12 @@ impl Subscription {
         spec: ConsumerSpec,
         events: EventSink<ConsumerEvent>,
         partition: Option<u32>,
-        budget: &Arc<BufferBudget>,
+        services: &Services,
     ) {
         let serving = self.serving.get_or_insert_with(|| Serving {
-            dispatcher: Dispatcher::new(spec.kind, partition, UnackedLimits::default()),
+            dispatcher: Dispatcher::new(spec.kind, partition, UnackedLimits::default(), services.config.key_assignment),
             consumers: BTreeMap::new(),
-            buffer: Buffer::new(budget),
+            buffer: Buffer::new(&services.buffers),
             is_reading: false,
         });
         let ConsumerSpec { name, priority, client, keys, ends_on_reset, .. } = spec;

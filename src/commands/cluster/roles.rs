@@ -88,6 +88,7 @@ impl TopicOwner {
             let lease = unless_stopped!(stopping, self.cluster.join(&services.catalogue, Role::Owner, address.clone()));
             let config = OwnerConfig {
                 ledger_bytes: self.owner.ledger_size,
+                key_assignment: self.owner.key_assignment,
                 buffer_bytes,
                 persistence: Persistence::REPLICATED,
             };

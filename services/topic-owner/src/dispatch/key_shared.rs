@@ -14,7 +14,7 @@ use std::{
 use geminga_protocol::{ChunkedId, KeySlot};
 use roaring::RoaringTreemap;
 
-use super::{Consumer, Consumers, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
+use super::{Consumer, Consumers, KeyAssignment, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
 /// Only offsets are set aside, at about two bytes each, so dispatch can run far ahead of a slow key.
@@ -34,9 +34,9 @@ pub(super) struct KeyShared {
 }
 
 impl KeyShared {
-    pub(super) fn new(limits: UnackedLimits) -> Self {
+    pub(super) fn new(limits: UnackedLimits, assignment: KeyAssignment) -> Self {
         Self {
-            ring: Ring::default(),
+            ring: Ring::new(assignment),
             holds: Holds::new(limits),
             slot_holders: HashMap::new(),
             waiting: BTreeMap::new(),

@@ -13,6 +13,7 @@ use std::{collections::BTreeMap, ops::Range};
 use geminga_protocol::{ChunkedId, KeyRanges, KeySlot, SubscriptionType};
 use roaring::RoaringTreemap;
 
+pub use self::ring::KeyAssignment;
 use self::{key_shared::KeyShared, shared::Shared, single_active::SingleActive};
 use crate::{AttachmentId, Offset, cursor::Cursor};
 
@@ -116,21 +117,33 @@ pub(crate) struct Dispatcher {
     kind: SubscriptionType,
     partition: Option<u32>,
     limits: UnackedLimits,
+    assignment: KeyAssignment,
     consumers: Consumers,
     strategy: Box<dyn Strategy>,
 }
 
-fn strategy(kind: SubscriptionType, partition: Option<u32>, limits: UnackedLimits) -> Box<dyn Strategy> {
+fn strategy(
+    kind: SubscriptionType,
+    partition: Option<u32>,
+    limits: UnackedLimits,
+    assignment: KeyAssignment,
+) -> Box<dyn Strategy> {
     match kind {
         SubscriptionType::Exclusive | SubscriptionType::Failover => Box::new(SingleActive::new(partition)),
         SubscriptionType::Shared => Box::new(Shared::new(limits)),
-        SubscriptionType::KeyShared => Box::new(KeyShared::new(limits)),
+        SubscriptionType::KeyShared => Box::new(KeyShared::new(limits, assignment)),
     }
 }
 
 impl Dispatcher {
-    pub(crate) fn new(kind: SubscriptionType, partition: Option<u32>, limits: UnackedLimits) -> Self {
-        Self { kind, partition, limits, consumers: Consumers::new(), strategy: strategy(kind, partition, limits) }
+    pub(crate) fn new(
+        kind: SubscriptionType,
+        partition: Option<u32>,
+        limits: UnackedLimits,
+        assignment: KeyAssignment,
+    ) -> Self {
+        let strategy = strategy(kind, partition, limits, assignment);
+        Self { kind, partition, limits, assignment, consumers: Consumers::new(), strategy }
     }
 
     pub(crate) fn kind(&self) -> SubscriptionType {
@@ -201,7 +214,7 @@ impl Dispatcher {
 
     /// Forgets everything that was sent, because the cursor has been replaced.
     pub(crate) fn restart(&mut self) {
-        self.strategy = strategy(self.kind, self.partition, self.limits);
+        self.strategy = strategy(self.kind, self.partition, self.limits, self.assignment);
         self.strategy.regroup(&mut self.consumers);
         self.consumers.values_mut().for_each(|consumer| consumer.rewound = true);
     }

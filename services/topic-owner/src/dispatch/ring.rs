@@ -1,5 +1,4 @@
-//! Shares key slots out by consistent hashing, so that a consumer that joins or leaves moves only its own share.
-//! Consumers that choose their slots get just those.
+//! Shares key slots out among consumers. Those that choose their slots get just those.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +9,19 @@ use crate::AttachmentId;
 
 const POINTS_PER_CONSUMER: u32 = 100;
 
+/// Both go by consumers' names, so keys stay where they are when the topic moves.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum KeyAssignment {
+    /// By consistent hashing: a consumer that joins or leaves moves only its own share, and shares differ by chance.
+    #[default]
+    Ring,
+    /// In equal ranges, of which each shifts when a consumer joins or leaves.
+    Ranges,
+}
+
 #[derive(Default)]
 pub(super) struct Ring {
+    assignment: KeyAssignment,
     points: BTreeSet<(KeySlot, AttachmentId)>,
     /// Tells apart consumers of one name. A consumer that comes back under its name so gets its keys back.
     ordinals: BTreeMap<AttachmentId, u32>,
@@ -20,7 +30,22 @@ pub(super) struct Ring {
 }
 
 impl Ring {
+    pub(super) fn new(assignment: KeyAssignment) -> Self {
+        Self { assignment, ..Self::default() }
+    }
+
+    fn split_evenly(&mut self, consumers: &Consumers) {
+        let in_order = BTreeSet::from_iter(consumers.iter().map(|(id, consumer)| (&consumer.name, *id)));
+        let bound = |index: usize| (index << u16::BITS) / in_order.len();
+        let shares = in_order.iter().enumerate().filter(|(index, _)| bound(*index) < bound(index + 1));
+        self.chosen =
+            shares.map(|(index, (_, id))| (bound(index) as u16, ((bound(index + 1) - 1) as u16, *id))).collect();
+    }
+
     pub(super) fn regroup(&mut self, consumers: &Consumers) {
+        if self.assignment == KeyAssignment::Ranges && consumers.values().all(|consumer| consumer.keys.is_none()) {
+            return self.split_evenly(consumers);
+        }
         if self.ordinals.extract_if(.., |id, _| !consumers.contains_key(id)).count() > 0 {
             self.points.retain(|(_, id)| consumers.contains_key(id));
         }

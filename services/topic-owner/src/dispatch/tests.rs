@@ -6,8 +6,8 @@ use geminga_protocol::SubscriptionType::{Exclusive, Failover, KeyShared, Shared}
 use proptest::{prelude::*, sample::Index, strategy::Strategy};
 
 use super::{
-    AttachmentId as Id, ChunkedId, Cost, Cursor, Dispatcher, KeyRanges, KeySlot, Offset, Outlet, SubscriptionType,
-    UnackedLimits,
+    AttachmentId as Id, ChunkedId, Cost, Cursor, Dispatcher, KeyAssignment, KeyRanges, KeySlot, Offset, Outlet,
+    SubscriptionType, UnackedLimits,
 };
 
 /// Checks each delivery as it is made.
@@ -100,7 +100,12 @@ impl Bench {
 
     fn with(kind: SubscriptionType, partition: Option<u32>, limits: UnackedLimits) -> Self {
         let model = Model { kind, limits, ..Model::default() };
-        Self { dispatcher: Dispatcher::new(kind, partition, limits), cursor: Cursor::default(), model, joined: 0 }
+        Self {
+            dispatcher: Dispatcher::new(kind, partition, limits, KeyAssignment::Ring),
+            cursor: Cursor::default(),
+            model,
+            joined: 0,
+        }
     }
 
     fn publish(&mut self, keys: impl IntoIterator<Item = u32>) {
@@ -263,8 +268,10 @@ fn take_step(bench: &mut Bench, step: Step) -> Option<()> {
     Some(())
 }
 
-fn run_against_the_model(kind: SubscriptionType, steps: Vec<Step>) {
-    let mut bench = Bench::with(kind, Some(1), UnackedLimits { per_consumer: 6, per_subscription: 14 });
+fn run_against_the_model(kind: SubscriptionType, assignment: KeyAssignment, steps: Vec<Step>) {
+    let limits = UnackedLimits { per_consumer: 6, per_subscription: 14 };
+    let mut bench =
+        Bench { dispatcher: Dispatcher::new(kind, Some(1), limits, assignment), ..Bench::with(kind, Some(1), limits) };
     for step in steps {
         take_step(&mut bench, step);
         bench.dispatch();
@@ -288,22 +295,23 @@ proptest! {
 
     #[test]
     fn exclusive_matches_the_model(steps in prop::collection::vec(step(), 0..200)) {
-        run_against_the_model(Exclusive, steps);
+        run_against_the_model(Exclusive, KeyAssignment::Ring, steps);
     }
 
     #[test]
     fn failover_matches_the_model(steps in prop::collection::vec(step(), 0..200)) {
-        run_against_the_model(Failover, steps);
+        run_against_the_model(Failover, KeyAssignment::Ring, steps);
     }
 
     #[test]
     fn shared_matches_the_model(steps in prop::collection::vec(step(), 0..200)) {
-        run_against_the_model(Shared, steps);
+        run_against_the_model(Shared, KeyAssignment::Ring, steps);
     }
 
     #[test]
     fn key_shared_matches_the_model(steps in prop::collection::vec(step(), 0..200)) {
-        run_against_the_model(KeyShared, steps);
+        run_against_the_model(KeyShared, KeyAssignment::Ring, steps.clone());
+        run_against_the_model(KeyShared, KeyAssignment::Ranges, steps);
     }
 }
 

@@ -101,7 +101,7 @@ impl Topic {
                 subscription.first_save = self.saver.note_replaced(&name, self.now);
             }
         }
-        subscription.attach(id, session, spec, events, partition, &self.services.buffers);
+        subscription.attach(id, session, spec, events, partition, &self.services);
         if subscription.durable {
             self.saver.note_change(self.now);
         }
