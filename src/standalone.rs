@@ -82,6 +82,7 @@ impl Standalone {
         let local_owner = Arc::new(owner.clone());
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
         let (router, controller) = (services.router(owners.clone(), &shares), Services::controller(owners, ledgers));
+        services.spawn(owner.clone().publish_through(router.clone()));
         services.spawn(async move { controller.act().await });
         Ok(Self { services, node, owner, backend: Backend { catalogue, router, storage_nodes }, listeners })
     }

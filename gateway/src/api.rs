@@ -8,6 +8,7 @@ use axum::{
     routing::{MethodFilter, MethodRouter, on},
 };
 use geminga_auth::Need;
+use geminga_protocol::Domain;
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
+/// A route with this in its path is served for non-persistent topics too.
+const DOMAIN: &str = "/persistent/";
 
 #[derive(Default)]
 pub(crate) struct Api {
@@ -42,7 +45,8 @@ pub(crate) struct Route {
     guard: Guard,
     handler: MethodRouter<Gateway>,
     query: Vec<(&'static str, RefOr<Schema>, &'static str)>,
-    body: Option<RefOr<Schema>>,
+    headers: Vec<(&'static str, &'static str)>,
+    body: Option<(&'static str, RefOr<Schema>)>,
     status: StatusCode,
     answer: Option<(&'static str, RefOr<Schema>)>,
     schemas: Vec<(String, RefOr<Schema>)>,
@@ -92,6 +96,7 @@ impl Api {
             details: "",
             handler,
             query: Vec::new(),
+            headers: Vec::new(),
             body: None,
             status: StatusCode::NO_CONTENT,
             answer: None,
@@ -100,23 +105,29 @@ impl Api {
     }
 
     pub(crate) fn guarded_routes(&self, gateway: &Gateway) -> axum::Router<Gateway> {
-        self.routes.iter().fold(axum::Router::new(), |router, route| {
-            let guard = middleware::from_fn_with_state((gateway.clone(), route.guard), access::guard);
-            router.route(&route.path, route.handler.clone().route_layer(guard))
-        })
+        let mut router = axum::Router::new();
+        for (route, domain) in self.routes.iter().flat_map(|route| Domain::ALL.map(|domain| (route, domain))) {
+            if domain == Domain::Persistent || route.path.contains(DOMAIN) {
+                let path = route.path.replacen(DOMAIN, &format!("/{}/", domain.name()), 1);
+                let guard = middleware::from_fn_with_state((gateway.clone(), route.guard, domain), access::guard);
+                router = router.route(&path, route.handler.clone().route_layer(guard));
+            }
+        }
+        router
     }
 
     pub(crate) fn document(&self) -> OpenApi {
         let mut paths = Paths::new();
         for route in &self.routes {
-            paths.add_path_operation(&route.path, vec![route.method.clone()], route.operation());
+            paths.add_path_operation(route.template(), vec![route.method.clone()], route.operation());
         }
         let token = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build();
         let components = ComponentsBuilder::new()
             .schemas_from_iter(self.routes.iter().flat_map(|route| route.schemas.clone()))
             .schema_from::<ApiError>()
             .security_scheme("token", SecurityScheme::Http(token));
-        let description = "Apache Pulsar's admin and WebSocket routes. A superuser may use every route, and a \
+        let description = "Apache Pulsar's admin and WebSocket routes, and Geminga's own under /api/v1. A path with \
+                           `persistent` is also served with `non-persistent`. A superuser may use every route, and a \
                            tenant's admin every route within the tenant. A broker with no token key asks for no token.";
         OpenApiBuilder::new()
             .info(InfoBuilder::new().title("Geminga").version(env!("CARGO_PKG_VERSION")).description(Some(description)))
@@ -140,7 +151,17 @@ impl Route {
 
     pub(crate) fn takes<T: ToSchema>(&mut self) -> &mut Self {
         T::schemas(&mut self.schemas);
-        self.body = Some(T::schema());
+        self.body = Some((JSON, T::schema()));
+        self
+    }
+
+    pub(crate) fn takes_raw(&mut self, content_type: &'static str) -> &mut Self {
+        self.body = Some((content_type, String::schema()));
+        self
+    }
+
+    pub(crate) fn header(&mut self, name: &'static str, description: &'static str) -> &mut Self {
+        self.headers.push((name, description));
         self
     }
 
@@ -160,21 +181,30 @@ impl Route {
         self
     }
 
+    fn template(&self) -> String {
+        self.path.replace("{*", "{")
+    }
+
     fn operation(&self) -> OperationBuilder {
         let parameter = |name, place, required, schema| {
             ParameterBuilder::new().name(name).parameter_in(place).required(required).schema(Some(schema))
         };
-        let in_path = self.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let template = self.template();
+        let in_path = template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
         let in_path = in_path.map(|name| parameter(name, ParameterIn::Path, Required::True, String::schema()));
         let in_query = self.query.iter().map(|(name, schema, description)| {
             parameter(name, ParameterIn::Query, Required::False, schema.clone()).description(Some(*description))
+        });
+        let in_headers = self.headers.iter().map(|(name, description)| {
+            parameter(name, ParameterIn::Header, Required::False, String::schema()).description(Some(*description))
         });
         let mut success = ResponseBuilder::new().description(self.status.canonical_reason().unwrap_or_default());
         if let Some((content_type, schema)) = &self.answer {
             success = success.content(*content_type, Content::new(Some(schema.clone())));
         }
         let failure = ResponseBuilder::new().description("Refused or failed");
-        let body = |schema| RequestBodyBuilder::new().content(JSON, Content::new(Some(schema))).build();
+        let body =
+            |(kind, schema): (&str, _)| RequestBodyBuilder::new().content(kind, Content::new(Some(schema))).build();
         let id: String = self.summary.to_lowercase().replace(' ', "_").replace(['\'', ',', '-'], "");
         let operation = OperationBuilder::new()
             .tag(self.tag)
@@ -184,6 +214,9 @@ impl Route {
             .request_body(self.body.clone().map(body))
             .response(self.status.as_str(), success)
             .response("default", failure.content(JSON, Content::new(Some(Ref::from_schema_name(ApiError::name())))));
-        in_path.chain(in_query).fold(operation, |operation, parameter| operation.parameter(parameter.build()))
+        in_path
+            .chain(in_query)
+            .chain(in_headers)
+            .fold(operation, |operation, parameter| operation.parameter(parameter.build()))
     }
 }

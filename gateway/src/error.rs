@@ -13,6 +13,8 @@ use geminga_schema::SchemaError;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::{access::Denial, subscribing::Unfit};
+
 pub(crate) type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -89,8 +91,10 @@ impl From<RoutingError> for ApiError {
                 OwnerError::SubscriptionExists(_)
                 | OwnerError::Busy(_)
                 | OwnerError::Contested(_)
+                | OwnerError::Conflict(_)
                 | OwnerError::Fenced(_)
                 | OwnerError::KeysTaken(_) => StatusCode::CONFLICT,
+                OwnerError::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
                 OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,
                 OwnerError::Damaged(_) => StatusCode::INTERNAL_SERVER_ERROR,
                 OwnerError::Moved | OwnerError::Unavailable(_) | OwnerError::Terminated(_) => {
@@ -98,6 +102,7 @@ impl From<RoutingError> for ApiError {
                 }
             },
             RoutingError::Ended(_) | RoutingError::MissingPartition(_) => StatusCode::NOT_FOUND,
+            RoutingError::Publish(_) => StatusCode::SERVICE_UNAVAILABLE,
             RoutingError::TimedOut => StatusCode::GATEWAY_TIMEOUT,
         };
         Self::new(status, error)
@@ -110,6 +115,26 @@ impl From<SchemaError> for ApiError {
             SchemaError::Invalid(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
             SchemaError::Incompatible(_) => Self::new(StatusCode::CONFLICT, error),
             SchemaError::Catalogue(error) => error.into(),
+        }
+    }
+}
+
+impl From<Denial> for ApiError {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Undecided(error) => error.into(),
+            denial => Self::new(StatusCode::FORBIDDEN, denial),
+        }
+    }
+}
+
+impl From<Unfit> for ApiError {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Denied(denial) => denial.into(),
+            Unfit::Catalogue(error) => error.into(),
+            Unfit::DeadLettersDenied(..) => Self::new(StatusCode::FORBIDDEN, unfit),
+            _ => Self::bad_request(unfit),
         }
     }
 }

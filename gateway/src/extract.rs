@@ -7,6 +7,7 @@ use axum::{
     http::{StatusCode, Uri, request::Parts},
 };
 use futures_util::StreamExt;
+use geminga_protocol::Timestamp;
 use serde::de::DeserializeOwned;
 
 use crate::error::{ApiError, ApiResult};
@@ -33,6 +34,26 @@ impl Query {
 
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// For our own routes, where a misspelt name would pass unnoticed. A name that ends in a dot stands for a prefix.
+    pub(crate) fn refuse_all_but(&self, known: &[&str]) -> ApiResult<()> {
+        let is_known = |name: &str| known.iter().any(|it| *it == name || it.ends_with('.') && name.starts_with(it));
+        self.pairs().find(|(name, _)| !is_known(name)).map_or(Ok(()), |(name, _)| {
+            Err(ApiError::bad_request(format!("there is no parameter {}; use {}", quoted(name), known.join(", "))))
+        })
+    }
+
+    pub(crate) fn millis(&self, name: &str, most: Duration) -> ApiResult<Option<Duration>> {
+        Ok(self.number(name, 0..=most.as_millis() as i64)?.map(|millis| Duration::from_millis(millis.cast_unsigned())))
+    }
+
+    pub(crate) fn time(&self, name: &str) -> ApiResult<Option<Timestamp>> {
+        self.text(name).map(|text| time(name, text).map_err(ApiError::bad_request)).transpose()
     }
 
     pub(crate) fn number(&self, name: &str, range: RangeInclusive<i64>) -> ApiResult<Option<i64>> {
@@ -76,6 +97,13 @@ pub(crate) fn number(name: &str, text: &str, range: RangeInclusive<i64>) -> ApiR
     })
 }
 
+/// In milliseconds since 1970, or ISO 8601.
+pub(crate) fn time(name: &str, text: &str) -> Result<Timestamp, String> {
+    // A `+` in the offset that was not percent-encoded arrives as a space.
+    let time = text.parse().map(Timestamp).or_else(|_| text.replace(' ', "+").parse());
+    time.map_err(|error| format!("{name}: {error}"))
+}
+
 impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = Infallible;
 
@@ -95,24 +123,25 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
+pub(crate) async fn read_body(body: axum::body::Body, bytes_max: usize) -> ApiResult<Vec<u8>> {
+    let read = async {
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(piece) = pieces.next().await.transpose().map_err(ApiError::bad_request)? {
+            if bytes.len() + piece.len() > bytes_max {
+                let reason = format!("the body is larger than {bytes_max} bytes");
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    };
+    let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
+    read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?
+}
+
 impl<T: DeserializeOwned> Body<T> {
     pub(crate) async fn read(body: axum::body::Body, bytes_max: usize) -> ApiResult<Self> {
-        let read = async {
-            let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
-            while let Some(piece) = pieces.next().await.transpose().map_err(ApiError::bad_request)? {
-                if bytes.len() + piece.len() > bytes_max {
-                    return Err(ApiError::new(
-                        StatusCode::PAYLOAD_TOO_LARGE,
-                        format!("the body is larger than {bytes_max} bytes"),
-                    ));
-                }
-                bytes.extend_from_slice(&piece);
-            }
-            Ok(bytes)
-        };
-        let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
-        let bytes =
-            read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))??;
+        let bytes = read_body(body, bytes_max).await?;
         let parsed = match bytes.trim_ascii() {
             [] => serde_json::from_str("null").map_err(|_| "this request needs a JSON body".to_owned()),
             json => serde_json::from_slice(json).map_err(|error| format!("the body is not the JSON expected: {error}")),

@@ -22,7 +22,7 @@ use crate::{
     Gateway, access,
     api::Api,
     error::ApiError,
-    legacy, rest,
+    legacy, plain, rest,
     server::{Peer, Stream},
     websocket,
 };
@@ -33,6 +33,7 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 fn api() -> Api {
     let mut api = Api::default();
     rest::add_routes(&mut api);
+    plain::add_routes(&mut api);
     websocket::add_routes(&mut api);
     api
 }

@@ -5,12 +5,16 @@ mod api;
 mod error;
 mod extract;
 mod http;
+mod json;
 mod legacy;
+mod plain;
 mod policies;
 mod pulsar;
 mod rest;
 mod server;
+mod subscribing;
 mod tls;
+mod topic_lists;
 mod websocket;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -69,7 +73,7 @@ struct Context {
     /// By role, and the names that were asked about.
     standings: Remembered<[String; 3], Standing>,
     schemas: Registry,
-    topic_lists: pulsar::TopicLists,
+    topic_lists: topic_lists::TopicLists,
     addresses: server::Addresses,
     stopping: CancellationToken,
     tasks: TaskTracker,

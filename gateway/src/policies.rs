@@ -1,11 +1,13 @@
-//! What a topic's policies ask of producers, over whichever protocol.
+//! What a topic and its policies ask of producers, over whichever protocol.
 
-use geminga_protocol::{FRAME_SLACK_BYTES, Policies, TopicName};
+use geminga_protocol::{FRAME_SLACK_BYTES, Policies, Timestamp, TopicName};
 use geminga_schema::{Rules, SchemaError};
 
 use crate::Context;
 
 pub(crate) const ENCRYPTION_REQUIRED: &str = "the namespace takes only encrypted messages (encryptionRequired)";
+pub(crate) const NO_DELAYS: &str = "a non-persistent topic keeps nothing, so it cannot delay a message";
+pub(crate) const NO_DEDUPLICATION: &str = "a non-persistent topic keeps nothing, so it cannot know a repeat";
 
 /// Left in a frame for the command that delivers an entry.
 const COMMAND_BYTES: usize = 2 << 10;
@@ -19,6 +21,22 @@ pub(crate) fn check_size(bytes: usize, message_bytes_max: usize) -> Result<(), S
         ));
     }
     Ok(())
+}
+
+/// When a message is due, if that is later than now. As in Pulsar, a delay counts before a time.
+pub(crate) fn due_time(
+    topic: &TopicName,
+    at: Option<i64>,
+    after_millis: Option<i64>,
+    now: Timestamp,
+) -> Result<Option<i64>, &'static str> {
+    let now = now.0.cast_signed();
+    // The clock is read in whole milliseconds, and a delay is never short.
+    let after = after_millis.filter(|millis| *millis > 0).map(|millis| millis.saturating_add(now + 1));
+    match after.or(at).filter(|due| *due > now) {
+        Some(_) if !topic.is_persistent() => Err(NO_DELAYS),
+        due => Ok(due),
+    }
 }
 
 impl Context {

@@ -93,7 +93,7 @@ CREATE TABLE ledgers (
     id           BIGINT PRIMARY KEY,
     -- No foreign key: a deleted ledger's row is the tombstone that outlives its topic.
     topic_id     BIGINT NOT NULL,
-    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state')),
+    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays')),
     status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'deleted')),
     placement    TEXT   NOT NULL,
     first_offset BIGINT NOT NULL DEFAULT 0,
@@ -113,10 +113,11 @@ CREATE INDEX ledgers_to_audit ON ledgers (audit_at) WHERE audit_at IS NOT NULL;
 CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
 
 CREATE TABLE policies (
-    -- The name in one of the next two.
+    -- The name in one of the next three.
     scope     TEXT NOT NULL,
     namespace TEXT REFERENCES namespaces (name) ON DELETE CASCADE,
     topic     TEXT REFERENCES topics (name) ON DELETE CASCADE,
+    owner     BIGINT REFERENCES members (id) ON DELETE CASCADE,
     name      TEXT NOT NULL,
     value     TEXT NOT NULL,
     PRIMARY KEY (scope, name)

@@ -79,7 +79,7 @@ CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
 CREATE TABLE ledgers (
     id           BIGINT PRIMARY KEY,
     topic_id     BIGINT NOT NULL,
-    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state')),
+    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays')),
     status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'deleted')),
     placement    TEXT   NOT NULL,
     first_offset BIGINT NOT NULL DEFAULT 0,
@@ -99,6 +99,7 @@ CREATE TABLE policies (
     scope     TEXT NOT NULL,
     namespace TEXT REFERENCES namespaces (name) ON DELETE CASCADE,
     topic     TEXT REFERENCES topics (name) ON DELETE CASCADE,
+    owner     BIGINT REFERENCES members (id) ON DELETE CASCADE,
     name      TEXT NOT NULL,
     value     TEXT NOT NULL,
     PRIMARY KEY (scope, name)

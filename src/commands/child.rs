@@ -74,8 +74,16 @@ impl ChildServer {
 
     /// The most that it has had resident, where the system keeps that.
     pub(super) fn peak_memory(&self) -> Option<u64> {
+        self.size_in_status("VmHWM:")
+    }
+
+    pub(super) fn memory(&self) -> Option<u64> {
+        self.size_in_status("VmRSS:")
+    }
+
+    fn size_in_status(&self, name: &str) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()?)).ok()?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"))?;
         kibibytes.trim().parse().ok().map(|kibibytes: u64| kibibytes << 10)
     }
 }

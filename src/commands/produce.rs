@@ -64,7 +64,7 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     let producer = flags.broker.endpoint()?.producer(&flags.topic, &[]).await?;
     let limit = producer.message_bytes_max();
     let properties = Properties::from_iter(flags.property);
-    let template = Outgoing { payload: &[], key: flags.key.as_deref(), properties: Some(&properties) };
+    let template = Outgoing { key: flags.key.as_deref(), properties: Some(&properties), ..Outgoing::default() };
     let mut sending = Sending { producer, template, sizes: Default::default(), bytes: 0, stored: 0, failure: None };
     let payloads = if flags.message.is_empty() {
         Some(if flags.raw { lines::whole(input, limit) } else { lines::lines(input, limit) })

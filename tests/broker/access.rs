@@ -69,9 +69,17 @@ async fn every_documented_route_refuses_no_token_and_another_tenants_token() {
             None => segment.to_owned(),
         };
         let path = template.split('/').map(fill).collect::<Vec<_>>().join("/");
+        let path = match path.rsplit_once('/').unwrap() {
+            ("/ws/v3/consumer", _) => path + "?topics=shop/eu/orders",
+            (_, "receive") => path + "?waitMs=0",
+            _ => path,
+        };
         routes.extend(operations.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())));
     }
     assert!(routes.len() > 60);
+    let twins = routes.iter().filter(|(_, path)| path.contains("/persistent/"));
+    routes
+        .extend(Vec::from_iter(twins.map(|(it, path)| (it.clone(), path.replace("/persistent/", "/non-persistent/")))));
     routes.extend(
         ["namespaces/shop/eu", "persistent/shop/eu/orders"]
             .map(|it| ("GET".into(), format!("/admin/v2/{it}/retention"))),
@@ -193,4 +201,66 @@ async fn a_new_namespace_takes_grants_and_any_subscription_s_roles_can_be_revoke
     assert_eq!((consume("open").await, consume("subscription").await), (101, 403));
     admin.admin("DELETE", "namespaces/shop/us/permissions/subscription/other", Value::Null).await;
     assert_eq!(consume("subscription").await, 101);
+}
+
+#[tokio::test]
+async fn dead_letters_and_their_replay_need_their_permissions() {
+    let broker = two_tenants(&[]).await;
+    let (admin, clerk) = (as_role(&broker, "shop-admin"), as_role(&broker, "clerk"));
+    let grant = async |topic: &str, actions: Value| {
+        admin.admin("POST", &format!("persistent/shop/eu/{topic}/permissions/clerk"), actions).await
+    };
+    admin.admin("PUT", "persistent/shop/eu/dead", Value::Null).await;
+    grant("orders", json!(["consume"])).await;
+    let ways_in = async |topic: &str| {
+        let (query, route) = (format!("maxRedeliverCount=1&deadLetterTopic={topic}"), "persistent/shop/eu/orders");
+        let rules = json!({"geminga.maxRedeliverCount": "1", "geminga.deadLetterTopic": topic});
+        [
+            status(&clerk, "GET", &format!("/ws/v2/consumer/{route}/billing?{query}")).await,
+            status(&clerk, "GET", &format!("/ws/v3/consumer/billing?topicsPattern=shop/eu/or.*&{query}")).await,
+            status(&clerk, "POST", &format!("/api/v1/topics/{route}/subscriptions/billing/receive?waitMs=0&{query}"))
+                .await,
+            clerk.request("PUT", &format!("/admin/v2/{route}/subscription/billing/properties"), rules).await.0,
+        ]
+    };
+    assert_eq!(ways_in("shop/eu/dead").await, [403; 4]);
+    grant("dead", json!(["produce"])).await;
+    assert_eq!(ways_in("rival/eu/orders").await, [403; 4]);
+    assert_eq!(ways_in("shop/eu/dead").await, [101, 101, 200, 204]);
+
+    let replay = "/api/v1/topics/persistent/shop/eu/orders/subscriptions/billing/replay";
+    for (topic, expected) in [("orders", 403), ("dead", 200)] {
+        assert_eq!(status(&clerk, "POST", replay).await, 403);
+        grant(topic, json!(["produce", "consume"])).await;
+        assert_eq!(status(&clerk, "POST", replay).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_consumer_of_several_topics_is_authorized_topic_by_topic() {
+    let broker = two_tenants(&[]).await;
+    let (admin, clerk) = (as_role(&broker, "shop-admin"), as_role(&broker, "clerk"));
+    admin.admin("PUT", "persistent/shop/eu/salaries", Value::Null).await;
+    assert_eq!(status(&clerk, "GET", "/ws/v3/consumer/s?topicsPattern=shop/eu/.*").await, 403);
+    admin.admin("POST", "persistent/shop/eu/orders/permissions/clerk", json!(["consume"])).await;
+    assert_eq!(status(&clerk, "GET", "/ws/v3/consumer/s?topics=shop/eu/orders,shop/eu/salaries").await, 403);
+    assert_eq!(status(&clerk, "GET", "/ws/v3/consumer/s?topicsPattern=shop/eu/.*").await, 101);
+    for (topic, expected) in [("orders", json!(["billing", "s"])), ("salaries", json!([]))] {
+        assert_eq!(
+            admin.admin("GET", &format!("persistent/shop/eu/{topic}/subscriptions"), Value::Null).await,
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_kept_broadcast_keeps_its_consumers_subscriptions_too() {
+    let broker = two_tenants(&[]).await;
+    let (admin, clerk) = (as_role(&broker, "shop-admin"), as_role(&broker, "clerk"));
+    admin.admin("POST", "namespaces/shop/eu/permissions/clerk", json!(["consume"])).await;
+    admin.admin("POST", "namespaces/shop/eu/permissions/subscription/all", json!(["another"])).await;
+    let socket = "/ws/v2/consumer/persistent/shop/eu/orders/all?subscriptionType=Broadcast&consumerName=a";
+    assert_eq!((status(&admin, "GET", socket).await, status(&clerk, "GET", socket).await), (101, 403));
+    let own = "/admin/v2/persistent/shop/eu/orders/subscription/all%2Fa/skip_all";
+    assert_eq!((status(&admin, "POST", own).await, status(&clerk, "POST", own).await), (204, 401));
 }

@@ -10,22 +10,18 @@ async fn broker_with(entries: &[Vec<u8>]) -> Broker {
     broker
 }
 
-async fn settled(consumer: &mut Frames) -> Vec<String> {
-    consumer.settle().await.iter().map(Frames::payload).collect()
-}
-
 #[tokio::test]
 async fn the_window_counts_messages_and_holds_across_a_move() {
     let broker = broker_with(&[batch(&["a", "b", "c", "d"]), chunk("m", 0), chunk("m", 1), single("e")]).await;
     let mut consumer = broker.consumer("t/s?receiverQueueSize=2").await;
     let first = consumer.take(2).await;
     (0..3).for_each(|_| consumer.acknowledge(&first[0]));
-    assert_eq!(settled(&mut consumer).await, ["c"]);
+    assert_eq!(consumer.settled().await, ["c"]);
 
     broker.topic("PUT", "t/unload", Value::Null).await;
     consumer.acknowledge(&first[1]);
-    assert_eq!(Vec::from_iter(consumer.consume(3).await.iter().map(Frames::payload)), ["d", "m0m1", "e"]);
-    assert!(settled(&mut consumer).await.is_empty());
+    assert_eq!(consumer.drain(3).await, ["d", "m0m1", "e"]);
+    assert!(consumer.settled().await.is_empty());
     consumer.close().await;
     assert_eq!(broker.backlog("t", "s").await, 1);
     assert_eq!(broker.consumer("t/s").await.payloads(1).await, ["c"]);
@@ -43,7 +39,7 @@ async fn a_negative_ack_brings_back_only_its_own_message() {
         assert_eq!((Frames::payload(&again), &again["redeliveryCount"]), (payload.into(), &json!(1)));
         assert_eq!(again["messageId"], messages[index]["messageId"]);
     }
-    assert!(settled(&mut consumer).await.is_empty());
+    assert!(consumer.settled().await.is_empty());
     assert_eq!(broker.backlog("t", "s").await, 0);
 }
 

@@ -68,18 +68,9 @@ async fn a_bad_entry_is_refused_alone_and_in_its_turn() {
             ErrorCode::NotAllowed,
             "cannot hold a batch",
         ),
-        (
-            entry(&MessageMetadata { batch_size: Some(-1), ..plain.clone() }, b"x"),
-            ErrorCode::NotAllowed,
-            "cannot hold a batch",
-        ),
+        (entry(&MessageMetadata { batch_size: Some(-1), ..plain }, b"x"), ErrorCode::NotAllowed, "cannot hold a batch"),
         (chunk("m", 2), ErrorCode::NotAllowed, "malformed"),
         (single(&"x".repeat((5 << 20) + (9 << 10))), ErrorCode::NotAllowed, "too large"),
-        (
-            entry(&MessageMetadata { deliver_at: Some(i64::MAX), ..plain }, b"x"),
-            ErrorCode::NotAllowed,
-            "delayed delivery",
-        ),
     ];
     for (bad, code, cause) in cases {
         producer.send_entry(1, &single("good")).await;

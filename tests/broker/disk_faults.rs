@@ -70,7 +70,7 @@ impl Machine {
 async fn twenty_power_cuts_under_load_lose_and_repeat_nothing() {
     let (mut disk, folder, mut random) = (SimulatedDisk::new(256 << 20), TempDir::new().unwrap(), seeded());
     let mut machine = Machine::boot(&disk, folder.path()).await;
-    let workload = Workload::prepare(&machine.client).await;
+    let workload = Workload::prepare(&machine.client).await.without_features();
     for round in 0..20 {
         let (client, changes) = (machine.client.clone(), random.random_range(1..60));
         let cut = async {

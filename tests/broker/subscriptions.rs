@@ -87,6 +87,7 @@ async fn a_rejected_or_timed_out_message_comes_again_and_its_count_outlives_a_re
         let first = consumer.next().await;
         consumer.reject(&first);
         assert_eq!([&first["redeliveryCount"], &consumer.next().await["redeliveryCount"]], [0, 1], "{kind}");
+        consumer.close().await;
     }
     // The window of one shows that a message that times out gives up its place.
     let mut slow = broker.consumer("t/slow?subscriptionType=Shared&ackTimeoutMillis=1000&receiverQueueSize=1").await;

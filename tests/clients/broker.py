@@ -34,6 +34,10 @@ class Answer:
         assert list(json.loads(self.body)) == ["reason"], self
         return self.status
 
+    def json(self):
+        assert self.status == 200, self
+        return json.loads(self.body)
+
     def reason(self):
         self.refusal()
         return json.loads(self.body)["reason"]
@@ -134,12 +138,12 @@ class Broker:
         assert data["numBundles"] == len(data["boundaries"]) - 1
         return [f"{lower}_{upper}" for lower, upper in pairwise(data["boundaries"])]
 
-    def socket(self, path, headers=None):
-        socket = Socket(f"ws://{self.address}/ws/v2{path}", self.credentials() | (headers or {}))
+    def socket(self, path, headers=None, version="v2"):
+        socket = Socket(f"ws://{self.address}/ws/{version}{path}", self.credentials() | (headers or {}))
         return self.sockets.enter_context(closing(socket))
 
-    def topic(self, local, namespace="public/default"):
-        return Topic(self, namespace, local)
+    def topic(self, local, namespace="public/default", domain="persistent"):
+        return Topic(self, namespace, local, domain)
 
     def stop(self):
         self.process.terminate()
@@ -147,11 +151,11 @@ class Broker:
 
 
 class Topic:
-    def __init__(self, broker, namespace, local):
+    def __init__(self, broker, namespace, local, domain="persistent"):
         self.broker, self.namespace, self.local = broker, namespace, local
-        self.name = f"persistent://{namespace}/{local}"
-        self.path = f"/persistent/{namespace}/{quote(local, safe='')}"
-        self.schema_path = self.path.replace("persistent", "schemas", 1)
+        self.name = f"{domain}://{namespace}/{local}"
+        self.path = f"/{domain}/{namespace}/{quote(local, safe='')}"
+        self.schema_path = self.path.replace(domain, "schemas", 1)
         # What a command needs to reach it.
         self.words = (self.name, "--url", broker.url)
 
@@ -166,6 +170,10 @@ class Topic:
 
     def reader(self, **query):
         return self.broker.socket(f"/reader{self.path}?{urlencode(query)}")
+
+    def call(self, method, route, body=None, headers=None, **query):
+        """One of its routes that Pulsar lacks."""
+        return self.broker.request(method, f"/api/v1/topics{self.path}/{route}?{urlencode(query)}", body, headers)
 
     def subscribe(self, subscription="work", place=None):
         """Gives the subscription's admin path."""

@@ -108,6 +108,9 @@ class Consumer(Source):
     def nack(self, message):
         self.remote.nack(message.number)
 
+    def retry(self, message, millis):
+        self.remote.retry(message.number, millis)
+
     def last_id(self):
         return Id(**self.remote.last_id())
 

@@ -130,17 +130,6 @@ def test_a_name_that_holds_this_cluster_is_the_same_topic(broker, client, name):
 
 @pytest.mark.geminga_only("Pulsar has these features")
 class TestWhatIsNotBuiltIsRefusedByName:
-    def test_a_non_persistent_topic(self, client, name):
-        with refused("non-persistent|NotAllowed"):
-            client.remote.producer(f"non-persistent://public/default/{name}", {})
-
-    def test_a_delayed_message(self, java, topic):
-        producer = java.producer(topic)
-        with refused("(?i)delay"):
-            producer.send(Message(b"later", delay=60_000))
-        producer.send(b"now")
-        assert topic.contents() == [b"now"]
-
     def test_a_replicated_subscription(self, java, topic):
         with refused("(?i)replicated"):
             java.consumer(topic, is_replicated=True)

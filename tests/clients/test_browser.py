@@ -161,3 +161,16 @@ def test_the_docs_render_and_work_with_nothing_from_another_host(page, broker):
     expect(page.locator(".live-responses-table")).to_contain_text('"public"')
     assert f"{broker.url}/openapi.json" in urls
     assert [url for url in urls if not url.startswith((f"{broker.url}/", "data:"))] == []
+
+
+def test_an_event_source_reads_what_fetch_publishes(page, site_port, guarded_broker, name):
+    page.goto(f"http://127.0.0.1:{site_port}/browser.html")
+    script = """([topic, token]) => new Promise((resolve, reject) => {
+        const source = new EventSource(`${topic}/events?payloadEncoding=text&token=${token}`);
+        const headers = { Authorization: `Bearer ${token}`, "Idempotency-Key": "1" };
+        source.onopen = () => fetch(`${topic}/messages`, { method: "POST", headers, body: "hello" }).catch(reject);
+        source.onmessage = ({ data }) => resolve(JSON.parse(data).payload);
+        source.onerror = reject;
+    })"""
+    topic = f"{guarded_broker.url}/api/v1/topics{guarded_broker.topic(name).path}"
+    assert page.evaluate(script, [topic, guarded_broker.token]) == "hello"

@@ -42,3 +42,11 @@ def test_backlog_reads_back_what_it_wrote_and_leaves_no_files(tmp_path):
     report = output_of("perf", "backlog", "--total", "2MiB", "--memory", "64MiB", "--scratch-dir", tmp_path).decode()
     assert re.search(r"written +2048 messages.*\nread back +2048 messages.*\npeak memory +[\d.]+ MiB", report)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_delivery_checks_delays_holes_and_filters_and_leaves_no_files(tmp_path):
+    flags = ["--delayed", 600, "--holes", 300, "--filtered", 300, "--scratch-dir", tmp_path]
+    report = output_of("perf", "delivery", *flags, patience=3 * PATIENCE).decode()
+    for row in ["delayed +600 messages", "due ones +p50", "none twice +301 messages", r"times as fast +[\d.]+"]:
+        assert re.search(row, report), report
+    assert list(tmp_path.iterdir()) == []

@@ -88,10 +88,3 @@ def test_nothing_is_stored_in_a_missing_partition_or_a_terminated_topic(broker, 
     for answer in [request(partitioned, [{"payload": "a"}], "/partitions/3"), request(topic, [{"payload": "a"}])]:
         assert answer.status >= 400 or json.loads(answer.body)["messagePublishResults"][0]["errorCode"] == 2
     assert [it.entries() for it in [topic, *map(partitioned.partition, range(3))]] == [0] * 4
-
-
-@pytest.mark.geminga_only("Pulsar delays messages")
-@pytest.mark.parametrize("field", ["deliverAt", "deliverAfterMs"])
-def test_a_delay_is_refused_by_name(topic, field):
-    assert b"delay" in request(topic, [{"payload": "later", field: 4_000_000_000_000}]).body.lower()
-    assert topic.entries() == 0

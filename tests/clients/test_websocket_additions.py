@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from messages import letters
+from program import next_millisecond, wait_until
 from sockets import encoded
 
 pytestmark = pytest.mark.geminga_only("Pulsar has none of this")
@@ -128,3 +130,69 @@ def test_a_cumulative_ack_covers_all_before_it_and_frees_their_places(topic):
     assert {"result": "ok", "context": "three"} in frames
     assert [it["messageId"] for it in frames if "payload" in it] == ids[3:6]
     assert topic.backlog() == 4
+
+
+def test_binary_framing_carries_raw_payloads_both_ways(topic):
+    consumer, producer = topic.consumer(framing="binary"), topic.producer(framing="binary")
+    header, payload = json.dumps({"key": "é", "context": 1}).encode(), bytes(range(256))
+    producer.wire.send_binary(len(header).to_bytes(4, "big") + header + payload)
+    receipt = producer.receive()
+    frame = consumer.wire.recv()
+    end = 4 + int.from_bytes(frame[:4], "big")
+    message = json.loads(frame[4:end])
+    assert (message["messageId"], message["key"], frame[end:]) == (receipt["messageId"], "é", payload)
+    assert "payload" not in message
+    assert consumer.ask({"messageId": message["messageId"], "context": "c"})["result"] == "ok"
+
+
+@pytest.mark.parametrize("frame", [b"", b"\0\0\0\x09{}", b"\xff" * 4, b"\0\0\0\x01\xff", b"\0\0\0\x02[]"])
+def test_a_bad_binary_frame_is_refused_alone(topic, frame):
+    producer = topic.producer(framing="binary")
+    producer.wire.send_binary(frame)
+    assert producer.receive()["result"].endswith("error:3")
+    producer.publish(b"text still works")
+
+
+@pytest.mark.parametrize("role", ["consumer", "reader"])
+def test_after_a_seek_is_answered_messages_come_from_the_new_place(topic, role):
+    socket = getattr(topic, role)(receiverQueueSize=100)
+    ids = topic.publish(*letters("ab"))
+    time = next_millisecond()
+    topic.publish(b"c")
+    socket.payloads(3)
+    for place, expected in [
+        ({"messageId": ids[1]}, "bc"),
+        ({"timestamp": time}, "c"),
+        ({"messageId": "earliest"}, "abc"),
+        ({"messageId": "latest"}, ""),
+    ]:
+        assert socket.ask({"type": "seek", "context": "s"} | place) == {"result": "ok", "context": "s"}
+        assert socket.payloads(len(expected)) == letters(expected)
+    topic.publish(b"d")
+    assert socket.payloads(1) == [b"d"]
+    assert socket.ask({"type": "seek"})["result"] == "error:7"
+
+
+def test_a_seek_to_an_id_moves_only_its_partition(partitioned):
+    consumer = partitioned.consumer()
+    ids = [partitioned.partition(index).publish(b"%d" % index)[0] for index in range(2)]
+    consumer.payloads(2, acknowledge=True)
+    assert consumer.ask({"type": "seek", "messageId": ids[1], "context": "s"})["result"] == "ok"
+    assert consumer.payloads(1) == [b"1"]
+    assert partitioned.partition(0).backlog() == 0
+
+
+def test_a_reader_that_resumes_from_a_deleted_place_is_told_of_the_gap(broker, topic):
+    subscription = topic.subscribe()
+    gone = topic.publish(*letters("ab"))
+    broker.write("POST", f"{subscription}/skip_all")
+    broker.write("PUT", f"{topic.path}/unload")
+    kept = topic.publish(*letters("cd"))
+    wait_until(lambda: topic.entries() == 2)
+    reader = topic.reader(messageId=gone[0])
+    assert [(it["messageId"], it.get("gap")) for it in (reader.receive(), reader.receive())] == [
+        (kept[0], True),
+        (kept[1], None),
+    ]
+    for start in ["earliest", kept[0]]:
+        assert "gap" not in topic.reader(messageId=start).receive()

@@ -70,18 +70,10 @@ def test_a_subscription_is_exclusive_by_default(topic):
 
 
 @pytest.mark.geminga_only("Pulsar has the feature, or ignores the option")
-@pytest.mark.parametrize(
-    ("role", "query"),
-    [
-        ("consumer", {"maxRedeliverCount": 3}),
-        ("consumer", {"filter": "amount > 100"}),
-        ("reader", {"readCompacted": "true"}),
-    ],
-    ids=str,
-)
-def test_what_is_not_built_gets_501_and_is_not_ignored(topic, role, query):
+@pytest.mark.parametrize("role", ["consumer", "reader"])
+def test_what_is_not_built_gets_501_and_is_not_ignored(topic, role):
     with pytest.raises(RefusedError, match=r"^501 "):
-        getattr(topic, role)(**query)
+        getattr(topic, role)(readCompacted="true")
 
 
 @pytest.mark.geminga_only("Pulsar gives no reason")

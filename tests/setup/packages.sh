@@ -42,3 +42,7 @@ provide() {
     apt_install "${packages[@]}" && "$1" "$4/bin" && return
     conda_install "$4" "$3" && "$1" "$4/bin"
 }
+
+provide_curl() {
+    has curl || { apt_install curl && has curl; }
+}

@@ -39,8 +39,8 @@ fn encoded(text: &str) -> PercentEncode<'_> {
 fn target(role: &str, topic: &TopicName, subscription: Option<&SubscriptionName>, query: &[(&str, &str)]) -> String {
     let subscription = subscription.map(|name| format!("/{}", encoded(name.as_str()))).unwrap_or_default();
     let query: Vec<String> = query.iter().map(|(name, value)| format!("{name}={}", encoded(value))).collect();
-    let (namespace, local) = (topic.namespace(), encoded(topic.local()));
-    format!("/ws/v2/{role}/persistent/{namespace}/{local}{subscription}?{}", query.join("&"))
+    let (domain, namespace, local) = (topic.domain().name(), topic.namespace(), encoded(topic.local()));
+    format!("/ws/v2/{role}/{domain}/{namespace}/{local}{subscription}?{}", query.join("&"))
 }
 
 impl Endpoint {

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt::Write};
 
 use base64::Engine;
-use geminga_protocol::{BASE64, MessageId, Properties};
+use geminga_protocol::{BASE64, MessageId, Properties, Timestamp};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -16,6 +16,7 @@ pub struct Outgoing<'a> {
     pub payload: &'a [u8],
     pub key: Option<&'a str>,
     pub properties: Option<&'a Properties>,
+    pub deliver_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,6 +75,9 @@ impl Producer {
         }
         if let Some(properties) = message.properties {
             write!(frame, ",\"properties\":{}", json!(properties)).ok();
+        }
+        if let Some(Timestamp(millis)) = message.deliver_at {
+            write!(frame, ",\"deliverAt\":{millis}").ok();
         }
         frame.push('}');
         self.socket.push(frame);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use geminga_metadata::{Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord};
-use geminga_protocol::{MemberId, NamespaceName, NodeId, Policies, Policy, TopicName};
+use geminga_protocol::{MemberId, NamespaceName, NodeId, Pause, Policies, Policy, TopicName};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -69,7 +69,7 @@ impl View {
         self.bundle_of(topic)?.owner
     }
 
-    /// What was set on this very namespace or topic.
+    /// What was set on this very namespace, topic or owner.
     pub fn policies_set_on(&self, name: &str) -> Option<&Policies> {
         self.policies.get(name)
     }
@@ -84,6 +84,14 @@ impl View {
         let set_on = |name: &str| (policy.read)(self.policies.get(name)?);
         let of_whole = || set_on(topic.as_partition()?.0.as_str());
         set_on(topic.as_str()).or_else(of_whole).or_else(|| set_on(topic.namespace().as_str()))
+    }
+
+    /// All that is stopped on the topic, on its partitioned topic and on its owner.
+    pub fn pause_of(&self, topic: &TopicName) -> Pause {
+        let scopes =
+            [Some(topic.to_string()), Some(topic.whole().to_string()), self.owner_of(topic).map(|it| it.to_string())];
+        let pauses = scopes.into_iter().filter_map(|scope| self.policies.get(&scope?)?.pause);
+        pauses.fold(Pause::default(), |all, it| Pause { writes: all.writes | it.writes, reads: all.reads | it.reads })
     }
 }
 

@@ -18,6 +18,7 @@ pub enum TopicEdit {
     Place(LedgerId, Placement),
     /// Ledgers of messages are sealed in order.
     Seal(LedgerId, Seal),
+    /// For a ledger of any other kind.
     SealState(LedgerId, LedgerSize),
     Trim(LedgerId, Trim),
     Delete(LedgerId),
@@ -84,7 +85,9 @@ impl Commit {
             TopicEdit::Snapshot(bytes) => self.snapshot.clone_from(bytes),
             TopicEdit::Counters(bytes) => self.counters.clone_from(bytes),
             TopicEdit::Admission(bytes) => self.admission.clone_from(bytes),
-            TopicEdit::SweepAt(time) => self.sweep_at = time.map_or(NO_SWEEP, |time| time.0.cast_signed()),
+            TopicEdit::SweepAt(time) => {
+                self.sweep_at = time.map_or(NO_SWEEP, |time| time.0.try_into().unwrap_or(i64::MAX))
+            }
         }
         Ok(())
     }

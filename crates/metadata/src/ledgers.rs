@@ -17,13 +17,18 @@ const PAGE_ROWS: i64 = 256;
 pub enum LedgerKind {
     Messages,
     State,
+    /// One sorted run of the index of delayed messages.
+    Delays,
 }
 
 impl LedgerKind {
+    pub const ALL: [Self; 3] = [Self::Messages, Self::State, Self::Delays];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Messages => "messages",
             Self::State => "state",
+            Self::Delays => "delays",
         }
     }
 }
@@ -79,7 +84,7 @@ pub(crate) fn ledger_record<K>(row: LedgerRow<K>) -> Result<(K, LedgerRecord)> {
     let [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes] =
         [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes].map(i64::cast_unsigned);
     let size = LedgerSize { entries, bytes, last_time: Timestamp(last_time) };
-    let known = [LedgerKind::Messages, LedgerKind::State].into_iter().find(|known| known.name() == kind);
+    let known = LedgerKind::ALL.into_iter().find(|known| known.name() == kind);
     let record = LedgerRecord {
         id: LedgerId(id),
         kind: known.ok_or_else(|| Unreadable(format!("a ledger of kind {kind:?}")))?,

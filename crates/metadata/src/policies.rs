@@ -1,8 +1,8 @@
-//! The policies of namespaces and topics: a row for each that is set, with its value as JSON.
+//! The policies of namespaces, topics and owners: a row for each that is set, with its value as JSON.
 
 use std::collections::BTreeMap;
 
-use geminga_protocol::{NamespaceName, Policies, Policy};
+use geminga_protocol::{MemberId, NamespaceName, Policies, Policy};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use sqlx::{query, query_as};
@@ -23,9 +23,23 @@ impl Catalogue {
     pub async fn set_policy<T: Serialize>(&self, scope: Scope<'_>, policy: &Policy<T>, value: Option<T>) -> Result<()> {
         let statement = match value {
             Some(value) => setting(scope, policy.name.into(), serde_json::to_string(&value)?),
-            None => query("DELETE FROM policies WHERE scope = $1 AND name = $2")
-                .bind(scope.name().to_owned())
-                .bind(policy.name),
+            None => clearing(scope.name().to_owned(), policy.name),
+        };
+        self.reconfigure(vec![statement]).await.map(drop)
+    }
+
+    /// It goes when the owner does.
+    pub async fn set_owner_policy<T: Serialize>(
+        &self,
+        owner: MemberId,
+        policy: &Policy<T>,
+        value: Option<T>,
+    ) -> Result<()> {
+        let sql = "INSERT INTO policies (scope, name, value, owner) VALUES ($1, $2, $3, $4) \
+                   ON CONFLICT (scope, name) DO UPDATE SET value = $3";
+        let statement = match value.map(|value| serde_json::to_string(&value)).transpose()? {
+            Some(json) => query(sql).bind(owner.to_string()).bind(policy.name).bind(json).bind(owner.0.cast_signed()),
+            None => clearing(owner.to_string(), policy.name),
         };
         self.reconfigure(vec![statement]).await.map(drop)
     }
@@ -42,6 +56,10 @@ impl Catalogue {
         let clear = query("DELETE FROM policies WHERE scope = $1").bind(scope.name().to_owned());
         self.reconfigure(vec![clear]).await.map(drop)
     }
+}
+
+fn clearing(scope: String, name: &'static str) -> Statement {
+    query("DELETE FROM policies WHERE scope = $1 AND name = $2").bind(scope).bind(name)
 }
 
 fn setting(scope: Scope<'_>, name: String, value: String) -> Statement {

@@ -31,7 +31,7 @@ pub struct ClusterState {
     pub nodes: Vec<StorageNodeRecord>,
     /// Only those that have an owner.
     pub bundles: Vec<Bundle>,
-    /// By the name of the namespace or topic.
+    /// By the name of the namespace or topic, or the id of the owner.
     pub policies: BTreeMap<String, Policies>,
 }
 

@@ -25,7 +25,7 @@ pub struct Batch {
 }
 
 /// The metadata, the payload, and what follows them.
-fn split_message(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+pub(crate) fn split_message(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let (metadata, rest) = split_metadata(bytes)?;
     let (payload, rest) = rest.split_at_checked(BatchedSize::decode(metadata).ok()?.payload_size?.try_into().ok()?)?;
     Some((metadata, payload, rest))
@@ -78,9 +78,11 @@ impl BatchAcks {
     }
 
     pub fn one(index: u32, size: u32) -> Self {
-        let mut acks = Self::none_of(size);
-        acks.acked.insert(index);
-        acks
+        Self::of([index], size)
+    }
+
+    pub fn of(indexes: impl IntoIterator<Item = u32>, size: u32) -> Self {
+        Self { acked: indexes.into_iter().collect(), ..Self::none_of(size) }
     }
 
     /// Those before `index`, in a batch of any size.

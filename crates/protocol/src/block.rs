@@ -161,7 +161,7 @@ impl Block {
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let bytes = self.bytes.slice(BlockHeader::BYTES..BlockHeader::BYTES + self.header.entry_bytes());
-        EntryRun { bytes, count: self.header.entry_count, may_hold_batches: true }.entries()
+        EntryRun { bytes, count: self.header.entry_count, may_hold_batches: true, may_hold_delays: true }.entries()
     }
 
     pub fn notes(&self) -> &[u8] {

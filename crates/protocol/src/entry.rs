@@ -6,7 +6,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BASE64, CompressionError, KeySlot,
+    BASE64, CompressionError, KeySlot, Timestamp,
     batch::{BATCH_SIZE_MAX, BATCHED_BYTES_MIN},
     compression, crc32c,
     proto::{ChunkOrigin, CompressionType, MessageMetadata, Numbering, Outline, RoutingKeys},
@@ -82,7 +82,7 @@ impl Entry {
         Self(Bytes::from_static(b"\x0e\x01\0\0\0\0\0\0\0\x06\x0a\0\x10\0\x18\0"))
     }
 
-    fn split(&self) -> Option<(&[u8], &[u8])> {
+    pub(crate) fn split(&self) -> Option<(&[u8], &[u8])> {
         split_sized(self.0.get(CHECKSUM_END..).filter(|_| self.0.starts_with(&MAGIC.to_be_bytes()))?)
     }
 
@@ -107,7 +107,11 @@ impl Entry {
     }
 
     pub fn shape(&self) -> Shape {
-        let outline = self.outline();
+        self.shape_by(&self.outline())
+    }
+
+    /// For a caller that has the entry's outline.
+    pub fn shape_by(&self, outline: &Outline) -> Shape {
         match (outline.batch_size, outline.chunk_count) {
             (Some(size @ 1..), _) => Shape::Batch(size.cast_unsigned().min(BATCH_SIZE_MAX)),
             (_, Some(count @ 2..)) => {
@@ -117,6 +121,11 @@ impl Entry {
             }
             _ => Shape::Single,
         }
+    }
+
+    /// When its producer wants it delivered. Zero unless that is later than at once.
+    pub fn due(&self) -> Timestamp {
+        Timestamp(self.outline().deliver_at().max(0).cast_unsigned())
     }
 
     /// Its highest sequence id, and whether it completes that message, as all but a message's earlier chunks do.

@@ -83,14 +83,14 @@ impl fmt::Display for Position {
 }
 
 /// A message's id as clients see it: base64 of Pulsar's `MessageIdData`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MessageId {
     pub position: Position,
     pub partition: Option<u32>,
     pub batch: Option<BatchPlace>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BatchPlace {
     pub index: u32,
     /// Zero in the ids of clients that leave it out.
@@ -123,6 +123,21 @@ impl MessageId {
             batch_size: self.batch.map(|place| place.size.cast_signed()),
             unacknowledged: Vec::new(),
         }
+    }
+
+    /// As Pulsar's clients print it: ledger:entry:partition, and then any index in a batch.
+    pub fn to_numbers(&self) -> String {
+        let (Position { ledger, entry }, partition) = (self.position, self.partition.map_or(-1, i64::from));
+        let index = self.batch.map(|place| format!(":{}", place.index)).unwrap_or_default();
+        format!("{}:{}:{partition}{index}", ledger.0.cast_signed(), entry.cast_signed())
+    }
+
+    /// Reads ledger:entry, with or without a partition.
+    pub fn from_numbers(text: &str) -> Option<Self> {
+        let (ledger, rest) = text.split_once(':')?;
+        let (entry, partition) = rest.split_once(':').unwrap_or((rest, "-1"));
+        let position = Position::new(ledger.parse().ok()?, entry.parse().ok()?);
+        Some(Self::new(position, partition.parse::<i32>().ok()?.try_into().ok()))
     }
 
     /// Appends the id's text, which needs no escaping in JSON.

@@ -13,6 +13,7 @@ mod placement;
 mod policies;
 mod run;
 mod schema;
+mod sifting;
 pub mod stats;
 mod time;
 
@@ -33,13 +34,14 @@ pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, 
 pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
 pub use hashing::{HashingScheme, KeyRanges, KeyRangesError, KeySlot};
 pub use ids::{BatchPlace, LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
-pub use names::{NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
+pub use names::{Domain, NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
 pub use placement::{Fragment, Persistence, PersistenceError, Placement, WriteSet};
 pub use policies::{
-    AccessMode, Action, ClusterData, LedgerSize, Policies, Policy, Properties, SubscriptionType, TenantInfo,
+    AccessMode, Action, ClusterData, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo,
 };
 pub use run::{EntryRun, EntryRunBuilder};
 pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
+pub use sifting::{Label, Labels, Sifted, Unpacked};
 pub use time::{TimeError, Timestamp};
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const NAME_BYTES_MAX: usize = 255;
-const SCHEME: &str = "persistent://";
+const SCHEME_END: &str = "://";
 const PARTITION_INFIX: &str = "-partition-";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +24,28 @@ pub enum NameError {
     TopicShape,
     #[error("a namespace is named tenant/namespace")]
     NamespaceShape,
-    #[error("non-persistent topics are not supported yet; use persistent://")]
+}
+
+/// Whether a topic stores its messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Domain {
+    Persistent,
     NonPersistent,
+}
+
+impl Domain {
+    pub const ALL: [Self; 2] = [Self::Persistent, Self::NonPersistent];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Persistent => "persistent",
+            Self::NonPersistent => "non-persistent",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|domain| domain.name() == name)
+    }
 }
 
 /// Checks free text that names something: anything but control characters.
@@ -92,7 +112,7 @@ name_type!(
     NamespaceName
 );
 name_type!(
-    /// `persistent://tenant/namespace/topic`
+    /// `domain://tenant/namespace/topic`
     TopicName
 );
 name_type!(SubscriptionName);
@@ -133,17 +153,25 @@ impl FromStr for NamespaceName {
 }
 
 impl TopicName {
-    pub fn new(namespace: &NamespaceName, local: &str) -> Result<Self, NameError> {
+    pub fn new(domain: Domain, namespace: &NamespaceName, local: &str) -> Result<Self, NameError> {
         // The suffix does not count, so that every valid topic has valid partitions.
         check_label("topic", split_partition(local).map_or(local, |(parent, _)| parent))?;
         if local.contains('/') {
             return Err(NameError::Character { kind: "topic", name: local.to_owned(), character: '/' });
         }
-        Ok(Self(format!("{SCHEME}{namespace}/{local}").into()))
+        Ok(Self(format!("{}{SCHEME_END}{namespace}/{local}", domain.name()).into()))
+    }
+
+    pub fn domain(&self) -> Domain {
+        if self.0.starts_with(Domain::Persistent.name()) { Domain::Persistent } else { Domain::NonPersistent }
+    }
+
+    pub fn is_persistent(&self) -> bool {
+        self.domain() == Domain::Persistent
     }
 
     fn split(&self) -> (&str, &str) {
-        self.0[SCHEME.len()..].rsplit_once('/').unwrap_or_default()
+        self.0[self.domain().name().len() + SCHEME_END.len()..].rsplit_once('/').unwrap_or_default()
     }
 
     pub fn namespace(&self) -> NamespaceName {
@@ -161,7 +189,12 @@ impl TopicName {
     /// The partitioned topic and the index, if this names a partition.
     pub fn as_partition(&self) -> Option<(TopicName, u32)> {
         let (parent, index) = split_partition(self.local())?;
-        Some((Self(format!("{SCHEME}{}/{parent}", self.split().0).into()), index))
+        Some((Self(self.0[..self.0.len() - self.local().len() + parent.len()].into()), index))
+    }
+
+    /// The partitioned topic of a partition, and otherwise the topic itself.
+    pub fn whole(&self) -> TopicName {
+        self.as_partition().map_or_else(|| self.clone(), |(whole, _)| whole)
     }
 
     pub fn can_be_partitioned(&self) -> bool {
@@ -179,14 +212,13 @@ impl FromStr for TopicName {
     type Err = NameError;
 
     fn from_str(name: &str) -> Result<Self, NameError> {
-        if name.starts_with("non-persistent://") {
-            return Err(NameError::NonPersistent);
-        }
-        let path = name.strip_prefix(SCHEME);
-        match (path.unwrap_or(name).splitn(4, '/').collect::<Vec<_>>().as_slice(), path) {
-            _ if path.is_none() && name.contains("://") => Err(NameError::TopicShape),
-            ([local], None) => Self::new(&NamespaceName("public/default".into()), local),
-            ([tenant, namespace, local], _) => Self::new(&NamespaceName::new(&tenant.parse()?, namespace)?, local),
+        let (domain, path) = match name.split_once(SCHEME_END) {
+            Some((scheme, path)) => (Domain::named(scheme).ok_or(NameError::TopicShape)?, path),
+            None => (Domain::Persistent, name),
+        };
+        match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [local] if path == name => Self::new(domain, &NamespaceName("public/default".into()), local),
+            [tenant, namespace, local] => Self::new(domain, &NamespaceName::new(&tenant.parse()?, namespace)?, local),
             _ => Err(NameError::TopicShape),
         }
     }
@@ -205,6 +237,8 @@ mod tests {
         assert_eq!(topic("x").unwrap(), "persistent://public/default/x");
         assert_eq!(topic("a/b/é x").unwrap(), "persistent://a/b/é x");
         assert_eq!(topic("persistent://a/b/x").unwrap(), "persistent://a/b/x");
+        let partition: TopicName = "non-persistent://a/b/x-partition-1".parse().unwrap();
+        assert_eq!((partition.whole().as_str(), partition.namespace().as_str()), ("non-persistent://a/b/x", "a/b"));
     }
 
     #[test]

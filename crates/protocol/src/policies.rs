@@ -38,6 +38,17 @@ policies! {
     SCHEMA_OLD_STRATEGY, schema_old_strategy: AutoUpdateStrategy = "schema_auto_update_compatibility_strategy";
     SCHEMA_AUTO_UPDATE, schema_auto_update: bool = "is_allow_auto_update_schema";
     SCHEMA_REQUIRED, schema_required: bool = "schema_validation_enforced";
+    PAUSE, pause: Pause = "pause";
+}
+
+/// What an operator has stopped for the time being.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pause {
+    /// Publishes are refused.
+    pub writes: bool,
+    /// Consumers stay connected, and are sent nothing.
+    pub reads: bool,
 }
 
 /// Whom a producer shares its topic with.
@@ -72,10 +83,12 @@ pub enum SubscriptionType {
     Shared,
     #[serde(rename = "Key_Shared")]
     KeyShared,
+    /// Each consumer has a subscription of its own, under its name.
+    Broadcast,
 }
 
 impl SubscriptionType {
-    pub const ALL: [Self; 4] = [Self::Exclusive, Self::Failover, Self::Shared, Self::KeyShared];
+    pub const ALL: [Self; 5] = [Self::Exclusive, Self::Failover, Self::Shared, Self::KeyShared, Self::Broadcast];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -83,12 +96,13 @@ impl SubscriptionType {
             Self::Failover => "Failover",
             Self::Shared => "Shared",
             Self::KeyShared => "Key_Shared",
+            Self::Broadcast => "Broadcast",
         }
     }
 
     /// Whether one consumer at a time receives everything, in order.
     pub fn is_single_active(self) -> bool {
-        matches!(self, Self::Exclusive | Self::Failover)
+        matches!(self, Self::Exclusive | Self::Failover | Self::Broadcast)
     }
 }
 

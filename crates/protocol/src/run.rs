@@ -19,6 +19,7 @@ pub struct EntryRun {
     pub(crate) count: u32,
     /// If not, messages can be counted without looking at them.
     pub(crate) may_hold_batches: bool,
+    pub(crate) may_hold_delays: bool,
 }
 
 impl EntryRun {
@@ -27,11 +28,16 @@ impl EntryRun {
         let mut bytes = Vec::with_capacity(LENGTH_BYTES + entry.len());
         bytes.put_u32_le(entry.len() as u32);
         bytes.put_slice(entry);
-        Self { bytes: bytes.into(), count: 1, may_hold_batches: false }
+        Self { bytes: bytes.into(), count: 1, may_hold_batches: false, may_hold_delays: false }
     }
 
     pub fn count(&self) -> u32 {
         self.count
+    }
+
+    /// If not, no entry names a time of delivery.
+    pub fn may_hold_delays(&self) -> bool {
+        self.may_hold_delays
     }
 
     pub fn messages(&self) -> u64 {
@@ -72,6 +78,7 @@ pub struct EntryRunBuilder {
     bytes: Vec<u8>,
     count: u32,
     holds_batches: bool,
+    holds_delays: bool,
     /// A run is mostly as large as the last, and growing into that size would copy it.
     last_size: usize,
 }
@@ -101,12 +108,14 @@ impl EntryRunBuilder {
         let (checksum, covered) = self.bytes[checksum_at..].split_at_mut(size_of::<u32>());
         checksum.copy_from_slice(&crc32c(covered).to_be_bytes());
         self.holds_batches |= metadata.batch_size.is_some();
+        self.holds_delays |= metadata.deliver_at() > 0;
     }
 
     pub fn push_checked(&mut self, entry: &CheckedEntry<'_>) {
         self.begin_entry(entry.covered.len(), entry.checksum);
         self.bytes.put_slice(entry.covered);
         self.holds_batches |= entry.outline.batch_size.is_some();
+        self.holds_delays |= entry.outline.deliver_at() > 0;
     }
 
     /// Takes what has been pushed, if anything.
@@ -114,10 +123,10 @@ impl EntryRunBuilder {
         if self.count == 0 {
             return None;
         }
-        let Self { mut bytes, count, holds_batches, .. } =
+        let Self { mut bytes, count, holds_batches, holds_delays, .. } =
             std::mem::replace(self, Self { last_size: self.size(), ..Self::default() });
         // Memory is accounted for by the size of a run.
         bytes.shrink_to(2 * bytes.len());
-        Some(EntryRun { bytes: bytes.into(), count, may_hold_batches: holds_batches })
+        Some(EntryRun { bytes: bytes.into(), count, may_hold_batches: holds_batches, may_hold_delays: holds_delays })
     }
 }

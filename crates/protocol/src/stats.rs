@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{AccessMode, Properties, SubscriptionType};
+use crate::{AccessMode, Pause, Properties, SubscriptionType};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +26,30 @@ pub struct TopicStats {
     pub topic_creation_time_stamp: u64,
     /// 0 if the topic holds no message, and has had none since it was loaded.
     pub last_publish_time_stamp: u64,
+    /// Once for each subscription that missed a message, or once if the topic had none.
+    #[serde(flatten)]
+    pub dropped: Dropped,
+    /// What has been read from storage for consumers.
+    pub bytes_read_counter: u64,
+    pub paused: Pause,
+}
+
+/// The messages of a non-persistent topic that no consumer could take.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Dropped {
+    pub msg_drop_rate: f64,
+    pub msg_drop_counter: u64,
+}
+
+/// Where one consumer of a broadcast is, whether or not it is connected.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BroadcastConsumerStats {
+    pub msg_backlog: u64,
+    /// When its position is forgotten unless it returns. Absent while it is connected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
 }
 
 /// Counters start when the topic is loaded. Rates cover the last ten seconds or so.
@@ -86,12 +110,24 @@ pub struct SubscriptionStats {
     pub kind: Option<SubscriptionType>,
     pub msg_backlog: u64,
     pub msg_backlog_no_delayed: u64,
+    pub msg_delayed: u64,
     pub backlog_size: u64,
     pub unacked_messages: u64,
     pub blocked_subscription_on_unacked_msgs: bool,
     #[serde(flatten)]
     pub outbound: Outbound,
     pub msg_rate_redeliver: f64,
+    #[serde(flatten)]
+    pub dropped: Dropped,
+    /// The entries that its filter has skipped whole.
+    pub filter_rejected_msg_count: u64,
+    pub dead_letter_counter: u64,
+    /// Why dead letters wait to be stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_error: Option<String>,
+    /// By name. The subscription's own figures are the sums of theirs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub broadcast_consumers: BTreeMap<String, BroadcastConsumerStats>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_consumer_name: Option<String>,
     pub last_acked_timestamp: u64,
@@ -168,6 +204,13 @@ impl Outbound {
     }
 }
 
+impl Dropped {
+    fn add(&mut self, other: Dropped) {
+        self.msg_drop_rate += other.msg_drop_rate;
+        self.msg_drop_counter += other.msg_drop_counter;
+    }
+}
+
 impl Inbound {
     pub fn add(&mut self, other: Inbound) {
         self.msg_rate_in += other.msg_rate_in;
@@ -183,6 +226,10 @@ impl TopicStats {
     pub fn add(&mut self, partition: TopicStats) {
         self.inbound.add(partition.inbound);
         self.outbound.add(partition.outbound);
+        self.dropped.add(partition.dropped);
+        self.bytes_read_counter += partition.bytes_read_counter;
+        self.paused.writes |= partition.paused.writes;
+        self.paused.reads |= partition.paused.reads;
         self.storage_size += partition.storage_size;
         self.backlog_size += partition.backlog_size;
         let created = [self.topic_creation_time_stamp, partition.topic_creation_time_stamp];
@@ -197,10 +244,19 @@ impl TopicStats {
 }
 
 impl SubscriptionStats {
-    fn add(&mut self, partition: SubscriptionStats) {
+    pub fn add(&mut self, partition: SubscriptionStats) {
         self.kind = self.kind.or(partition.kind);
         self.msg_backlog += partition.msg_backlog;
         self.msg_backlog_no_delayed += partition.msg_backlog_no_delayed;
+        self.msg_delayed += partition.msg_delayed;
+        self.dropped.add(partition.dropped);
+        self.filter_rejected_msg_count += partition.filter_rejected_msg_count;
+        self.dead_letter_counter += partition.dead_letter_counter;
+        self.dead_letter_error = self.dead_letter_error.take().or(partition.dead_letter_error);
+        for (name, BroadcastConsumerStats { msg_backlog, expires }) in partition.broadcast_consumers {
+            let consumer = self.broadcast_consumers.entry(name).or_default();
+            (consumer.msg_backlog, consumer.expires) = (consumer.msg_backlog + msg_backlog, expires);
+        }
         self.backlog_size += partition.backlog_size;
         self.unacked_messages += partition.unacked_messages;
         self.blocked_subscription_on_unacked_msgs |= partition.blocked_subscription_on_unacked_msgs;

@@ -120,6 +120,13 @@ impl Assemblies {
         self.joined.remove(&place);
     }
 
+    pub(crate) fn forget_lane(&mut self, lane: usize) {
+        self.bytes -=
+            self.open.extract_if(.., |key, _| key.0 == lane).map(|(_, assembly)| assembly.bytes).sum::<usize>();
+        self.finished.retain(|(key, _)| key.0 != lane);
+        self.joined.retain(|place, _| place.0 != lane);
+    }
+
     /// Forgets, now and then, the messages that the client no longer holds.
     pub(crate) fn prune(&mut self, is_held: impl Fn(Place) -> bool) {
         if self.joined.len() > JOINED_BEFORE_PRUNING + 2 * self.joined_after_pruning {

@@ -4,10 +4,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use geminga_protocol::{BatchAcks, Position};
+use geminga_protocol::{BatchAcks, BatchPlace, Position};
 use tokio::time::Instant;
 
-use crate::positions::{PositionSet, Timers};
+use crate::{
+    inflow::LAST_POSITION,
+    positions::{PositionSet, Timers},
+};
 
 /// A lane, and a position in it.
 pub(crate) type Place = (usize, Position);
@@ -17,6 +20,10 @@ pub(crate) struct Held {
     /// Those of the entries that are not just one message to the client.
     composites: BTreeMap<Place, Composite>,
     composite_messages: u64,
+    /// Those that were delayed, which a cumulative ack spares.
+    delayed: PositionSet,
+    /// The messages that were rejected, of each batch that waits to be sent again.
+    rejected: BTreeMap<Place, Vec<u32>>,
     ack_timers: Option<Timers>,
     nack_timers: Timers,
 }
@@ -27,15 +34,18 @@ struct Composite {
     /// Those that it has acknowledged or rejected.
     settled: BatchAcks,
     has_rejected: bool,
+    is_batch: bool,
 }
 
 impl Held {
     pub(crate) fn new(ack_timeout: Option<Duration>, nack_delay: Duration) -> Self {
-        let (entries, composites, composite_messages) = Default::default();
+        let (entries, composites, composite_messages, delayed, rejected) = Default::default();
         Self {
             entries,
             composites,
             composite_messages,
+            delayed,
+            rejected,
             ack_timers: ack_timeout.map(Timers::new),
             nack_timers: Timers::new(nack_delay),
         }
@@ -47,6 +57,32 @@ impl Held {
 
     pub(crate) fn contains(&self, (lane, position): Place) -> bool {
         self.entries.contains(lane, position)
+    }
+
+    pub(crate) fn entry_count(&self) -> u64 {
+        self.entries.len()
+    }
+
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
+        self.entries.iter()
+    }
+
+    /// The messages of a batch that the client has been given, and has said nothing of. `None` for any other entry.
+    pub(crate) fn unsettled(&self, place: Place) -> Option<Vec<u32>> {
+        let Composite { messages, settled, .. } = self.composites.get(&place).filter(|it| it.is_batch)?;
+        Some((0..settled.size()).filter(|index| !settled.contains(*index)).take(*messages as usize).collect())
+    }
+
+    pub(crate) fn note_delayed(&mut self, (lane, position): Place) {
+        self.delayed.insert(lane, position);
+    }
+
+    pub(crate) fn is_delayed(&self, (lane, position): Place) -> bool {
+        self.delayed.contains(lane, position)
+    }
+
+    pub(crate) fn has_delayed(&self, lane: usize) -> bool {
+        self.delayed.first(lane).is_some()
     }
 
     /// How many messages an entry has, if it is held.
@@ -61,10 +97,10 @@ impl Held {
     }
 
     /// As no message yet.
-    pub(crate) fn hold_composite(&mut self, place: Place, acked: BatchAcks) {
+    pub(crate) fn hold_composite(&mut self, place: Place, acked: BatchAcks, is_batch: bool) {
         self.release(place);
         self.entries.insert(place.0, place.1);
-        self.composites.insert(place, Composite { messages: 0, settled: acked, has_rejected: false });
+        self.composites.insert(place, Composite { messages: 0, settled: acked, has_rejected: false, is_batch });
     }
 
     /// The client is given messages of a composite, and its time to acknowledge starts anew.
@@ -100,10 +136,13 @@ impl Held {
     }
 
     /// Answers whether the client held it.
-    pub(crate) fn reject(&mut self, place: Place, part: Option<&BatchAcks>) -> bool {
+    pub(crate) fn reject(&mut self, place: Place, within: Option<BatchPlace>) -> bool {
         let is_held = self.contains(place);
-        match part.filter(|_| self.composites.contains_key(&place)) {
-            Some(part) => self.settle(place, part, true),
+        match within.zip(self.composites.get(&place)) {
+            Some((BatchPlace { index, size }, composite)) => {
+                self.rejected.entry(place).or_default().extend((!composite.settled.contains(index)).then_some(index));
+                self.settle(place, &BatchAcks::one(index, size), true)
+            }
             None => self.release(place),
         };
         if is_held {
@@ -114,13 +153,23 @@ impl Held {
 
     pub(crate) fn forget(&mut self, place: Place) {
         self.release(place);
-        self.nack_timers.sets().for_each(|set| _ = set.remove(place.0, place.1));
+        self.nack_timers.sets().chain([&mut self.delayed]).for_each(|set| _ = set.remove(place.0, place.1));
+        self.rejected.remove(&place);
     }
 
-    pub(crate) fn forget_before(&mut self, lane: usize, end: Position) {
-        let forgotten = self.composites.extract_if((lane, Position::new(0, 0))..(lane, end), |_, _| true);
+    pub(crate) fn forget_lane(&mut self, lane: usize) {
+        self.delayed.remove_before(lane, LAST_POSITION, &PositionSet::default());
+        self.forget_covered(lane, LAST_POSITION);
+    }
+
+    /// Forgets what a cumulative ack covers.
+    pub(crate) fn forget_covered(&mut self, lane: usize, end: Position) {
+        let (range, spared) = ((lane, Position::new(0, 0))..(lane, end), std::mem::take(&mut self.delayed));
+        self.rejected.extract_if(range.clone(), |(_, position), _| !spared.contains(lane, *position)).for_each(drop);
+        let forgotten = self.composites.extract_if(range, |(_, position), _| !spared.contains(lane, *position));
         self.composite_messages -= forgotten.map(|(_, composite)| u64::from(composite.messages)).sum::<u64>();
-        self.sets().for_each(|set| set.remove_before(lane, end));
+        self.sets().for_each(|set| set.remove_before(lane, end, &spared));
+        self.delayed = spared;
     }
 
     fn sets(&mut self) -> impl Iterator<Item = &mut PositionSet> {
@@ -143,12 +192,16 @@ impl Held {
         self.ack_timers.iter().chain([&self.nack_timers]).filter_map(Timers::deadline).min()
     }
 
-    /// Forgets, and answers with, what is due to be sent again.
-    pub(crate) fn take_due(&mut self, now: Instant) -> Vec<Place> {
-        let timers = self.ack_timers.iter_mut().chain([&mut self.nack_timers]);
-        let due = timers.flat_map(|timers| std::iter::from_fn(move || timers.take_due(now)));
-        let due: Vec<Place> = due.flat_map(PositionSet::into_iter).collect();
-        due.iter().for_each(|place| self.forget(*place));
-        due
+    /// Those whose time to be acknowledged has run out. The caller forgets them, as it does the next.
+    pub(crate) fn take_timed_out(&mut self, now: Instant) -> Vec<Place> {
+        std::iter::from_fn(|| self.ack_timers.as_mut()?.take_due(now)).flat_map(PositionSet::into_iter).collect()
+    }
+
+    /// Those that were rejected and have waited until a time, or all of them, with the messages of batches.
+    pub(crate) fn take_rejected(&mut self, until: Option<Instant>) -> Vec<(Place, Vec<u32>)> {
+        let due = std::iter::from_fn(|| self.nack_timers.take_due(until.or(self.nack_timers.deadline())?));
+        due.flat_map(PositionSet::into_iter)
+            .map(|place| (place, self.rejected.remove(&place).unwrap_or_default()))
+            .collect()
     }
 }

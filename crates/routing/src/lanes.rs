@@ -1,10 +1,10 @@
-//! Keeps one attachment alive for each partition of a topic.
+//! Keeps one attachment alive for each partition of a topic, or for each of a changing set of plain topics.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_metadata::CatalogueError;
-use geminga_protocol::{Position, SessionId, TopicName};
+use geminga_protocol::{SessionId, TopicName};
 use geminga_rpc::{
     Attached, Attachment, AttachmentTag, DetachReason, EventSink, Events, Greeting, OwnerError, OwnerService, Signal,
 };
@@ -40,6 +40,8 @@ pub(crate) struct Lane<R: Role> {
     pub(crate) last_greeting: Option<Greeting>,
     /// The owner's last word, if it came before the answer to the attach.
     ended_early: Option<DetachReason>,
+    /// Its topic, one of a set, was deleted. Another may take its place.
+    pub(crate) is_gone: bool,
 }
 
 impl<R: Role> Lane<R> {
@@ -58,20 +60,21 @@ impl<R: Role> Lane<R> {
 
 pub(crate) enum News<R: Role> {
     Event(R::Event),
-    /// With where a consumer starts.
-    Attached(Position),
+    Attached(Greeting),
     /// The owner has forgotten the attachment. Call [`Lanes::attach`].
     Lost,
     /// An attempt to attach failed, and another follows.
     Unreachable(RoutingError),
     /// The topic now has this lane. Call [`Lanes::add`].
     Wanted,
+    Gone,
 }
 
 pub(crate) struct Lanes<R: Role> {
     pub(crate) router: Router,
     pub(crate) all: Vec<Lane<R>>,
-    topic: TopicName,
+    /// `None` for a set.
+    topic: Option<TopicName>,
     session: SessionId,
     created: Instant,
     wanted: usize,
@@ -87,16 +90,29 @@ impl<R: Role> Lanes<R> {
     pub(crate) async fn new(router: &Router, topic: &TopicName, events_max: usize) -> Result<Self, RoutingError> {
         let (count, counts) = router.resolve(topic).await?;
         Ok(Self {
-            router: router.clone(),
-            all: Vec::new(),
-            topic: topic.clone(),
-            session: router.new_session(),
-            created: Instant::now(),
+            topic: Some(topic.clone()),
             wanted: count.max(1) as usize,
             counts,
+            ..Self::for_set(router, events_max)
+        })
+    }
+
+    pub(crate) fn for_set(router: &Router, events_max: usize) -> Self {
+        Self {
+            router: router.clone(),
+            all: Vec::new(),
+            topic: None,
+            session: router.new_session(),
+            created: Instant::now(),
+            wanted: 0,
+            counts: None,
             events: Events::with_capacity(events_max),
             attaching: FuturesUnordered::new(),
-        })
+        }
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.topic.is_none()
     }
 
     pub(crate) fn is_partitioned(&self) -> bool {
@@ -104,7 +120,7 @@ impl<R: Role> Lanes<R> {
     }
 
     pub(crate) fn are_all_attached(&self) -> bool {
-        self.all.len() == self.wanted && self.attaching.is_empty()
+        self.all.len() >= self.wanted && self.attaching.is_empty()
     }
 
     /// Whether a client that is still connecting should be told of this failure, and not be kept waiting.
@@ -120,26 +136,34 @@ impl<R: Role> Lanes<R> {
         self.all.len() < self.wanted
     }
 
+    /// Adds the lane that is wanted.
     pub(crate) fn add(&mut self, role: R) {
-        let index = self.all.len();
-        let topic = if self.is_partitioned() { self.topic.partition(index as u32) } else { self.topic.clone() };
-        let partition = topic.as_partition().map(|(_, index)| index);
-        self.all.push(Lane {
-            topic,
-            partition,
-            role,
-            link: None,
-            generation: 0,
-            failures: 0,
-            refusals: 0,
-            last_greeting: None,
-            ended_early: None,
-        });
-        self.attach(index);
+        if let Some(topic) = &self.topic {
+            self.add_topic(
+                if self.is_partitioned() { topic.partition(self.all.len() as u32) } else { topic.clone() },
+                role,
+            );
+        }
     }
 
+    pub(crate) fn add_topic(&mut self, topic: TopicName, role: R) {
+        let vacant = self.is_set().then(|| self.all.iter().position(|lane| lane.is_gone)).flatten();
+        let (partition, generation) =
+            (topic.as_partition().map(|it| it.1), vacant.map_or(0, |it| self.all[it].generation));
+        let (link, failures, refusals, last_greeting, ended_early, is_gone) = Default::default();
+        let lane =
+            Lane { topic, partition, role, link, generation, failures, refusals, last_greeting, ended_early, is_gone };
+        match vacant {
+            Some(index) => self.all[index] = lane,
+            None => self.all.push(lane),
+        }
+        self.attach(vacant.unwrap_or(self.all.len() - 1));
+    }
+
+    /// No attempt may be under way. An attachment that the lane still has keeps its place until the new one takes it.
     pub(crate) fn attach(&mut self, index: usize) {
         let lane = &mut self.all[index];
+        let earlier = lane.link.take();
         lane.generation += 1;
         lane.ended_early = None;
         let delay = (lane.failures + lane.refusals)
@@ -155,6 +179,7 @@ impl<R: Role> Lanes<R> {
             let Some(attach) = attach else { return (index, Err(OwnerError::Moved.into())) };
             let attach = async { Ok(attach(owners.find(&topic).await?, topic).await?) };
             let result = tokio::time::timeout(CALL_TIMEOUT, attach).await.unwrap_or(Err(RoutingError::TimedOut));
+            drop(earlier);
             if let Err(RoutingError::Owner(OwnerError::Moved)) = result {
                 owners.catch_up().await;
             }
@@ -175,7 +200,7 @@ impl<R: Role> Lanes<R> {
             };
             let news = tokio::select! {
                 biased;
-                Some((index, result)) = self.attaching.next() => self.handle_attempt(index, result)?,
+                Some((index, result)) = self.attaching.next() => self.handle_attempt(index, result).or_else(|error| self.survive(index, error))?,
                 (tag, signal) = self.events.next() => self.handle_signal(tag, signal)?,
                 Some(count) = grown => {
                     self.wanted = self.wanted.max(count as usize);
@@ -217,8 +242,24 @@ impl<R: Role> Lanes<R> {
                 lane.link = None;
                 Ok(Some((index, News::Lost)))
             }
-            Signal::Detached(reason) => Err(RoutingError::Ended(reason)),
+            Signal::Detached(reason) => self.survive(index, RoutingError::Ended(reason)),
         }
+    }
+
+    /// A set goes on without a topic that is deleted.
+    fn survive(&mut self, index: usize, error: RoutingError) -> Result<Option<(usize, News<R>)>, RoutingError> {
+        let is_deleted = matches!(
+            error,
+            RoutingError::Ended(DetachReason::TopicDeleted)
+                | RoutingError::Owner(OwnerError::TopicNotFound(_))
+                | RoutingError::Catalogue(CatalogueError::NotFound(_))
+        );
+        if !is_deleted || !self.is_set() {
+            return Err(error);
+        }
+        let lane = &mut self.all[index];
+        (lane.link, lane.is_gone, lane.generation) = (None, true, lane.generation + 1);
+        Ok(Some((index, News::Gone)))
     }
 
     fn handle_attempt(
@@ -235,7 +276,7 @@ impl<R: Role> Lanes<R> {
             (Ok(new), _) if lane.last_greeting.is_some_and(|last| last.epoch > new.greeting.epoch) => None,
             (Ok(Attached { commands, greeting }), None) => {
                 (lane.link, lane.last_greeting, lane.failures, lane.refusals) = (Some(commands), Some(greeting), 0, 0);
-                return Ok(Some((index, News::Attached(greeting.start))));
+                return Ok(Some((index, News::Attached(greeting))));
             }
             (Ok(_), Some(DetachReason::Moved)) => None,
             (Ok(_), Some(reason)) => return Err(RoutingError::Ended(reason)),

@@ -1,9 +1,10 @@
 //! Reaches a topic's owner on behalf of a client, and keeps its attachments alive when the topic moves or grows.
 //!
-//! A producer or a consumer has one *lane* for each partition of its topic.
+//! A producer or a consumer has one *lane* for each partition of its topic, or topics.
 
 mod acks;
 mod assembly;
+mod bookmark;
 mod consumer;
 mod held;
 mod inflow;
@@ -15,6 +16,7 @@ mod producer;
 mod router;
 
 pub use acks::{AckAnswer, AckRefusal};
+pub use bookmark::Bookmark;
 pub use consumer::{Consumer, ConsumerOptions, Pacing};
 pub use messages::{Message, MessageConsumer, Unreadable};
 pub use owners::Owners;

@@ -1,11 +1,13 @@
 //! A consumer of messages, for clients that know nothing of batches, chunks or compression.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use bytes::Bytes;
 use geminga_protocol::{
     Batch, BatchAcks, BatchPlace, EXPANDED_BYTES_MAX, EntryError, MessageId, Position, Shape, TopicName, expand,
     proto::MessageMetadata,
 };
-use geminga_rpc::Delivery;
+use geminga_rpc::{Delivery, History, StartPosition};
 use tokio::time::Instant;
 
 use crate::{
@@ -34,6 +36,9 @@ pub struct Message<'a> {
     pub topic: &'a TopicName,
     pub id: MessageId,
     pub redeliveries: u32,
+    pub history: History,
+    /// Messages between the reader's start and this one may have been deleted.
+    pub follows_gap: bool,
     pub content: Result<(&'a MessageMetadata, Bytes), Unreadable>,
 }
 
@@ -53,20 +58,22 @@ struct OpenBatch {
 pub struct MessageConsumer<T> {
     /// For all but taking messages, acknowledging them and waiting.
     pub entries: Consumer<T>,
-    /// Both are of the last entry that was taken.
+    /// These three are of the last entry that was taken.
     metadata: MessageMetadata,
     redeliveries: u32,
+    history: History,
     batch: Option<OpenBatch>,
     assemblies: Assemblies,
     has_room_since: Option<Instant>,
-    start_within: Option<(Position, u32)>,
+    start_within: BTreeMap<Position, u32>,
 }
 
 impl<T> MessageConsumer<T> {
     /// A reader that starts within a batch is not given the messages before that index.
-    pub fn new(entries: Consumer<T>, start_within: Option<(Position, u32)>) -> Self {
-        let (metadata, redeliveries, batch, assemblies, has_room_since) = Default::default();
-        Self { entries, metadata, redeliveries, batch, assemblies, has_room_since, start_within }
+    pub fn new(entries: Consumer<T>, start_within: impl IntoIterator<Item = (Position, u32)>) -> Self {
+        let start_within = start_within.into_iter().collect();
+        let (metadata, redeliveries, history, batch, assemblies, has_room_since) = Default::default();
+        Self { entries, metadata, redeliveries, history, batch, assemblies, has_room_since, start_within }
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -94,8 +101,16 @@ impl<T> MessageConsumer<T> {
             }
         };
         self.entries.spend_permits(1);
+        let follows_gap = self.entries.take_gap(place.0);
         let ((topic, id), content) = (self.entries.id_at(place), payload.map(|payload| (&self.metadata, payload)));
-        Some(Message { topic, id: MessageId { batch, ..id }, redeliveries: self.redeliveries, content })
+        Some(Message {
+            topic,
+            id: MessageId { batch, ..id },
+            redeliveries: self.redeliveries,
+            history: self.history,
+            follows_gap,
+            content,
+        })
     }
 
     fn is_held(&self, place: Place) -> bool {
@@ -103,7 +118,8 @@ impl<T> MessageConsumer<T> {
     }
 
     fn open(&mut self, place: Place, delivery: Delivery) -> Option<Found> {
-        self.redeliveries = delivery.redeliveries;
+        self.history = delivery.history;
+        self.redeliveries = delivery.redeliveries.saturating_add(self.history.is_doubted.into());
         let entry = delivery.entry.as_ref().ok_or(Unreadable::Damaged);
         let opened = entry.and_then(|entry| Ok(entry.open(&mut self.metadata, EXPANDED_BYTES_MAX)?));
         let shape = if self.metadata.encryption_keys.is_empty() { delivery.shape } else { Shape::Single };
@@ -111,8 +127,8 @@ impl<T> MessageConsumer<T> {
             (Ok(payload), Shape::Batch(_)) => match Batch::new(&self.metadata, payload) {
                 Ok(messages) => {
                     self.entries.hold_composite(place, &delivery);
-                    let start = self.start_within.take_if(|(position, _)| *position == place.1);
-                    let acked = start.map(|(_, index)| BatchAcks::before(index).into()).or(delivery.acked);
+                    let start = self.start_within.remove(&place.1);
+                    let acked = start.map(|index| BatchAcks::before(index).into()).or(delivery.acked);
                     self.batch = Some(OpenBatch { place, messages, acked });
                     return None;
                 }
@@ -199,7 +215,37 @@ impl<T> MessageConsumer<T> {
     pub fn reject(&mut self, id: MessageId, tag: Option<T>) {
         let Some((place, batch)) = self.locate(id) else { return self.entries.refuse(id, tag) };
         self.assemblies.others(place).for_each(|other| _ = self.entries.held.reject(other, None));
-        self.entries.reject_at(place, batch.map(|it| BatchAcks::one(it.index, it.size)).as_ref(), tag);
+        self.entries.reject_at(place, batch, tag);
+    }
+
+    /// Leaves the messages with a client that has no attachment, for a time, and closes.
+    pub async fn lend(mut self, ids: &[MessageId], time: Duration) {
+        let places = ids.iter().filter_map(|id| self.entries.place_of(*id));
+        let entries =
+            BTreeMap::from_iter(places.map(|place| (place, self.assemblies.others(place).map(|it| it.1).collect())));
+        self.entries.lend(entries.into_iter().collect(), time).await;
+        self.entries.close().await;
+    }
+
+    /// Goes on at a place in every partition.
+    pub async fn seek(&mut self, start: StartPosition) -> Result<(), RoutingError> {
+        self.entries.seek(start, None, None).await?;
+        (self.batch, self.assemblies, self.start_within) = Default::default();
+        Ok(())
+    }
+
+    /// Goes on at a message, in its partition.
+    pub async fn seek_to(&mut self, id: MessageId) -> Result<(), RoutingError> {
+        let place = self.entries.place_of(id);
+        let first =
+            place.and_then(|place| self.assemblies.others(place).next()).map_or(id.position, |(_, first)| first);
+        self.entries.seek(StartPosition::At(first), Some(id), id.batch.map(|it| BatchAcks::before(it.index))).await?;
+        if let Some((lane, _)) = place {
+            self.batch.take_if(|open| open.place.0 == lane);
+            self.assemblies.forget_lane(lane);
+        }
+        self.start_within.extend(id.batch.map(|it| (id.position, it.index)));
+        Ok(())
     }
 
     /// As [`Consumer::wait`].

@@ -43,10 +43,13 @@ impl PositionSet {
         was_there
     }
 
-    pub(crate) fn remove_before(&mut self, lane: usize, end: Position) {
+    pub(crate) fn remove_before(&mut self, lane: usize, end: Position, spared: &Self) {
         let len = &mut self.len;
-        let emptied = self.entries.extract_if((lane, LedgerId(0))..=(lane, end.ledger), |(_, ledger), entries| {
-            *len -= entries.remove_range(..if *ledger == end.ledger { end.entry } else { u64::MAX });
+        let emptied = self.entries.extract_if((lane, LedgerId(0))..=(lane, end.ledger), |key, entries| {
+            let (before, kept) = (entries.len(), spared.entries.get(key).map(|spared| spared & &*entries));
+            entries.remove_range(..if key.1 == end.ledger { end.entry } else { u64::MAX });
+            *entries |= kept.unwrap_or_default();
+            *len -= before - entries.len();
             entries.is_empty()
         });
         emptied.for_each(drop);
@@ -60,6 +63,12 @@ impl PositionSet {
     pub(crate) fn in_lane(&self, lane: usize) -> impl Iterator<Item = Position> {
         let ledgers = self.entries.range((lane, LedgerId(0))..(lane + 1, LedgerId(0)));
         ledgers.flat_map(|(&(_, ledger), entries)| entries.iter().map(move |entry| Position { ledger, entry }))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, Position)> {
+        self.entries
+            .iter()
+            .flat_map(|(&(lane, ledger), entries)| entries.iter().map(move |entry| (lane, Position { ledger, entry })))
     }
 
     pub(crate) fn into_iter(self) -> impl Iterator<Item = (usize, Position)> {

@@ -86,6 +86,7 @@ struct Outflow<T> {
     may_send: bool,
     is_queued: bool,
     deduplicates: bool,
+    is_paused: bool,
     builder: EntryRunBuilder,
     tags: Vec<T>,
     next_number: u64,
@@ -175,15 +176,14 @@ impl<T> Producer<T> {
     }
 
     fn follow_policy(&mut self) {
-        let wish = self.options.deduplication;
-        let Some(view) = (wish != Deduplication::Never).then(|| self.lanes.router.owners().map().view()) else {
-            return;
-        };
+        let (wish, view) = (self.options.deduplication, self.lanes.router.owners().map().view());
         let known_for = Some((view.version, self.lanes.all.len()));
         if self.deduplicates.1 != known_for {
             for lane in &mut self.lanes.all {
-                lane.role.deduplicates = wish == Deduplication::Always
-                    || view.policy_of(&lane.topic, &Policies::DEDUPLICATION) == Some(true);
+                let is_policy =
+                    lane.topic.is_persistent() && view.policy_of(&lane.topic, &Policies::DEDUPLICATION) == Some(true);
+                lane.role.deduplicates = wish == Deduplication::Always || wish == Deduplication::ByPolicy && is_policy;
+                lane.role.is_paused = view.pause_of(&lane.topic).writes;
             }
             self.deduplicates = (self.lanes.all.iter().any(|lane| lane.role.deduplicates), known_for);
         }
@@ -192,6 +192,11 @@ impl<T> Producer<T> {
     /// The highest that deduplication knew to be stored under its name when it attached.
     pub fn last_sequence_id(&self) -> Option<u64> {
         self.lanes.all.iter().filter_map(|lane| lane.last_greeting?.last_sequence_id).max()
+    }
+
+    /// The message that was stored under its name when it attached, for a name that is used once.
+    pub fn last_id(&self) -> Option<MessageId> {
+        self.lanes.all.iter().find_map(|lane| Some(MessageId::new(lane.last_greeting?.last_position?, lane.partition)))
     }
 
     /// Whether it still waits for other producers to leave.
@@ -217,7 +222,8 @@ impl<T> Producer<T> {
         self.unanswered.messages == 0 && self.receipts.is_empty()
     }
 
-    /// Chooses a lane for [`Self::push`]. Each partition deduplicates on its own, so a repeat must get the same.
+    /// Chooses a lane for [`Self::push`]. Each partition deduplicates on its own, so a repeat must get the same. A
+    /// message that may go anywhere avoids those that are paused.
     pub fn route(
         &mut self,
         key: Option<&str>,
@@ -242,9 +248,10 @@ impl<T> Producer<T> {
                 RoutingMode::SinglePartition => HashingScheme::Murmur3.hash(&self.options.spec.name) as usize % count,
                 RoutingMode::RoundRobin => (sequence_id % count as u64) as usize,
             }),
-            (_, None) if self.options.routing == RoutingMode::SinglePartition => Ok(self.turn),
             (_, None) => {
-                self.turn = (self.turn + 1) % count;
+                let first = self.turn + usize::from(self.options.routing == RoutingMode::RoundRobin);
+                let open = (first..first + count).find(|index| !self.lanes.all[index % count].role.is_paused);
+                self.turn = open.unwrap_or(first) % count;
                 Ok(self.turn)
             }
         }
@@ -318,6 +325,22 @@ impl<T> Producer<T> {
         result
     }
 
+    /// Sends all that has been pushed, and waits until it is stored. Answers with the id in the last receipt.
+    pub async fn settle(&mut self) -> Result<Option<MessageId>, RoutingError> {
+        let (mut last, mut waited) = (None, Ok(()));
+        loop {
+            while let Some(receipt) = self.next_receipt() {
+                last = Some(receipt.outcome?);
+            }
+            waited?;
+            self.flush().await;
+            if self.is_idle() {
+                return Ok(last);
+            }
+            waited = self.wait().await;
+        }
+    }
+
     async fn take_news(&mut self) -> Result<(), RoutingError> {
         let first = match self.timeout_check {
             Some(deadline) => tokio::time::timeout_at(deadline, self.lanes.next()).await.ok(),
@@ -342,6 +365,7 @@ impl<T> Producer<T> {
                     may_send,
                     is_queued,
                     deduplicates,
+                    is_paused: false,
                     builder,
                     tags,
                     next_number,
@@ -367,6 +391,7 @@ impl<T> Producer<T> {
                 self.take_back(index);
                 self.lanes.attach(index);
             }
+            News::Gone => {}
             News::Unreachable(error) => self.lanes.all[index].role.obstacle = Some(error.to_string()),
         }
     }

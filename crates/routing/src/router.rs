@@ -13,7 +13,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use geminga_metadata::{Arbiter, CatalogueError, Remembered, TopicRecord};
 use geminga_protocol::{Properties, SessionId, SubscriptionName, TopicName};
-use geminga_rpc::{DetachReason, OwnerError, StartPosition, TopicReply, TopicRequest};
+use geminga_rpc::{DetachReason, OwnerError, PublishError, StartPosition, TopicReply, TopicRequest};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -31,6 +31,8 @@ pub enum RoutingError {
     Owner(#[from] OwnerError),
     #[error(transparent)]
     Ended(DetachReason),
+    #[error(transparent)]
+    Publish(#[from] PublishError),
     #[error("partition {0} was deleted; restore it with the admin route createMissedPartitions")]
     MissingPartition(TopicName),
     #[error("the topic's owner did not answer within {} s", CALL_TIMEOUT.as_secs())]
@@ -77,7 +79,7 @@ impl Router {
         &self.shared.owners
     }
 
-    pub(crate) fn new_session(&self) -> SessionId {
+    pub fn new_session(&self) -> SessionId {
         SessionId(self.shared.sessions.fetch_add(1, Relaxed))
     }
 
@@ -158,14 +160,30 @@ impl Router {
     }
 
     async fn copy_subscriptions(&self, from: &[TopicName], to: &[TopicName]) -> Result<(), RoutingError> {
-        let copy = |(name, properties)| async move {
-            let request = TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties };
-            self.request_each(to, &request).await.into_iter().try_for_each(|reply| match reply {
-                Ok(_) | Err(RoutingError::Owner(OwnerError::SubscriptionExists(_))) => Ok(()),
-                Err(error) => Err(error),
-            })
-        };
+        let copy = |(name, properties)| self.subscribe_each(to, name, properties);
         stream::iter(self.subscriptions(from).await?).map(Ok).try_for_each(copy).await
+    }
+
+    /// Makes the topic and the subscription where they are missing, so that what is published there is kept.
+    pub async fn keep_for(&self, topic: &TopicName, subscription: &SubscriptionName) -> Result<(), RoutingError> {
+        let parts = match self.count_partitions(topic, true).await? {
+            0 => vec![topic.clone()],
+            count => (0..count).map(|index| topic.partition(index)).collect(),
+        };
+        self.subscribe_each(&parts, subscription.clone(), Properties::new()).await
+    }
+
+    async fn subscribe_each(
+        &self,
+        parts: &[TopicName],
+        name: SubscriptionName,
+        properties: Properties,
+    ) -> Result<(), RoutingError> {
+        let request = TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties };
+        self.request_each(parts, &request).await.into_iter().try_for_each(|reply| match reply {
+            Ok(_) | Err(RoutingError::Owner(OwnerError::SubscriptionExists(_))) => Ok(()),
+            Err(error) => Err(error),
+        })
     }
 
     /// Answers with the topic's count of partitions and, if it has any, with news of later counts.

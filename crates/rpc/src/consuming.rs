@@ -1,6 +1,6 @@
 //! What passes between a consumer and its topic's owner.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use geminga_protocol::{
     BatchAcks, ChunkedId, Entry, KeyRanges, Position, Properties, Shape, SubscriptionName, SubscriptionType, Timestamp,
@@ -32,8 +32,12 @@ pub struct ConsumerSpec {
     pub client: Client,
     /// The keys that a Key_Shared consumer has chosen. Either all of a subscription's consumers choose, or none.
     pub keys: Option<KeyRanges>,
-    /// For a subscription that has none yet.
+    /// The broker's own are added to the subscription's. The others are for one that has none yet.
     pub properties: Properties,
+    /// One that is not durable also takes the delayed entries before its start that are due after this, or after now.
+    pub due_after: Option<Timestamp>,
+    /// Only one that is not durable may decline to.
+    pub obeys_delays: bool,
     /// Its client keeps a queue, and empties it only when the consumer is closed.
     pub ends_on_reset: bool,
 }
@@ -51,6 +55,8 @@ impl ConsumerSpec {
             client,
             keys: None,
             properties,
+            due_after: None,
+            obeys_delays: true,
             ends_on_reset: false,
         }
     }
@@ -59,7 +65,7 @@ impl ConsumerSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AckKind {
     Individual,
-    /// Also acknowledges everything before each position.
+    /// Also acknowledges everything before each position, except what is delayed, which may have come later.
     Cumulative,
     /// Changes nothing, and only reports the positions that name no message.
     Check,
@@ -77,6 +83,29 @@ pub struct Acknowledgement {
     pub confirm: bool,
 }
 
+/// Why an entry comes back unacknowledged.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setback {
+    /// The client has said so, or has passed it over until its time ran out.
+    Rejected,
+    /// The client has died or stalled while it held nothing else.
+    Fatal,
+    /// The client has died while it held others too.
+    Doubtful,
+    /// Its time has run out, but the client may not have got to it.
+    Overdue,
+    /// A client with no attachment has it for a time, and is done with the message's other chunks when it is with it.
+    Lent { time: Duration, is_alone: bool, chunks: Vec<Position> },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Returned {
+    pub position: Position,
+    /// The messages of a batch that it concerns. Empty for all that are unacknowledged.
+    pub messages: Vec<u32>,
+    pub setback: Setback,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ConsumerCommand {
     /// Entries are sent while both balances are above zero, and may take either below. A permit is for a message.
@@ -85,10 +114,11 @@ pub enum ConsumerCommand {
         bytes: u64,
     },
     Acknowledge(Acknowledgement),
-    /// Sends these again and counts the attempt. On Exclusive and Failover it rewinds the consumer.
-    Redeliver(Vec<Position>),
-    /// Takes back all that an Exclusive or Failover consumer holds, and counts no attempt. It is always answered.
-    Rewind,
+    /// Sends these again, in time, and counts the attempts. On Exclusive and Failover it rewinds the consumer.
+    Redeliver(Vec<Returned>),
+    /// Takes back all that an Exclusive or Failover consumer holds. It is always answered. The attempts count only
+    /// where there are dead letters or a back-off, since official clients expect none on these types.
+    Rewind(Vec<Returned>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -101,20 +131,43 @@ pub struct Delivery {
     pub shape: Shape,
     /// The messages of a batch that are acknowledged already.
     pub acked: Option<Box<BatchAcks>>,
+    pub history: History,
+}
+
+/// What sets an entry apart from most.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// Of one that was delayed.
+    pub due: Option<Timestamp>,
+    /// Every entry that is due no later has now been sent.
+    pub is_last_due: bool,
+    /// It was also delivered to a client that died, for which it is not blamed.
+    pub is_doubted: bool,
+    /// A client should be given it alone, to show whether it is the cause.
+    pub is_suspect: bool,
 }
 
 /// Deliveries are too many to carry their fields' names.
-type DeliveryFields = (Position, u32, Option<Entry>, Option<Shape>, Option<Box<BatchAcks>>);
+type DeliveryFields = (Position, u32, Option<Entry>, Option<Shape>, Option<Box<BatchAcks>>, Option<History>);
 
 impl From<DeliveryFields> for Delivery {
-    fn from((position, redeliveries, entry, shape, acked): DeliveryFields) -> Self {
-        Self { position, redeliveries, entry, shape: shape.unwrap_or_default(), acked }
+    fn from((position, redeliveries, entry, shape, acked, history): DeliveryFields) -> Self {
+        Self {
+            position,
+            redeliveries,
+            entry,
+            shape: shape.unwrap_or_default(),
+            acked,
+            history: history.unwrap_or_default(),
+        }
     }
 }
 
 impl From<Delivery> for DeliveryFields {
-    fn from(Delivery { position, redeliveries, entry, shape, acked }: Delivery) -> Self {
-        (position, redeliveries, entry, Some(shape).filter(|shape| *shape != Shape::Single), acked)
+    fn from(Delivery { position, redeliveries, entry, shape, acked, history }: Delivery) -> Self {
+        let (shape, history) =
+            (Some(shape).filter(|it| *it != Shape::Single), Some(history).filter(|it| *it != History::default()));
+        (position, redeliveries, entry, shape, acked, history)
     }
 }
 
@@ -139,7 +192,7 @@ pub enum ConsumerEvent {
     Acknowledged {
         id: u64,
         refused: Vec<(usize, AckError)>,
-        /// For a subscription that is not durable: everything before this is acknowledged.
+        /// For a subscription that is not durable: everything before this is acknowledged or delayed.
         mark: Option<Position>,
     },
     /// The acknowledgements up to this id are durable, and the next owner need not be told of them.

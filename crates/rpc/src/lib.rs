@@ -11,11 +11,12 @@ mod storage;
 
 pub use attachment::{Attachment, AttachmentTag, CommandSink, DetachReason, EventSink, Events, Signal, Undelivered};
 pub use consuming::{
-    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, Holdings, StartPosition,
+    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, History, Holdings,
+    Returned, Setback, StartPosition,
 };
 pub use owner::{Attached, Greeting, OwnerError, OwnerService, Probe};
-pub use producing::{ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
-pub use requests::{Locator, TopicReply, TopicRequest};
+pub use producing::{ONCE_PREFIX, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+pub use requests::{Locator, Settlement, TopicReply, TopicRequest};
 pub use storage::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 
 /// Makes the link to the process of this id at this address. It connects when it is first used.

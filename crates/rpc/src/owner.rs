@@ -1,7 +1,7 @@
 //! What a topic owner offers to gateways. A topic here is a plain topic or one partition.
 
 use async_trait::async_trait;
-use geminga_protocol::{Position, SessionId, SubscriptionName, TopicName};
+use geminga_protocol::{Position, SessionId, SubscriptionName, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -35,7 +35,8 @@ pub trait OwnerService: Send + Sync {
     /// A change is durable when it is answered.
     async fn request(&self, topic: &TopicName, request: TopicRequest) -> Result<TopicReply, OwnerError>;
 
-    /// Unloads the topics whose bundles are no longer this owner's. It would do so by itself a moment later.
+    /// Unloads the topics whose bundles are no longer this owner's, and pauses or resumes the others as the catalogue
+    /// says. It would do so by itself a moment later.
     async fn release(&self) -> Result<(), OwnerError>;
 
     // The rest concern the connection, and an owner in the same process has none.
@@ -71,10 +72,16 @@ pub struct Greeting {
     pub topic_id: i64,
     /// Rises with each load of the topic. Whatever comes from a lower one is a deposed owner's.
     pub epoch: i64,
-    /// For a consumer, everything before this was acknowledged when it attached.
+    /// For a consumer, everything before this was acknowledged when it attached, or is delayed.
     pub start: Position,
+    /// For a consumer, some of what follows the place that it asked for may have been deleted.
+    pub has_gap: bool,
+    /// What is passed over for being delayed is due after this.
+    pub due_until: Timestamp,
     /// For a producer, the last that was stored under its name, if that was deduplicated.
     pub last_sequence_id: Option<u64>,
+    /// Where that is, for a name that is used once.
+    pub last_position: Option<Position>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -101,6 +108,12 @@ pub enum OwnerError {
     /// Deleting needs `force`.
     #[error("{0}")]
     InUse(String),
+    /// The topic's or the subscription's kind does not allow it.
+    #[error("{0}")]
+    NotAllowed(String),
+    /// It does not fit the state that the message or the subscription is in.
+    #[error("{0}")]
+    Conflict(String),
     #[error("there is no message at that position")]
     NoSuchMessage,
     #[error("message {0} is damaged in storage")]

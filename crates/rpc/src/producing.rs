@@ -3,6 +3,9 @@
 use geminga_protocol::{AccessMode, EntryRun, Position, stats::Client};
 use serde::{Deserialize, Serialize};
 
+/// Begins the name of a producer that stands for one message, so that the message is stored once.
+pub const ONCE_PREFIX: &str = "idempotency-key:";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProducerSpec {
     pub name: String,
@@ -62,4 +65,6 @@ pub enum PublishError {
     PossiblyStored(String),
     #[error("not stored: the topic is terminated")]
     Terminated,
+    #[error("not stored: an operator has paused writes to the topic")]
+    Paused,
 }

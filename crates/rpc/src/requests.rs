@@ -1,7 +1,9 @@
 //! What can be asked of a topic without an attachment.
 
+use std::time::Duration;
+
 use geminga_protocol::{
-    BatchAcks, Entry, Position, Properties, Shape, SubscriptionName, Timestamp,
+    BatchAcks, Entry, MessageId, Position, Properties, Shape, SubscriptionName, Timestamp,
     stats::{InternalStats, TopicStats},
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,14 @@ pub enum Locator {
     FromStart(u64),
     FromEnd(u64),
     Time(Timestamp),
+}
+
+/// What a client with no attachment says of messages that it was lent.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Settlement {
+    Acknowledge,
+    /// They rest this long, or else as the subscription's back-off has it.
+    Reject(Option<Duration>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +76,14 @@ pub enum TopicRequest {
         start: StartPosition,
         acked: Option<BatchAcks>,
     },
+    /// Answers with the indexes of the ids that name no message. The others are settled.
+    Settle {
+        name: SubscriptionName,
+        ids: Vec<MessageId>,
+        settlement: Settlement,
+    },
+    /// No subscription gets this delayed message.
+    Cancel(Position),
     /// The topic takes no more messages, for good.
     Terminate,
     Unload,
@@ -79,11 +97,10 @@ pub enum TopicRequest {
 impl TopicRequest {
     /// Whether it may be made again when its outcome is unknown.
     pub(crate) fn is_repeatable(&self) -> bool {
-        use TopicRequest::{Fetch, InternalStats, Last, SizeFrom, Stats, Subscriptions, Sweep, Terminate, Unload};
-        matches!(
-            self,
-            Stats | InternalStats | Subscriptions | Fetch(_) | SizeFrom(_) | Last { .. } | Terminate | Unload | Sweep
-        )
+        use TopicRequest::{Cancel, Fetch, InternalStats, Last, Settle, SizeFrom, Stats, Subscriptions};
+        matches!(self, Stats | InternalStats | Subscriptions | Fetch(_) | SizeFrom(_) | Last { .. } | Cancel(_))
+            || matches!(self, Self::Terminate | Self::Unload | Self::Sweep)
+            || matches!(self, Settle { settlement: Settlement::Acknowledge, .. })
     }
 }
 
@@ -95,6 +112,7 @@ pub enum TopicReply {
     Subscriptions(Vec<(SubscriptionName, Properties)>),
     Entry(Position, Entry),
     Size(u64),
+    Unknown(Vec<usize>),
     Last {
         /// `None` if the topic holds nothing.
         entry: Option<(Position, Shape)>,

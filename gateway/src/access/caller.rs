@@ -21,6 +21,12 @@ pub(crate) const BEARER_PROTOCOL: &str = "bearer.";
 #[derive(Clone)]
 pub(crate) struct Caller(pub(crate) Option<Identity>);
 
+impl Caller {
+    pub(crate) fn expires(&self) -> Option<Timestamp> {
+        self.0.as_ref()?.expires
+    }
+}
+
 pub(crate) fn offered_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let lists = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
     lists.flat_map(|list| list.split(',')).map(str::trim)
@@ -50,8 +56,12 @@ pub(crate) fn authenticate(config: &GatewayConfig, peer: &Peer, headers: &Header
         return Ok(Caller(None));
     }
     let refuse = |reason: &str| ApiError::new(StatusCode::UNAUTHORIZED, reason);
-    // A browser cannot set a header on a WebSocket, so only there may the token travel otherwise.
-    let query = uri.path().starts_with("/ws/").then(|| Query::of(uri));
+    // A browser cannot set a header on a WebSocket or an EventSource, so only there may the token travel otherwise.
+    let is_stream = match uri.path().split('/').collect::<Vec<_>>()[..] {
+        [_, "api", "v1", "topics", _, _, _, _, last] => last == "events",
+        _ => uri.path().starts_with("/ws/"),
+    };
+    let query = is_stream.then(|| Query::of(uri));
     let token = match (headers.get(AUTHORIZATION), &query) {
         (Some(header), _) => {
             let token = header.to_str().ok().and_then(without_scheme);

@@ -8,7 +8,7 @@ use axum::{
 };
 use geminga_auth::Need;
 use geminga_metadata::CatalogueError;
-use geminga_protocol::{NameError, NamespaceName, TenantName, TopicName};
+use geminga_protocol::{Domain, NameError, NamespaceName, TenantName, TopicName};
 use percent_encoding::percent_decode_str;
 
 use super::{Caller, Denial, Subject, authenticate, permit};
@@ -29,13 +29,13 @@ pub(crate) struct Guard {
 impl Guard {
     /// Pulsar's statuses for the same fault differ from route to route, and its clients have come to rely on them.
     pub(crate) fn for_path(path: &str, need: Need) -> Self {
-        let is_socket = path.starts_with("/ws/");
+        let is_plain = path.starts_with("/ws/") || path.starts_with("/api/v1/topics/");
         let is_of_namespace = path.contains("{namespace}") && !path.contains("{topic}");
         Self {
             need,
             tells_of_missing_tenant: path.starts_with("/admin/v2/namespaces/") && is_of_namespace,
-            denial: if is_socket || is_of_namespace { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
-            bad_name: if is_socket { StatusCode::BAD_REQUEST } else { StatusCode::PRECONDITION_FAILED },
+            denial: if is_plain || is_of_namespace { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
+            bad_name: if is_plain { StatusCode::BAD_REQUEST } else { StatusCode::PRECONDITION_FAILED },
         }
     }
 
@@ -66,7 +66,7 @@ impl<S: Sync, T: Clone + Send + Sync + 'static> FromRequestParts<S> for Named<T>
     }
 }
 
-fn parse_names(path: &str, parameters: &RawPathParams) -> Result<Subject, NameError> {
+fn parse_names(path: &str, domain: Domain, parameters: &RawPathParams) -> Result<Subject, NameError> {
     let text = |name| parameters.iter().find(|(key, _)| *key == name).map(|(_, text)| text);
     // Admin clients form-encode this name and then escape it, and Pulsar undoes both.
     let subscription =
@@ -78,7 +78,8 @@ fn parse_names(path: &str, parameters: &RawPathParams) -> Result<Subject, NameEr
     let tenant = text("tenant").map(str::parse::<TenantName>).transpose()?;
     let namespace =
         tenant.as_ref().zip(text("namespace")).map(|(it, local)| NamespaceName::new(it, local)).transpose()?;
-    let topic = namespace.as_ref().zip(text("topic")).map(|(it, local)| TopicName::new(it, local)).transpose()?;
+    let topic =
+        namespace.as_ref().zip(text("topic")).map(|(it, local)| TopicName::new(domain, it, local)).transpose()?;
     Ok(Subject { tenant, namespace, topic, subscription })
 }
 
@@ -89,7 +90,7 @@ fn hand_over<T: Clone + Send + Sync + 'static>(parts: &mut Parts, name: Option<T
 }
 
 pub(crate) async fn guard(
-    State((gateway, guard)): State<(Gateway, Guard)>,
+    State((gateway, guard, domain)): State<(Gateway, Guard, Domain)>,
     request: Request,
     next: Next,
 ) -> ApiResult<Response> {
@@ -98,8 +99,10 @@ pub(crate) async fn guard(
     let caller = authenticate(&gateway.config, peer, &parts.headers, &parts.uri)?;
     let parameters = RawPathParams::from_request_parts(&mut parts, &()).await;
     let parameters = parameters.map_err(|_| ApiError::new(guard.bad_name, "a name in the path is not UTF-8"))?;
-    let subject = parse_names(parts.uri.path(), &parameters).map_err(|error| ApiError::new(guard.bad_name, error))?;
+    let subject =
+        parse_names(parts.uri.path(), domain, &parameters).map_err(|error| ApiError::new(guard.bad_name, error))?;
     guard.check(&gateway, &caller, &subject).await?;
+    hand_over(&mut parts, Some(domain));
     hand_over(&mut parts, subject.tenant);
     hand_over(&mut parts, subject.namespace);
     hand_over(&mut parts, subject.topic);

@@ -71,8 +71,12 @@ async fn standing(gateway: &Context, role: &str, subject: &Subject) -> Result<St
     let scope = subject.topic.as_ref().map_or(Scope::Namespace(namespace), Scope::Topic);
     standing.granted = gateway.catalogue.grants(scope, Some(role)).await?.remove(role).unwrap_or_default();
     if let Some(subscription) = &subject.subscription {
-        let kept_for = gateway.catalogue.subscription_roles(namespace).await?.remove(subscription.as_str());
-        standing.is_barred_from_subscription = kept_for.is_some_and(|roles| !roles.contains(role));
+        // What is kept for certain roles includes `name/consumer`, the subscriptions of a broadcast's consumers.
+        let covers = |name: &str| {
+            subscription.as_str().strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let kept = gateway.catalogue.subscription_roles(namespace).await?;
+        standing.is_barred_from_subscription = kept.iter().any(|(name, roles)| covers(name) && !roles.contains(role));
     }
     Ok(standing)
 }

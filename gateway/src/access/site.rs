@@ -101,7 +101,7 @@ pub(crate) async fn check_site(State(gateway): State<Gateway>, request: Request,
 fn preflight() -> Response {
     let allowed = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, PUT, POST, DELETE"),
-        (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, idempotency-key, last-event-id"),
     ];
     (StatusCode::NO_CONTENT, allowed).into_response()
 }

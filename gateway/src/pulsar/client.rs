@@ -31,6 +31,8 @@ pub(super) struct Client {
     /// The client seems to have connected again, so this connection may be dead.
     pub(super) doubted: Notify,
     pub(super) has_produced: AtomicBool,
+    /// It is we who end the connection, so the client has not died.
+    pub(super) is_dismissed: AtomicBool,
 }
 
 pub(super) fn success(request_id: u64) -> Command {

@@ -1,6 +1,11 @@
 //! Reads a connection's frames, and passes each command to the task that it is for.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::BytesMut;
 use geminga_protocol::{
@@ -150,7 +155,16 @@ async fn greet(
     }));
     let version = connect.client_version[..connect.client_version.floor_char_boundary(CLIENT_VERSION_BYTES_MAX)].into();
     Ok((
-        Client { gateway, peer, caller, version, outbox, doubted: Default::default(), has_produced: false.into() },
+        Client {
+            gateway,
+            peer,
+            caller,
+            version,
+            outbox,
+            doubted: Default::default(),
+            has_produced: false.into(),
+            is_dismissed: false.into(),
+        },
         expiry,
     ))
 }
@@ -159,7 +173,7 @@ async fn greet(
 async fn converse(client: Arc<Client>, expiry: Expiry, stream: impl Stream, inbox: Inbox) -> Ending {
     let ((input, output), tasks, stopping) =
         (tokio::io::split(stream), TaskTracker::new(), client.gateway.stopping.child_token());
-    let connection = Connection {
+    let mut connection = Connection {
         producers: Endpoints::new(client.clone()),
         consumers: Endpoints::new(client.clone()),
         watchers: Watchers::default(),
@@ -177,6 +191,8 @@ async fn converse(client: Arc<Client>, expiry: Expiry, stream: impl Stream, inbo
         () = stopping.cancelled() => (Ending::Left, true),
         written = &mut writing => (written.map_or_else(Ending::Io, |()| Ending::Left), false),
     };
+    client.is_dismissed.store(stopping.is_cancelled() || matches!(ending, Ending::Refused(_)), Relaxed);
+    drop(connection);
     tasks.close();
     let finishing = async {
         tasks.wait().await;
@@ -210,7 +226,7 @@ struct Connection {
 
 impl Connection {
     async fn read(
-        mut self,
+        &mut self,
         mut stream: impl AsyncRead + Unpin,
         mut inbox: Inbox,
     ) -> Result<std::convert::Infallible, Ending> {

@@ -83,6 +83,8 @@ pub(super) async fn serve(client: Arc<Client>, asked: Box<Subscribe>, mut mailbo
             break last_word;
         }
     };
+    // Only a lost connection leaves nothing to say.
+    session.consumer.note_departure(last_word.is_empty() && !client.is_dismissed.load(Relaxed)).await;
     session.consumer.close().await;
     while let Some(answer) = session.questions.next().await {
         client.outbox.answer(answer);
@@ -233,10 +235,7 @@ impl<'a> Session<'a> {
             Input::Own(ConsumerInput::Ack(ack)) => self.acknowledge(&ack),
             Input::Own(ConsumerInput::Redeliver(Redeliver { message_ids, epoch, .. })) => {
                 self.epoch = self.epoch.max(epoch);
-                if message_ids.is_empty() || self.is_single_active {
-                    self.consumer.redeliver_all();
-                }
-                message_ids.iter().for_each(|id| self.consumer.redeliver(id.into()));
+                self.consumer.redeliver(&Vec::from_iter(message_ids.iter().map(MessageId::from)));
             }
             Input::Own(ConsumerInput::Seek(seek)) => match Box::pin(self.seek(&seek)).await {
                 // Clients empty their queues when they are closed, and must have done so when the seek returns.

@@ -16,7 +16,6 @@ mod subscribe;
 mod topic_lists;
 
 pub(crate) use connection::serve;
-pub(crate) use topic_lists::TopicLists;
 
 /// What we tell clients that we speak, unless they speak less.
 const PROTOCOL_VERSION: i32 = 21;

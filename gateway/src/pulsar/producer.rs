@@ -20,7 +20,7 @@ use super::{
     refusal::Refusal,
     schemas,
 };
-use crate::policies::{ENCRYPTION_REQUIRED, check_size};
+use crate::policies::{ENCRYPTION_REQUIRED, NO_DELAYS, check_size};
 
 const INPUTS_PER_TURN: usize = 512;
 
@@ -110,6 +110,9 @@ impl<'a> Session<'a> {
         if !encrypts && gateway.requires_encryption(&topic) {
             return Err(Refusal::new(ErrorCode::Metadata, ENCRYPTION_REQUIRED));
         }
+        if gateway.map().view().pause_of(&topic).writes {
+            return Err(Refusal::new(ErrorCode::ProducerBlocked, PublishError::Paused));
+        }
         client.require_plain(&topic, true).await?;
         let schema_version = schemas::admit_producer(gateway, &topic, open.schema).await?;
         if let Some(subscription) = open.initial_subscription.filter(|name| !name.is_empty()) {
@@ -189,7 +192,7 @@ impl<'a> Session<'a> {
             let sequence = (sent.publish.sequence_id, sent.publish.highest_sequence_id());
             let fits = check_size(sent.entry.len(), self.client.gateway.config.message_bytes_max)
                 .map_err(Refusal::not_allowed);
-            match fits.and_then(|()| check(&sent, needs_encryption, now)) {
+            match fits.and_then(|()| check(&sent, &self.topic, needs_encryption, now)) {
                 Ok(entry) => self.producer.push_entry(0, &entry, sequence),
                 // Clients match every answer with their oldest send.
                 Err(refusal) if self.drain_for_a_while().await => self.refuse(sequence, refusal),
@@ -224,8 +227,9 @@ impl<'a> Session<'a> {
                         waited?;
                     }
                     let refusal = Refusal::new(ErrorCode::Persistence, &error);
-                    // Of a termination, clients hear when they come back.
-                    if let Some(sequence) = tags.first().filter(|_| error != PublishError::Terminated) {
+                    // Of these, clients hear when they come back.
+                    let is_told_later = matches!(error, PublishError::Terminated | PublishError::Paused);
+                    if let Some(sequence) = tags.first().filter(|_| !is_told_later) {
                         self.refuse(*sequence, refusal.clone());
                     }
                     return Err(Ending::Failed(refusal));
@@ -247,7 +251,12 @@ impl<'a> Session<'a> {
     }
 }
 
-fn check(Sent { publish, entry }: &Sent, needs_encryption: bool, now: Timestamp) -> Result<CheckedEntry<'_>, Refusal> {
+fn check<'a>(
+    Sent { publish, entry }: &'a Sent,
+    topic: &TopicName,
+    needs_encryption: bool,
+    now: Timestamp,
+) -> Result<CheckedEntry<'a>, Refusal> {
     let entry = CheckedEntry::check(entry).map_err(|error| match error {
         EntryError::Checksum => Refusal::new(ErrorCode::Checksum, error),
         error => Refusal::not_allowed(error),
@@ -255,7 +264,9 @@ fn check(Sent { publish, entry }: &Sent, needs_encryption: bool, now: Timestamp)
     match entry.outline {
         outline if outline.transaction.or(publish.transaction).is_some() => Err(Refusal::unbuilt("transactions")),
         outline if outline.marker.is_some() => Err(Refusal::not_allowed("only a broker writes markers")),
-        outline if outline.deliver_at() > now.0.cast_signed() => Err(Refusal::unbuilt("delayed delivery")),
+        outline if outline.deliver_at() > now.0.cast_signed() && !topic.is_persistent() => {
+            Err(Refusal::not_allowed(NO_DELAYS))
+        }
         outline if needs_encryption && outline.encryption_keys.is_none() => {
             Err(Refusal::new(ErrorCode::Metadata, ENCRYPTION_REQUIRED))
         }

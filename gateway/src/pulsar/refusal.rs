@@ -9,7 +9,7 @@ use geminga_routing::RoutingError;
 use geminga_rpc::OwnerError;
 use geminga_schema::SchemaError;
 
-use crate::{access::Denial, error::unbuilt};
+use crate::{access::Denial, error::unbuilt, subscribing::Unfit};
 
 const REASON_BYTES_MAX: usize = 2000;
 
@@ -83,11 +83,15 @@ impl From<RoutingError> for Refusal {
                 OwnerError::KeysTaken(_) => ErrorCode::ConsumerAssign,
                 OwnerError::Terminated(_) => ErrorCode::TopicTerminated,
                 OwnerError::InUse(_) => ErrorCode::Metadata,
-                OwnerError::SubscriptionExists(_) | OwnerError::NoSuchMessage => ErrorCode::NotAllowed,
+                OwnerError::SubscriptionExists(_)
+                | OwnerError::NoSuchMessage
+                | OwnerError::NotAllowed(_)
+                | OwnerError::Conflict(_) => ErrorCode::NotAllowed,
                 OwnerError::Damaged(_) => ErrorCode::Persistence,
                 OwnerError::Moved | OwnerError::Unavailable(_) => ErrorCode::ServiceNotReady,
             },
             RoutingError::Ended(geminga_rpc::DetachReason::Fenced) => ErrorCode::ProducerFenced,
+            RoutingError::Publish(_) => ErrorCode::Persistence,
             RoutingError::MissingPartition(_) => ErrorCode::TopicNotFound,
             RoutingError::Ended(_) | RoutingError::TimedOut => ErrorCode::ServiceNotReady,
         };
@@ -109,6 +113,17 @@ impl From<Denial> for Refusal {
         match denial {
             Denial::Undecided(error) => error.into(),
             denial => Self::new(ErrorCode::Authorization, denial),
+        }
+    }
+}
+
+impl From<Unfit> for Refusal {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Denied(denial) => denial.into(),
+            Unfit::Catalogue(error) => error.into(),
+            Unfit::DeadLettersDenied(..) => Self::new(ErrorCode::Authorization, unfit),
+            _ => Self::not_allowed(unfit),
         }
     }
 }

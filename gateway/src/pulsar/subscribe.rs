@@ -15,9 +15,6 @@ use super::{
     schemas,
 };
 
-const UNBUILT_PROPERTIES: [(&str, &str); 2] =
-    [("geminga.filter", "filters"), ("geminga.broadcast", "broadcast subscriptions")];
-
 pub(super) struct Wish {
     pub(super) topic: TopicName,
     pub(super) spec: ConsumerSpec,
@@ -61,10 +58,6 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
     if asked.read_compacted() && !kind.is_single_active() {
         return Err(Refusal::not_allowed("only Exclusive and Failover consumers can read compacted"));
     }
-    let is_given = |key: &str| asked.subscription_properties.iter().any(|pair| pair.key == key);
-    if let Some((_, feature)) = UNBUILT_PROPERTIES.iter().find(|(key, _)| is_given(key)) {
-        return Err(Refusal::unbuilt(feature));
-    }
     // Go's client sends ranges with any type, and what a filter leaves out is acknowledged.
     let is_reader = kind == SubscriptionType::Exclusive && !asked.durable();
     let sticky =
@@ -72,11 +65,15 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
     let keys = sticky.map(|keys| KeyRanges::new(keys.ranges.iter().map(|range| (range.first, range.last))));
     let mut keys = keys.transpose().map_err(|error| Refusal::new(ErrorCode::ConsumerAssign, error))?;
     let (only_keys, may_create) = (keys.take_if(|_| is_reader), asked.may_create());
-    let spec = ConsumerSpec {
+    let is_named = !asked.name().is_empty();
+    let mut spec = ConsumerSpec {
         subscription,
         kind,
         durable: asked.durable(),
         start: start_of(&asked),
+        due_after: None,
+        // Official readers know their place by the last id alone, and drop what comes from before it.
+        obeys_delays: asked.durable() || asked.start.is_none(),
         priority: asked.priority().max(0).cast_unsigned(),
         name: name(asked.name, "consumer")?,
         client: client.described(asked.properties)?,
@@ -84,6 +81,7 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
         properties: properties(asked.subscription_properties)?,
         ends_on_reset: true,
     };
+    client.gateway.prepare(&client.caller, &topic, &mut spec, is_named).await?;
     client.require_plain(&topic, may_create).await?;
     schemas::admit_consumer(&client.gateway, &topic, asked.schema).await?;
     Ok(Wish { topic, spec, only_keys })

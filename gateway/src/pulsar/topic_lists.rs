@@ -3,25 +3,18 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
-use geminga_metadata::CatalogueError;
 use geminga_protocol::{
-    NamespaceName, TopicName, crc32c,
+    TopicName, crc32c,
     proto::{ListTopics, TopicList, WatchStarted, WatchTopics, WatchUpdate, envelope::Command, list_topics::Domain},
 };
-use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
-use tokio::sync::watch;
+use regex::Regex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{client::Client, endpoints::Charge, outbox::Outbox, refusal::Refusal};
-use crate::Gateway;
+use crate::topic_lists::{compile, follow, topics_of};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const PATTERN_BYTES_MAX: usize = 1024;
-const COMPILED_BYTES_MAX: usize = 256 << 10;
 const WATCHERS_MAX: usize = 1000;
 
 /// As clients compute it, to compare with their own.
@@ -29,22 +22,15 @@ fn hash_of(topics: &BTreeSet<String>) -> String {
     format!("{:08x}", crc32c(Vec::from_iter(topics.iter().map(String::as_str)).join(",").as_bytes()).swap_bytes())
 }
 
-/// As in Pulsar, a namespace that does not exist has none.
-async fn topics_of(gateway: &Gateway, namespace: &NamespaceName) -> Result<Vec<TopicName>, CatalogueError> {
-    match gateway.catalogue.topics(namespace, false).await {
-        Err(CatalogueError::NotFound(_)) => Ok(Vec::new()),
-        topics => topics,
-    }
-}
-
 /// Clients apply their pattern themselves, by their own language's rules.
 pub(super) async fn list(client: Arc<Client>, asked: ListTopics) -> Command {
     let topics =
         async { Ok::<_, Refusal>(topics_of(&client.gateway, &client.namespace(&asked.namespace).await?).await?) };
+    let is_wanted = |topic: &&TopicName| {
+        asked.domain() == Domain::All || topic.is_persistent() == (asked.domain() == Domain::Persistent)
+    };
     let topics: BTreeSet<String> = match topics.await {
-        Ok(topics) => {
-            topics.iter().filter(|_| asked.domain() != Domain::NonPersistent).map(ToString::to_string).collect()
-        }
+        Ok(topics) => topics.iter().filter(is_wanted).map(ToString::to_string).collect(),
         Err(refusal) => return refusal.answer(asked.request_id),
     };
     let hash = Some(hash_of(&topics));
@@ -59,61 +45,15 @@ pub(super) async fn list(client: Arc<Client>, asked: ListTopics) -> Command {
     })
 }
 
-/// The namespaces that are watched. Each is polled once, for all its watchers.
-#[derive(Default)]
-pub(crate) struct TopicLists(Mutex<HashMap<NamespaceName, watch::Sender<Arc<[TopicName]>>>>);
-
-fn follow(gateway: &Gateway, namespace: NamespaceName) -> watch::Receiver<Arc<[TopicName]>> {
-    let mut lists = gateway.topic_lists.0.lock();
-    let list = lists.entry(namespace.clone()).or_insert_with(|| {
-        let list = watch::Sender::default();
-        tokio::spawn(poll(gateway.clone(), namespace, list.clone()));
-        list
-    });
-    list.subscribe()
-}
-
-async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<Arc<[TopicName]>>) {
-    // A watcher that has just come may have read a list that this task never sees.
-    let mut is_new = true;
-    loop {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        {
-            let mut lists = gateway.topic_lists.0.lock();
-            if list.receiver_count() == 0 {
-                lists.remove(&namespace);
-                return;
-            }
-        }
-        match topics_of(&gateway, &namespace).await {
-            Ok(topics) if std::mem::take(&mut is_new) || **list.borrow() != topics => {
-                _ = list.send_replace(topics.into())
-            }
-            Ok(_) => {}
-            Err(error) => tracing::debug!(%namespace, %error, "watchers will hear of new topics later"),
-        }
-    }
-}
-
 fn without_scheme(name: &str) -> &str {
     name.split_once("://").map_or(name, |(_, rest)| rest)
 }
 
-fn compile(pattern: &str) -> Result<Regex, Refusal> {
-    if pattern.len() > PATTERN_BYTES_MAX {
-        return Err(Refusal::not_allowed(format_args!("a pattern has at most {PATTERN_BYTES_MAX} bytes")));
-    }
-    let mut builder = RegexBuilder::new(&format!("^(?:{})$", without_scheme(pattern)));
-    builder.size_limit(COMPILED_BYTES_MAX).dfa_size_limit(COMPILED_BYTES_MAX).build().map_err(Refusal::not_allowed)
-}
-
-/// A partition matches by its partitioned topic's name.
+/// A partition matches by its partitioned topic's name. As in Pulsar, only persistent topics are watched.
 fn matching(pattern: &Regex, topics: &[TopicName]) -> BTreeSet<String> {
-    let is_match = |topic: &TopicName| pattern.is_match(without_scheme(topic.as_str()));
-    let matches = topics
-        .iter()
-        .filter(|topic| topic.as_partition().map_or_else(|| is_match(topic), |(whole, _)| is_match(&whole)));
-    matches.map(ToString::to_string).collect()
+    let is_match =
+        |topic: &&TopicName| topic.is_persistent() && pattern.is_match(without_scheme(topic.whole().as_str()));
+    topics.iter().filter(is_match).map(ToString::to_string).collect()
 }
 
 /// One connection's, by their ids.
@@ -149,7 +89,8 @@ impl Watchers {
 }
 
 async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(), Refusal> {
-    let (namespace, pattern) = (client.namespace(&asked.namespace).await?, compile(&asked.pattern)?);
+    let namespace = client.namespace(&asked.namespace).await?;
+    let pattern = compile(without_scheme(&asked.pattern)).map_err(Refusal::not_allowed)?;
     let (mut lists, &WatchTopics { request_id, watcher_id, .. }) = (follow(&client.gateway, namespace.clone()), asked);
     let mut known = matching(&pattern, &topics_of(&client.gateway, &namespace).await?);
     let hash = hash_of(&known);

@@ -7,15 +7,13 @@ use axum::{
     extract::{FromRequestParts, RawPathParams, State},
     http::{StatusCode, request::Parts},
 };
-use futures_util::future::join_all;
 use geminga_auth::Need::{Superuser, TenantAdmin};
 use geminga_metadata::{BUNDLES_AT_FIRST, BUNDLES_MAX, Bundle, Role};
-use geminga_protocol::{HashRange, MemberId, NamespaceName};
-use geminga_rpc::Probe;
+use geminga_protocol::{HashRange, NamespaceName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{DONE, NAMESPACE};
+use super::{NAMESPACE, owners::await_owners};
 use crate::{
     Gateway,
     access::Named,
@@ -100,14 +98,7 @@ async fn list(State(gateway): State<Gateway>, Named(namespace): Named<NamespaceN
 
 /// Waits for the owners that had these bundles to let go of their topics. One that does not answer will be fenced.
 async fn await_release(gateway: &Gateway, bundles: &[Bundle]) -> ApiResult<StatusCode> {
-    let owners = gateway.router.owners();
-    let (view, ids) = (owners.map().refresh().await?, BTreeSet::from_iter(bundles.iter().filter_map(|it| it.owner)));
-    let release = async |id: MemberId| {
-        let link = owners.link(view.member(id)?);
-        if link.probe().await == Probe::Alive { link.release().await.ok() } else { None }
-    };
-    join_all(ids.into_iter().map(release)).await;
-    DONE
+    await_owners(gateway, bundles.iter().filter_map(|it| it.owner)).await
 }
 
 async fn unload_all(State(gateway): State<Gateway>, Named(namespace): Named<NamespaceName>) -> ApiResult<StatusCode> {

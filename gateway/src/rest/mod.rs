@@ -1,4 +1,4 @@
-//! Pulsar's admin API.
+//! Pulsar's admin API, and our additions to it.
 
 mod backlogs;
 mod brokers;
@@ -11,6 +11,7 @@ mod messages;
 mod namespaces;
 mod owners;
 mod partitions;
+mod pauses;
 mod permissions;
 mod persistence;
 mod place;
@@ -58,6 +59,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     permissions::add_routes(api);
     topics::add_routes(api);
     partitions::add_routes(api);
+    pauses::add_routes(api);
     stats::add_routes(api);
     subscriptions::add_routes(api);
     backlogs::add_routes(api);
@@ -67,7 +69,7 @@ pub(crate) fn add_routes(api: &mut Api) {
 }
 
 /// The last parameter of the path, where that is no name that the guard has checked.
-struct Last(String);
+pub(crate) struct Last(pub(crate) String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Last {
     type Rejection = ApiError;
@@ -87,6 +89,6 @@ fn texts<T: ToString>(names: impl IntoIterator<Item = T>) -> axum::Json<Vec<Stri
     axum::Json(names.into_iter().map(|name| name.to_string()).collect())
 }
 
-fn unexpected_reply() -> ApiError {
+pub(crate) fn unexpected_reply() -> ApiError {
     ApiError::internal("the topic's owner answered another question")
 }

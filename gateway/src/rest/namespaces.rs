@@ -6,7 +6,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_metadata::Scope;
 use geminga_protocol::{
-    Action, AutoUpdateStrategy, CompatibilityStrategy, NamespaceName, Policies, SubscriptionName, TenantName,
+    Action, AutoUpdateStrategy, CompatibilityStrategy, Domain, NamespaceName, Policies, SubscriptionName, TenantName,
     check_label,
 };
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ use crate::{
 
 /// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
 const UNBUILT_POLICIES: &str = "allowed_ anti auto backlog_ cluster compaction_ deduplicationSnapshot delayed_ dispatcher entryFilters \
-                                inactive_ latency_ max_ message_ migrated offload_ properties publish replicat resource_ \
+                                inactive_ latency_ max_ message_ migrated offload_ pause properties publish replicat resource_ \
                                 retention_ subscription topicDispatch";
 
 #[derive(Serialize, ToSchema)]
@@ -186,6 +186,8 @@ async fn list_topics(
     Named(namespace): Named<NamespaceName>,
     query: Query,
 ) -> ApiResult<Json<Vec<String>>> {
-    let wants_persistent = query.choice("mode", &[("PERSISTENT", true), ("NON_PERSISTENT", false), ("ALL", true)])?;
-    Ok(texts(gateway.catalogue.topics(&namespace, false).await?.into_iter().filter(|_| wants_persistent)))
+    let modes =
+        [("PERSISTENT", Some(Domain::Persistent)), ("NON_PERSISTENT", Some(Domain::NonPersistent)), ("ALL", None)];
+    let (domain, topics) = (query.choice("mode", &modes)?, gateway.catalogue.topics(&namespace, false).await?);
+    Ok(texts(topics.into_iter().filter(|topic| domain.is_none_or(|domain| topic.domain() == domain))))
 }

@@ -1,19 +1,21 @@
 //! Topic owners, which Pulsar's routes call brokers, and what each has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::{
     Extension, Json,
     extract::{Path, State},
     http::{HeaderMap, StatusCode},
 };
+use futures_util::future::join_all;
 use geminga_auth::Need::Superuser;
 use geminga_metadata::Role;
-use geminga_protocol::{BundleName, check_word};
+use geminga_protocol::{BundleName, MemberId, check_word};
+use geminga_rpc::Probe;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Last, lookup::own_url};
+use super::{DONE, Last, lookup::own_url};
 use crate::{
     Gateway,
     api::Api,
@@ -68,6 +70,18 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get("/admin/v2/brokers/{cluster}/{broker}/ownedNamespaces", Superuser, "List a broker's bundles", owned)
         .gives::<BTreeMap<String, Ownership>>();
     api.get("/api/v1/owners", Superuser, "Show the owners with their bundles and load", show).gives::<Vec<Owner>>();
+}
+
+/// Waits for these owners to act on what the catalogue now says, except for any that does not answer.
+pub(super) async fn await_owners(gateway: &Gateway, ids: impl IntoIterator<Item = MemberId>) -> ApiResult<StatusCode> {
+    let (owners, ids) = (gateway.router.owners(), BTreeSet::from_iter(ids));
+    let view = owners.map().refresh().await?;
+    let release = async |id: MemberId| {
+        let link = owners.link(view.member(id)?);
+        if link.probe().await == Probe::Alive { link.release().await.ok() } else { None }
+    };
+    join_all(ids.into_iter().map(release)).await;
+    DONE
 }
 
 fn check_cluster(gateway: &Gateway, cluster: &str) -> ApiResult<()> {

@@ -27,9 +27,9 @@ use crate::{
     Gateway,
     access::Named,
     api::Api,
-    error::{ApiError, ApiResult, unbuilt},
-    extract::{Body, number},
-    policies::{ENCRYPTION_REQUIRED, check_size},
+    error::{ApiError, ApiResult},
+    extract::{Body, number, time},
+    policies::{ENCRYPTION_REQUIRED, check_size, due_time},
     server::Peer,
 };
 
@@ -163,15 +163,18 @@ impl Codec {
     /// Each message on its own succeeds or fails. Together they may take `bytes_left`.
     fn encode_all(
         &self,
+        topic: &TopicName,
         messages: Vec<ProducerMessage>,
         shared: &MessageMetadata,
         message_bytes_max: usize,
         mut bytes_left: usize,
     ) -> Result<Vec<Encoded>, SchemaError> {
         let (key, value) = (self.key.as_ref().map(Encoder::prepare).transpose()?, self.value.prepare()?);
-        let encode = |message| {
+        let encode = |message: ProducerMessage| {
             let too_much = || "the request's messages are too large together, once encoded".to_owned();
             let mut metadata = (bytes_left > 0).then(|| shared.clone()).ok_or_else(too_much)?;
+            metadata.deliver_at =
+                due_time(topic, message.deliver_at, message.deliver_after_ms, Timestamp(shared.publish_time))?;
             let payload = encode_one(message, key.as_ref(), &value, &mut metadata)?;
             let bytes = metadata.encoded_len() + payload.len();
             bytes_left = bytes_left.saturating_sub(bytes);
@@ -190,9 +193,6 @@ fn encode_one<E: Fn(&str) -> Result<Vec<u8>, String>>(
     encode_value: &E,
     metadata: &mut MessageMetadata,
 ) -> Result<Vec<u8>, String> {
-    if message.deliver_at > Some(0) || message.deliver_after_ms > Some(0) {
-        return Err(unbuilt("delayed delivery"));
-    }
     let payload =
         encode_value(&message.payload.ok_or("the message has no payload")?).map_err(|it| format!("payload: {it}"))?;
     (metadata.partition_key, metadata.partition_key_b64_encoded) = match (encode_key, message.key) {
@@ -201,9 +201,8 @@ fn encode_one<E: Fn(&str) -> Result<Vec<u8>, String>>(
         }
         (_, key) => (key, None),
     };
-    let time = message.event_time.map(|time| time.as_str().map_or_else(|| time.to_string(), str::to_owned));
-    let time = time.map(|text| text.parse().map(Timestamp).or_else(|_| text.parse::<Timestamp>()));
-    metadata.event_time = time.transpose().map_err(|error| format!("eventTime: {error}"))?.map(|time| time.0);
+    let event_time = message.event_time.map(|time| time.as_str().map_or_else(|| time.to_string(), str::to_owned));
+    metadata.event_time = event_time.map(|text| time("eventTime", &text)).transpose()?.map(|time| time.0);
     metadata.sequence_id = message.sequence_id.unwrap_or(0).max(0).cast_unsigned();
     metadata.properties =
         message.properties.into_iter().flatten().map(|(key, value)| KeyValue { key, value }).collect();
@@ -256,8 +255,8 @@ async fn publish(
         schema_version: Some(codec.version.to_bytes()),
         ..MessageMetadata::default()
     };
-    let schema_version = codec.version.0;
-    let encode = move || codec.encode_all(request.messages, &metadata, message_bytes_max, 2 * bytes_max);
+    let (schema_version, name) = (codec.version.0, topic.clone());
+    let encode = move || codec.encode_all(&name, request.messages, &metadata, message_bytes_max, 2 * bytes_max);
     let messages = tokio::task::spawn_blocking(encode).await.map_err(ApiError::internal)??;
     let outcomes = match Producer::open(&gateway.router, &topic, options).await {
         Ok(producer) => send(producer, partition.map(|it| it as u32), messages).await,

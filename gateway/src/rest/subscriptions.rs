@@ -1,7 +1,7 @@
 //! Subscriptions, and moving their cursors. On a partitioned topic a route acts on every partition.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{FromRequestParts, State},
     http::{StatusCode, request::Parts},
 };
@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use super::{DONE, Last, SUBSCRIPTION, TOPIC, texts, topics::require_one};
 use crate::{
     Gateway,
-    access::Named,
+    access::{Caller, Named},
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Body, Query, number},
@@ -122,6 +122,16 @@ impl Target {
         if let StartPosition::At(_) = start { self.require_plain().await } else { Ok(()) }
     }
 
+    async fn checked(&self, caller: &Caller, properties: Option<Properties>) -> ApiResult<Properties> {
+        let mut properties = properties.unwrap_or_default();
+        if properties.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > PROPERTIES_BYTES_MAX {
+            let reason = format!("a subscription's properties may take at most {PROPERTIES_BYTES_MAX} bytes");
+            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
+        }
+        self.gateway.check_rules(caller, &self.topic, &self.name, &mut properties).await?;
+        Ok(properties)
+    }
+
     async fn has_consumers(&self) -> ApiResult<bool> {
         let router = &self.gateway.router;
         for reply in router.request_each(&router.parts(&self.topic).await?, &TopicRequest::Stats).await {
@@ -135,15 +145,6 @@ impl Target {
     }
 }
 
-fn checked(properties: Option<Properties>) -> ApiResult<Properties> {
-    let properties = properties.unwrap_or_default();
-    if properties.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > PROPERTIES_BYTES_MAX {
-        let reason = format!("a subscription's properties may take at most {PROPERTIES_BYTES_MAX} bytes");
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
-    }
-    Ok(properties)
-}
-
 async fn list(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<Json<Vec<String>>> {
     let mut names = std::collections::BTreeSet::new();
     for reply in gateway.router.request_each(&gateway.router.parts(&topic).await?, &TopicRequest::Stats).await {
@@ -154,10 +155,15 @@ async fn list(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) ->
     Ok(texts(names))
 }
 
-async fn create(target: Target, query: Query, Body(place): Body<Option<CursorPlace>>) -> ApiResult<StatusCode> {
+async fn create(
+    target: Target,
+    Extension(caller): Extension<Caller>,
+    query: Query,
+    Body(place): Body<Option<CursorPlace>>,
+) -> ApiResult<StatusCode> {
     query.refuse("replicated", "replicated subscriptions")?;
     let start = place.as_ref().map_or(Ok(StartPosition::Latest), CursorPlace::start)?;
-    let properties = checked(place.and_then(|place| place.properties))?;
+    let properties = target.checked(&caller, place.and_then(|place| place.properties)).await?;
     target.gateway.router.find_or_create(&target.topic).await?;
     target.check_start(start).await?;
     target.change(|name| TopicRequest::CreateSubscription { name, start, properties }).await
@@ -179,8 +185,12 @@ async fn show_properties(Target { gateway, topic, name }: Target) -> ApiResult<J
     Ok(Json(properties.ok_or(RoutingError::Owner(OwnerError::SubscriptionNotFound(name)))?))
 }
 
-async fn set_properties(target: Target, Body(properties): Body<Option<Properties>>) -> ApiResult<StatusCode> {
-    let properties = checked(properties)?;
+async fn set_properties(
+    target: Target,
+    Extension(caller): Extension<Caller>,
+    Body(properties): Body<Option<Properties>>,
+) -> ApiResult<StatusCode> {
+    let properties = target.checked(&caller, properties).await?;
     target.change(|name| TopicRequest::SetSubscriptionProperties { name, properties }).await
 }
 

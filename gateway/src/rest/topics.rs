@@ -3,7 +3,7 @@
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, ProduceOrConsume, TenantAdmin};
 use geminga_metadata::TopicRecord;
-use geminga_protocol::{NamespaceName, Properties, TopicName};
+use geminga_protocol::{Domain, NamespaceName, Properties, TopicName};
 use geminga_routing::RoutingError;
 use geminga_rpc::{OwnerError, TopicRequest};
 
@@ -17,7 +17,6 @@ use crate::{
 };
 
 const PERSISTENT: &str = "/admin/v2/persistent/{tenant}/{namespace}";
-const NON_PERSISTENT: &str = "/admin/v2/non-persistent/{tenant}/{namespace}";
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("topics");
@@ -25,11 +24,6 @@ pub(super) fn add_routes(api: &mut Api) {
         .details("Lists each partition, and no partitioned topic.")
         .gives::<Vec<String>>();
     api.get(format!("{PERSISTENT}/partitioned"), Consume, "List partitioned topics", list::<true>)
-        .gives::<Vec<String>>();
-    let why = "Always empty. Pulsar's admin clients ask for it whenever they list topics.";
-    api.get(NON_PERSISTENT, Consume, "List non-persistent topics", list_none).details(why).gives::<Vec<String>>();
-    api.get(format!("{NON_PERSISTENT}/partitioned"), Consume, "List partitioned non-persistent topics", list_none)
-        .details(why)
         .gives::<Vec<String>>();
     api.put(TOPIC, TenantAdmin, "Create a topic", create)
         .details("The body may hold properties.")
@@ -46,17 +40,11 @@ pub(super) fn add_routes(api: &mut Api) {
 
 async fn list<const PARTITIONED: bool>(
     State(gateway): State<Gateway>,
+    Named(domain): Named<Domain>,
     Named(namespace): Named<NamespaceName>,
 ) -> ApiResult<Json<Vec<String>>> {
-    Ok(texts(gateway.catalogue.topics(&namespace, PARTITIONED).await?))
-}
-
-async fn list_none(
-    State(gateway): State<Gateway>,
-    Named(namespace): Named<NamespaceName>,
-) -> ApiResult<Json<[String; 0]>> {
-    gateway.catalogue.check_namespace(&namespace).await?;
-    Ok(Json([]))
+    let topics = gateway.catalogue.topics(&namespace, PARTITIONED).await?;
+    Ok(texts(topics.into_iter().filter(|topic| topic.domain() == domain)))
 }
 
 async fn create(

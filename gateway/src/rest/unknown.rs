@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use geminga_auth::Need::TenantAdmin;
-use geminga_protocol::{NamespaceName, TopicName};
+use geminga_protocol::{Domain, NamespaceName, TopicName};
 use percent_encoding::percent_decode_str;
 
 use super::{NAMESPACE, TOPIC, place::Place, texts};
@@ -49,7 +49,9 @@ pub(crate) async fn answer_unknown_route(
     let reads_own = method == Method::GET && !Query::of(&uri).flag("applied")?;
     let (tenant, namespace, topic, policy) = match segments[..] {
         ["admin", "v2", "namespaces", tenant, namespace, policy] => (tenant, namespace, None, policy),
-        ["admin", "v2", "persistent", tenant, namespace, topic, policy] => (tenant, namespace, Some(topic), policy),
+        ["admin", "v2", domain @ ("persistent" | "non-persistent"), tenant, namespace, topic, policy] => {
+            (tenant, namespace, Domain::named(domain).zip(Some(topic)), policy)
+        }
         _ => return Err(refusal(&uri, &segments)),
     };
     if !reads_own || !is_unbuilt_policy(policy) {
@@ -57,7 +59,7 @@ pub(crate) async fn answer_unknown_route(
     }
     let decoded = |segment| percent_decode_str(segment).decode_utf8_lossy();
     let namespace = NamespaceName::new(&decoded(tenant).parse()?, &decoded(namespace))?;
-    let topic = topic.map(|local| TopicName::new(&namespace, &decoded(local))).transpose()?;
+    let topic = topic.map(|(domain, local)| TopicName::new(domain, &namespace, &decoded(local))).transpose()?;
     let guard = Guard::for_path(if topic.is_some() { TOPIC } else { NAMESPACE }, TenantAdmin);
     guard.check(&gateway, &caller, &Subject { topic: topic.clone(), ..Subject::namespace(namespace.clone()) }).await?;
     Ok(match (Place::existing(&gateway, namespace, topic).await?.topic, policy) {
@@ -72,12 +74,6 @@ fn refusal(uri: &Uri, segments: &[&str]) -> ApiError {
         is_unbuilt_policy(segment) || UNBUILT_ROUTES.split_whitespace().any(|start| segment.starts_with(start))
     };
     let is_pulsars = match segments[..] {
-        ["admin", "v2", "non-persistent", ..]
-        | ["topics", "non-persistent", ..]
-        | ["ws" | "lookup", "v2", _, "non-persistent", ..] => {
-            return ApiError::unbuilt("non-persistent topics");
-        }
-        ["ws", "v3", ..] => return ApiError::unbuilt("consumers of several topics"),
         ["ws", ..] => {
             let reason = format!(
                 "there is no socket at {path}; use /ws/v2/producer/TOPIC, /ws/v2/reader/TOPIC or \
@@ -86,8 +82,8 @@ fn refusal(uri: &Uri, segments: &[&str]) -> ApiError {
             let names_a_socket = matches!(segments[..], ["ws", "v2", "producer" | "consumer" | "reader", ..]);
             return ApiError::new(if names_a_socket { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND }, reason);
         }
-        ["admin", "v2", "persistent", _, _, _, "subscription", _, next, ..]
-        | ["admin", "v2", "persistent", _, _, _, next, ..]
+        ["admin", "v2", "persistent" | "non-persistent", _, _, _, "subscription", _, next, ..]
+        | ["admin", "v2", "persistent" | "non-persistent", _, _, _, next, ..]
         | ["admin", "v2", "namespaces", _, _, next, ..] => is_unbuilt(next),
         ["admin", "v2", "schemas", _, _, _, "metadata"] | ["admin", "v2", "clusters" | "brokers", _, _, ..] => true,
         ["admin", "v3", ..] => true,

@@ -1,25 +1,27 @@
 //! A consumer's or a reader's socket.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::response::Response;
-use geminga_protocol::{MessageId, Position, SubscriptionName, TopicName};
-use geminga_routing::{AckAnswer, Consumer, ConsumerOptions, MessageConsumer, Pacing};
+use futures_util::{StreamExt, stream};
+use geminga_protocol::{MessageId, SubscriptionName, TopicName};
+use geminga_routing::{AckAnswer, Consumer, MessageConsumer};
+use geminga_rpc::StartPosition;
 use serde::Deserialize;
-use tokio_tungstenite::tungstenite::Utf8Bytes;
 
 use super::{
-    delivery::Presenter,
-    frames::{self, Code, Context, Refusal, Scalar, for_each_frame, push_field},
+    frames::{self, Context, Incoming, Scalar, for_each_frame},
     outbox::Outbox,
-    parameters,
+    parameters::{self, Framing},
     socket::{Ending, Socket, SocketLimits},
+    topic_set::{Selection, Selections, TopicSet},
     upgrade::Upgrade,
 };
 use crate::{
     access::Named,
-    error::{ApiResult, unbuilt},
-    extract::quoted,
+    error::ApiResult,
+    extract::{quoted, time},
+    json::{Code, PayloadEncoding, Presenter, Refusal, push_field},
 };
 
 const LIMITS: SocketLimits = SocketLimits { frame_bytes_max: 1 << 20, busy_read_bytes: 16 << 10 };
@@ -32,25 +34,40 @@ pub(super) async fn open_consumer(
     Named(subscription): Named<SubscriptionName>,
     upgrade: Upgrade,
 ) -> ApiResult<Response> {
-    let options = parameters::consumer(&upgrade.query, subscription, upgrade.address.clone())?;
-    open(&topic, options, None, upgrade).await
+    let Upgrade { gateway, query, caller, address, .. } = &upgrade;
+    let (mut options, presenter) = (parameters::consumer(query, subscription, address.clone())?, presenter(&upgrade)?);
+    gateway.prepare(caller, &topic, &mut options.spec, parameters::names_consumer(query)).await?;
+    let consumer = MessageConsumer::new(Consumer::open(&gateway.router, &topic, options).await?, None);
+    accept(upgrade, consumer, presenter, stream::pending().boxed())
+}
+
+pub(super) async fn open_set(Named(subscription): Named<SubscriptionName>, upgrade: Upgrade) -> ApiResult<Response> {
+    let Upgrade { gateway, query, caller, address, .. } = &upgrade;
+    let (options, presenter) = (parameters::consumer(query, subscription, address.clone())?, presenter(&upgrade)?);
+    let (first, later) = TopicSet::open(gateway, caller, query, options.spec.clone()).await?;
+    let consumer = MessageConsumer::new(Consumer::open_set(&gateway.router, first, options).await?, None);
+    accept(upgrade, consumer, presenter, later)
 }
 
 pub(super) async fn open_reader(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
-    let (options, start_within) = parameters::reader(&upgrade.query, upgrade.address.clone())?;
-    open(&topic, options, start_within, upgrade).await
+    let ((options, start_within), presenter) =
+        (parameters::reader(&upgrade.query, upgrade.address.clone())?, presenter(&upgrade)?);
+    let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, &topic, options).await?, start_within);
+    accept(upgrade, consumer, presenter, stream::pending().boxed())
 }
 
-async fn open(
-    topic: &TopicName,
-    options: ConsumerOptions,
-    start_within: Option<(Position, u32)>,
+fn presenter(Upgrade { format, query, .. }: &Upgrade) -> ApiResult<Presenter> {
+    let encoding = if format.framing == Framing::Binary { PayloadEncoding::Raw } else { format.encoding };
+    Ok(Presenter::new(encoding, parameters::crypto_action(query)?))
+}
+
+fn accept(
     upgrade: Upgrade,
+    consumer: MessageConsumer<Context>,
+    presenter: Presenter,
+    selections: Selections,
 ) -> ApiResult<Response> {
-    let is_reader = matches!(options.pacing, Pacing::Reader(_));
-    let presenter = Presenter::new(upgrade.format.encoding, parameters::crypto_action(&upgrade.query)?);
-    let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, topic, options).await?, start_within);
-    upgrade.accept(LIMITS, move |socket| Session { socket, consumer, presenter, is_reader, unsubscribe: None }.run())
+    upgrade.accept(LIMITS, move |socket| Session { socket, consumer, presenter, selections, errand: None }.run())
 }
 
 #[derive(Deserialize)]
@@ -60,6 +77,7 @@ struct Command<'a> {
     kind: Option<Scalar<'a>>,
     message_id: Option<Scalar<'a>>,
     permit_messages: Option<u32>,
+    timestamp: Option<Scalar<'a>>,
     context: Option<Scalar<'a>>,
 }
 
@@ -69,15 +87,33 @@ impl Command<'_> {
             self.message_id.as_ref().ok_or_else(|| Code::BadField.because("the frame has no messageId"))?;
         text.parse().map_err(|error| Code::BadField.because(format!("messageId {}: {error}", quoted(text))))
     }
+
+    fn seek(&self) -> Result<Errand, Refusal> {
+        Ok(match (self.message_id.as_ref().map(|Scalar(id)| id.as_ref()), &self.timestamp) {
+            (Some("earliest"), None) => Errand::Seek(StartPosition::Earliest),
+            (Some("latest"), None) => Errand::Seek(StartPosition::Latest),
+            (Some(_), None) => Errand::SeekTo(self.id()?),
+            (None, Some(Scalar(text))) => {
+                Errand::Seek(StartPosition::Time(time("timestamp", text).map_err(|it| Code::BadField.because(it))?))
+            }
+            _ => return Err(Code::BadField.because("a seek needs either a messageId or a timestamp")),
+        })
+    }
+}
+
+/// A command that must be finished before another frame is read.
+enum Errand {
+    Seek(StartPosition),
+    SeekTo(MessageId),
+    Unsubscribe,
 }
 
 struct Session {
     socket: Socket,
     consumer: MessageConsumer<Context>,
     presenter: Presenter,
-    is_reader: bool,
-    /// The client has asked to unsubscribe, with this context.
-    unsubscribe: Option<Option<Context>>,
+    selections: Selections,
+    errand: Option<(Errand, Option<Context>)>,
 }
 
 impl Session {
@@ -89,6 +125,7 @@ impl Session {
         };
         // An ack that was read counts even if the client closed right behind it.
         self.drain().await;
+        self.consumer.entries.note_departure(ending.is_death()).await;
         self.consumer.entries.close().await;
         self.socket.close(ending).await;
     }
@@ -102,7 +139,8 @@ impl Session {
                 let id = message.id;
                 self.consumer.discard(id);
             } else {
-                self.presenter.present(&message, &mut self.socket.outbox);
+                let bytes = self.presenter.size_of(&message);
+                self.socket.outbox.push_message(bytes, |frame| self.presenter.present(&message, frame));
             }
         }
         self.consumer.entries.flush().await;
@@ -110,10 +148,23 @@ impl Session {
         tokio::select! {
             frame = self.socket.next(has_room) => self.take_frames(frame?)?,
             result = self.consumer.wait() => result?,
+            Some(selection) = self.selections.next() => self.add_topics(&selection?),
         }
-        match self.unsubscribe.take() {
-            Some(context) => self.unsubscribe(context).await,
-            None => Ok(()),
+        let Some((errand, context)) = self.errand.take() else { return Ok(()) };
+        let moved = match errand {
+            Errand::Seek(start) => Box::pin(self.consumer.seek(start)).await,
+            Errand::SeekTo(id) => Box::pin(self.consumer.seek_to(id)).await,
+            Errand::Unsubscribe => return Box::pin(self.unsubscribe(context)).await,
+        };
+        self.write_answers();
+        answer(&mut self.socket.outbox, moved.map_err(|error| Code::Broker.because(error)), context.as_deref());
+        Ok(())
+    }
+
+    fn add_topics(&mut self, selection: &Selection) {
+        let known = BTreeSet::from_iter(self.consumer.entries.topics().cloned());
+        for (topic, spec) in selection.iter().filter(|(topic, _)| !known.contains(*topic)) {
+            self.consumer.entries.add_topic(topic.clone(), spec.clone());
         }
     }
 
@@ -124,15 +175,15 @@ impl Session {
         self.write_answers();
     }
 
-    fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<(), Ending> {
+    fn take_frames(&mut self, mut next: Option<Incoming>) -> Result<(), Ending> {
         let mut bytes = 0;
-        while let Some(text) = next {
-            if let Err(refusal) = for_each_frame(&text, |frame| self.take_frame(frame)) {
+        while let Some(incoming) = next {
+            if let Err(refusal) = for_each_frame(&incoming, |frame| self.take_frame(frame)) {
                 answer(&mut self.socket.outbox, Err(refusal), None);
             }
-            bytes += text.len();
-            drop(text);
-            next = if bytes < TURN_BYTES && self.unsubscribe.is_none() { self.socket.try_next()? } else { None };
+            bytes += incoming.len();
+            drop(incoming);
+            next = if bytes < TURN_BYTES && self.errand.is_none() { self.socket.try_next()? } else { None };
         }
         Ok(())
     }
@@ -157,13 +208,16 @@ impl Session {
                 push_field(frame, "context", context.take().as_deref());
                 frame.push('}');
             }),
-            Some("seek") => return Err(Code::Broker.because(unbuilt("seek; use the admin route resetcursor"))),
-            _ if self.is_reader => self.consumer.entries.grant(1),
+            Some("seek" | "unsubscribe") if self.errand.is_some() => {
+                return Err(Code::BadField.because("an array may hold only one seek or unsubscribe"));
+            }
+            Some("seek") => self.errand = Some((command.seek()?, context.take())),
+            _ if self.consumer.entries.is_reader() => self.consumer.entries.grant(1),
             Some("permit") => {
                 let missing = || Code::BadField.because("a permit needs permitMessages");
                 self.consumer.entries.grant(command.permit_messages.ok_or_else(missing)?);
             }
-            Some("unsubscribe") => self.unsubscribe = Some(context.take()),
+            Some("unsubscribe") => self.errand = Some((Errand::Unsubscribe, context.take())),
             Some("negativeAcknowledge") => self.consumer.reject(command.id()?, context.take()),
             // As in Pulsar, any other type is an ack.
             kind => self.consumer.acknowledge(command.id()?, kind == Some("cumulativeAcknowledge"), context.take()),

@@ -2,33 +2,16 @@
 
 use std::{borrow::Cow, fmt};
 
+use bytes::Bytes;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
+use tokio_tungstenite::tungstenite::Utf8Bytes;
 
 use super::outbox::Outbox;
+use crate::json::{Code, Refusal, open_error, push_field};
 
 const CONTEXT_BYTES_MAX: usize = 1024;
 const ARRAY_FRAMES_MAX: usize = 10_000;
-const REASON_BYTES_MAX: usize = 500;
-
-/// Pulsar's numbers for what went wrong.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Code {
-    BadJson = 3,
-    BadField = 7,
-    Broker = 8,
-}
-
-pub(super) struct Refusal {
-    pub(super) code: Code,
-    pub(super) reason: String,
-}
-
-impl Code {
-    pub(super) fn because(self, reason: impl ToString) -> Refusal {
-        Refusal { code: self, reason: reason.to_string() }
-    }
-}
 
 /// A string, or a number or a boolean read as one, as Pulsar reads them.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,9 +59,33 @@ pub(super) fn checked_context(context: Option<Scalar<'_>>) -> Result<Option<Cont
     }
 }
 
+/// A frame as it came from the client.
+pub(super) struct Incoming {
+    pub(super) text: Utf8Bytes,
+    /// What follows the header of a binary frame.
+    pub(super) payload: Option<Bytes>,
+}
+
+impl Incoming {
+    pub(super) fn of_binary(mut bytes: Bytes) -> Result<Self, Refusal> {
+        let length = bytes.first_chunk().map(|length| u32::from_be_bytes(*length) as usize + size_of::<u32>());
+        let header = length.filter(|end| *end <= bytes.len()).map(|end| bytes.split_to(end).slice(size_of::<u32>()..));
+        let reason = "a binary frame is a header's length in 4 bytes, big-endian, that JSON header, and the payload";
+        let text = header.and_then(|header| header.try_into().ok()).ok_or_else(|| Code::BadJson.because(reason))?;
+        Ok(Self { text, payload: Some(bytes) })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.text.len() + self.payload.as_ref().map_or(0, Bytes::len)
+    }
+}
+
 /// Calls `handle` with a frame or, if it is an array, with each frame in it.
-pub(super) fn for_each_frame(text: &str, mut handle: impl FnMut(&str)) -> Result<(), Refusal> {
-    if !text.trim_ascii_start().starts_with('[') {
+pub(super) fn for_each_frame(
+    Incoming { text, payload }: &Incoming,
+    mut handle: impl FnMut(&str),
+) -> Result<(), Refusal> {
+    if payload.is_some() || !text.trim_ascii_start().starts_with('[') {
         handle(text);
         return Ok(());
     }
@@ -134,35 +141,6 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(frame: &'a str) -> Result<T, (Refusa
             serde_json::from_str(frame).ok().and_then(|OnlyContext { context }| checked_context(context).ok());
         (bad_json(error), context.flatten())
     })
-}
-
-/// Appends text as a JSON string.
-pub(super) fn push_string(frame: &mut String, text: &str) {
-    // With no early exit, this check compiles to vector instructions.
-    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
-        frame.extend(["\"", text, "\""]);
-    } else {
-        frame.push_str(&serde_json::Value::from(text).to_string());
-    }
-}
-
-/// Appends a field to an object that has one already.
-pub(super) fn push_field(frame: &mut String, name: &str, text: Option<&str>) {
-    if let Some(text) = text {
-        frame.extend([",\"", name, "\":"]);
-        push_string(frame, text);
-    }
-}
-
-/// Opens an object that reports an error. The reason may quote the client at length, so its middle is cut out.
-pub(super) fn open_error(frame: &mut String, kind: &str, code: Code, reason: &str) {
-    frame.push_str(&format!("{{\"result\":\"{kind}:{}\"", code as u8));
-    if reason.len() <= REASON_BYTES_MAX {
-        return push_field(frame, "errorMsg", Some(reason));
-    }
-    let head = &reason[..reason.floor_char_boundary(REASON_BYTES_MAX / 2)];
-    let tail = &reason[reason.ceil_char_boundary(reason.len() - REASON_BYTES_MAX / 2)..];
-    push_field(frame, "errorMsg", Some(&format!("{head}...{tail}")));
 }
 
 impl Outbox {

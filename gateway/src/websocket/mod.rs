@@ -1,21 +1,23 @@
 //! Pulsar's WebSocket API. One socket is one producer, consumer or reader, and is served by one task.
 
 mod consumer;
-mod delivery;
-mod encryption;
 mod frames;
 mod outbox;
 mod parameters;
 mod producer;
 mod publish;
 mod socket;
+mod topic_set;
 mod upgrade;
 mod wire;
 
 use axum::http::StatusCode;
-use geminga_auth::Need::{Consume, Produce};
+use geminga_auth::Need::{AnyRole, Consume, Produce};
 
-use crate::api::{Api, Route};
+use crate::{
+    api::{Api, Route},
+    subscribing::{FILTER_HELP, describe_rules},
+};
 
 const TOPIC: &str = "persistent/{tenant}/{namespace}/{topic}";
 const CRYPTO_ACTIONS: &str = "For encrypted messages: CONSUME (the default) sends them as they are, \
@@ -27,7 +29,10 @@ pub(crate) fn add_routes(api: &mut Api) {
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .query::<String>("token", "For clients that can set neither a header nor a subprotocol.")
             .query::<String>("payloadEncoding", "base64 (the default), text or json.")
-            .query::<String>("framing", "single (the default), or array to let the server group its frames.");
+            .query::<String>(
+                "framing",
+                "single (the default); array to let the server group its frames; binary for raw payloads.",
+            );
     };
     api.group("websocket");
     socket(
@@ -43,20 +48,16 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<String>("encryptionKeys", "For payloads that the client encrypts: base64 of its keys as JSON."),
     );
     let path = format!("/ws/v2/consumer/{TOPIC}/{{subscription}}");
-    socket(
+    socket(consuming(
         api.get(path, Consume, "Open a consumer", consumer::open_consumer)
-            .details("Acknowledge each message by sending `{messageId}`.")
-            .query::<String>("subscriptionType", "Exclusive (the default), Failover, Shared or Key_Shared.")
-            .query::<String>("subscriptionInitialPosition", "Latest (the default) or Earliest.")
-            .query::<String>("subscriptionMode", "Durable (the default) or NonDurable.")
-            .query::<String>("consumerName", "Shown in statistics. It also decides a Key_Shared consumer's keys.")
-            .query::<u32>("priorityLevel", "Lower is served first.")
-            .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
-            .query::<bool>("pullMode", "Send only what `permit` frames ask for.")
-            .query::<u32>("ackTimeoutMillis", "Redeliver after this long; at least 1000, and off by default.")
-            .query::<u32>("negativeAckRedeliveryDelay", "In milliseconds; 60000 by default.")
-            .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS),
-    );
+            .details("Acknowledge each message by sending `{messageId}`."),
+    ));
+    socket(consuming(
+        api.get("/ws/v3/consumer/{subscription}", AnyRole, "Open a consumer of several topics", consumer::open_set)
+            .details("Each topic needs the consume permission.")
+            .query::<String>("topics", "Their names, with commas between.")
+            .query::<String>("topicsPattern", "Or persistent://tenant/namespace/ and a regular expression."),
+    ));
     socket(
         api.get(format!("/ws/v2/reader/{TOPIC}"), Consume, "Open a reader", consumer::open_reader)
             .details("Send any JSON object for each message, to be sent more.")
@@ -64,7 +65,26 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<bool>("inclusive", "Start at that id.")
             .query::<String>("startTime", "ISO 8601, or milliseconds since 1970.")
             .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS)
+            .query::<String>("filter", FILTER_HELP)
             .query::<String>("readerName", "Shown in statistics.")
             .query::<u32>("receiverQueueSize", "How many messages may be unanswered; at most and by default 1000."),
     );
+}
+
+fn consuming(route: &mut Route) -> &mut Route {
+    describe_rules(route)
+        .query::<String>("subscriptionType", "Exclusive (the default), Failover, Shared, Key_Shared or Broadcast.")
+        .query::<String>("subscriptionInitialPosition", "Latest (the default) or Earliest.")
+        .query::<String>("subscriptionMode", "Durable (the default) or NonDurable.")
+        .query::<String>(
+            "consumerName",
+            "It decides a Key_Shared consumer's keys, and keeps a Broadcast consumer's place.",
+        )
+        .query::<u32>("priorityLevel", "Lower is served first.")
+        .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
+        .query::<bool>("pullMode", "Send only what `permit` frames ask for.")
+        .query::<u32>("ackTimeoutMillis", "Redeliver after this long; at least 1000, and off by default.")
+        .query::<u32>("negativeAckRedeliveryDelay", "In milliseconds; 60000 by default, or 0 with a back-off.")
+        .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS)
+        .query::<u32>("broadcastExpirySeconds", "How long a Broadcast consumer may stay away; 7 days by default.")
 }

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use geminga_protocol::{
-    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, Timestamp, check_label,
+    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, check_label,
     proto::{CompressionType, SealedKey},
     stats::Client,
 };
 use geminga_routing::{ConsumerOptions, Deduplication, Pacing, ProducerOptions, RoutingMode};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
+use geminga_rules::keys;
 
-use super::encryption;
 use crate::{
     error::{ApiError, ApiResult},
     extract::Query,
+    json::{CryptoAction, PayloadEncoding, encryption},
+    subscribing::{reader_spec, rules_in},
 };
 
 const WINDOW_MAX: u32 = 1000;
@@ -23,18 +25,10 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const NACK_DELAY: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum PayloadEncoding {
-    Base64,
-    Text,
-    Json,
-}
-
-/// What a consumer wants done with encrypted messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum CryptoAction {
-    Consume,
-    Fail,
-    Discard,
+pub(super) enum Framing {
+    Single,
+    Array,
+    Binary,
 }
 
 pub(super) fn crypto_action(query: &Query) -> ApiResult<CryptoAction> {
@@ -46,18 +40,12 @@ pub(super) fn crypto_action(query: &Query) -> ApiResult<CryptoAction> {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Format {
     pub(super) encoding: PayloadEncoding,
-    pub(super) groups_frames: bool,
+    pub(super) framing: Framing,
 }
 
 pub(super) fn format(query: &Query) -> ApiResult<Format> {
-    use PayloadEncoding::{Base64, Json, Text};
-    if query.text("framing") == Some("binary") {
-        return Err(ApiError::unbuilt("binary framing"));
-    }
-    Ok(Format {
-        encoding: query.choice("payloadEncoding", &[("base64", Base64), ("text", Text), ("json", Json)])?,
-        groups_frames: query.choice("framing", &[("single", false), ("array", true)])?,
-    })
+    let framings = [("single", Framing::Single), ("array", Framing::Array), ("binary", Framing::Binary)];
+    Ok(Format { encoding: PayloadEncoding::of(query)?, framing: query.choice("framing", &framings)? })
 }
 
 fn name(query: &Query, parameter: &str, kind: &'static str) -> ApiResult<String> {
@@ -68,7 +56,7 @@ fn name(query: &Query, parameter: &str, kind: &'static str) -> ApiResult<String>
 }
 
 fn millis(query: &Query, name: &str) -> ApiResult<Option<Duration>> {
-    Ok(query.number(name, 0..=INT_MAX)?.map(|millis| Duration::from_millis(millis.cast_unsigned())))
+    query.millis(name, Duration::from_millis(INT_MAX.cast_unsigned()))
 }
 
 fn window(query: &Query) -> ApiResult<u32> {
@@ -124,20 +112,8 @@ pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerPara
     })
 }
 
-fn refuse_unbuilt_views(query: &Query) -> ApiResult<()> {
-    query.refuse("filter", "filters")?;
-    query.refuse("readCompacted", "compaction")
-}
-
 pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: String) -> ApiResult<ConsumerOptions> {
-    refuse_unbuilt_views(query)?;
-    query.refuse("deadLetterTopic", "dead letters")?;
-    if query.number("maxRedeliverCount", 0..=INT_MAX)? > Some(0) {
-        query.refuse("maxRedeliverCount", "dead letters")?;
-    }
-    if query.text("subscriptionType") == Some("Broadcast") {
-        return Err(ApiError::unbuilt("Broadcast subscriptions"));
-    }
+    query.refuse("readCompacted", "compaction")?;
     let ack_timeout = millis(query, "ackTimeoutMillis")?.filter(|timeout| !timeout.is_zero());
     if ack_timeout.is_some_and(|timeout| timeout < ACK_TIMEOUT_MIN) {
         return Err(ApiError::bad_request("ackTimeoutMillis must be at least 1000, or 0 for none"));
@@ -148,25 +124,27 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
         durable: query.choice("subscriptionMode", &[("Durable", true), ("NonDurable", false)])?,
         start: query.choice("subscriptionInitialPosition", &starts)?,
         priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
+        properties: rules_in(query),
         ..ConsumerSpec::new(subscription, kind, name(query, "consumerName", "consumer")?, Client::at(address))
     };
     let window = window(query)?;
     let pacing = if query.flag("pullMode")? { Pacing::Permits } else { Pacing::Window(window) };
-    let nack_delay = millis(query, "negativeAckRedeliveryDelay")?.unwrap_or(NACK_DELAY);
-    Ok(ConsumerOptions { spec, start_partition: None, pacing, ack_timeout, nack_delay })
+    let usual_delay = if spec.properties.contains_key(keys::BACKOFF) { Duration::ZERO } else { NACK_DELAY };
+    let nack_delay = millis(query, "negativeAckRedeliveryDelay")?.unwrap_or(usual_delay);
+    Ok(ConsumerOptions { ack_timeout, nack_delay, ..ConsumerOptions::new(spec, pacing) })
+}
+
+pub(super) fn names_consumer(query: &Query) -> bool {
+    query.text("consumerName").is_some_and(|name| !name.is_empty())
 }
 
 /// Also answers with the index at which it starts, if that is within a batch.
 pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
-    refuse_unbuilt_views(query)?;
+    query.refuse("readCompacted", "compaction")?;
     let (is_inclusive, mut start_within) = (query.flag("inclusive")?, None);
-    let (start, start_partition) = match (query.text("messageId"), query.text("startTime")) {
+    let (start, start_partition) = match (query.text("messageId"), query.time("startTime")?) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),
-        (None, Some(time)) => {
-            // A `+` in the offset that was not percent-encoded arrives as a space.
-            let time = time.parse().map(Timestamp).or_else(|_| time.replace(' ', "+").parse());
-            (StartPosition::Time(time.map_err(|error| ApiError::bad_request(format!("startTime: {error}")))?), None)
-        }
+        (None, Some(time)) => (StartPosition::Time(time), None),
         (None | Some("latest"), None) => (StartPosition::Latest, None),
         (Some("earliest"), None) => (StartPosition::Earliest, None),
         (Some(id), None) => match id.parse::<MessageId>().map_err(ApiError::bad_request)? {
@@ -182,10 +160,7 @@ pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptio
             id => (StartPosition::At(id.position.advanced((!is_inclusive).into())), id.partition),
         },
     };
-    let subscription = format!("reader-{:016x}", rand::random::<u64>()).parse()?;
-    let (kind, name) = (SubscriptionType::Exclusive, name(query, "readerName", "reader")?);
-    let spec =
-        ConsumerSpec { durable: false, start, ..ConsumerSpec::new(subscription, kind, name, Client::at(address)) };
+    let spec = reader_spec(query, name(query, "readerName", "reader")?, start, address)?;
     Ok((
         ConsumerOptions { start_partition, ..ConsumerOptions::new(spec, Pacing::Reader(window(query)?)) },
         start_within,

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use axum::{http::StatusCode, response::Response};
 use geminga_protocol::{MessageId, Position, Timestamp, TopicName};
-use geminga_routing::{Producer, Receipt};
-use tokio_tungstenite::tungstenite::Utf8Bytes;
+use geminga_routing::{Deduplication, Producer, Receipt};
 
 use super::{
-    frames::{Code, Context, Refusal, for_each_frame, push_field},
+    frames::{Context, Incoming, for_each_frame},
     parameters,
     publish::Publisher,
     socket::{Ending, Socket, SocketLimits},
@@ -18,7 +17,8 @@ use crate::{
     Gateway,
     access::Named,
     error::{ApiError, ApiResult},
-    policies::ENCRYPTION_REQUIRED,
+    json::{Code, Refusal, push_field},
+    policies::{ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
 };
 
 const SEND_ERROR: &str = "send-error";
@@ -37,10 +37,18 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
     if parameters.encryption_keys.is_empty() && gateway.requires_encryption(&topic) {
         return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
     }
+    if parameters.options.deduplication == Deduplication::Always && !topic.is_persistent() {
+        return Err(ApiError::bad_request(NO_DEDUPLICATION));
+    }
     gateway.admit_without_schema(&topic).await?;
     let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options.clone()).await?;
-    let publisher =
-        Publisher::new(&parameters, producer.last_sequence_id(), upgrade.format.encoding, message_bytes_max);
+    let publisher = Publisher::new(
+        topic.clone(),
+        &parameters,
+        producer.last_sequence_id(),
+        upgrade.format.encoding,
+        message_bytes_max,
+    );
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
     upgrade.accept(limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
@@ -97,19 +105,21 @@ impl Session {
     }
 
     /// Answers whether it stopped before the socket was empty.
-    fn take_frames(&mut self, mut next: Option<Utf8Bytes>) -> Result<bool, Ending> {
+    fn take_frames(&mut self, mut next: Option<Incoming>) -> Result<bool, Ending> {
         self.publisher.begin(Timestamp::now(), self.gateway.requires_encryption(&self.topic));
         let mut bytes = 0;
-        while let Some(text) = next {
+        while let Some(incoming) = next {
             let Self { socket, producer, publisher, .. } = self;
             let mut refuse = |(Refusal { code, reason }, context): (Refusal, Option<Context>)| {
                 socket.outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
             };
-            let split = for_each_frame(&text, |frame| publisher.publish(frame, producer).unwrap_or_else(&mut refuse));
+            let raw = incoming.payload.as_deref();
+            let split =
+                for_each_frame(&incoming, |frame| publisher.publish(frame, raw, producer).unwrap_or_else(&mut refuse));
             split.unwrap_or_else(|refusal| refuse((refusal, None)));
-            bytes += text.len();
+            bytes += incoming.len();
             // The frame shares tungstenite's buffer, which can be used again only once the frame is gone.
-            drop(text);
+            drop(incoming);
             next = if bytes < TURN_BYTES { socket.try_next()? } else { None };
         }
         Ok(bytes >= TURN_BYTES)

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::Engine;
 use geminga_protocol::{
-    BASE64, Timestamp, compress,
+    BASE64, Timestamp, TopicName, compress,
     proto::{CompressionType, KeyValue, MessageMetadata},
 };
 use geminga_routing::Producer;
@@ -13,12 +13,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    frames::{self, Code, Context, Refusal, Scalar},
-    parameters::{PayloadEncoding, ProducerParameters},
+    frames::{self, Context, Scalar},
+    parameters::ProducerParameters,
 };
 use crate::{
-    error::unbuilt,
-    policies::{ENCRYPTION_REQUIRED, check_size},
+    json::{Code, PayloadEncoding, Refusal},
+    policies::{ENCRYPTION_REQUIRED, check_size, due_time},
 };
 
 /// For the keys and the properties together.
@@ -81,6 +81,7 @@ impl Payload for Json<'_> {
 }
 
 pub(super) struct Publisher {
+    topic: TopicName,
     encoding: PayloadEncoding,
     compression: CompressionType,
     message_bytes_max: usize,
@@ -93,6 +94,7 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub(super) fn new(
+        topic: TopicName,
         parameters: &ProducerParameters,
         last_stored: Option<u64>,
         encoding: PayloadEncoding,
@@ -107,6 +109,7 @@ impl Publisher {
         let (needs_encryption, next_sequence_id) =
             (false, first_sequence_id.or(last_stored.map(|id| id + 1)).unwrap_or(0));
         Self {
+            topic,
             encoding,
             compression,
             message_bytes_max,
@@ -122,16 +125,16 @@ impl Publisher {
         (self.metadata.publish_time, self.needs_encryption) = (now.0, needs_encryption);
     }
 
+    /// `raw` is the payload of a binary frame.
     pub(super) fn publish(
         &mut self,
         frame: &str,
+        raw: Option<&[u8]>,
         producer: &mut Producer<Option<Context>>,
     ) -> Result<(), (Refusal, Option<Context>)> {
         let result = match self.encoding {
-            PayloadEncoding::Base64 | PayloadEncoding::Text => {
-                self.push::<Option<Text<'_>>>(frames::parse(frame)?, producer)
-            }
-            PayloadEncoding::Json => self.push::<Json<'_>>(frames::parse(frame)?, producer),
+            PayloadEncoding::Json => self.push::<Json<'_>>(frames::parse(frame)?, raw, producer),
+            _ => self.push::<Option<Text<'_>>>(frames::parse(frame)?, raw, producer),
         };
         self.decoded.clear();
         self.decoded.shrink_to(KEPT_BUFFER_BYTES);
@@ -141,14 +144,21 @@ impl Publisher {
     fn push<P: Payload>(
         &mut self,
         mut frame: PublishFrame<'_, P>,
+        raw: Option<&[u8]>,
         producer: &mut Producer<Option<Context>>,
     ) -> Result<(), (Refusal, Option<Context>)> {
         let context = frames::checked_context(frame.context.take()).map_err(|refusal| (refusal, None))?;
         let (payload, partition) = (std::mem::take(&mut frame.payload), frame.partition);
         let prepared = self.describe(frame).and_then(|()| {
-            let payload = payload.text().ok_or_else(|| Code::BadField.because("the frame has no payload"))?;
+            let (payload, is_base64) = match (payload.text(), raw) {
+                (Some(text), None) => (text.as_bytes(), self.encoding == PayloadEncoding::Base64),
+                (None, Some(raw)) => (raw, false),
+                (None, None) => return Err(Code::BadField.because("the frame has no payload")),
+                (Some(_), Some(_)) => return Err(Code::BadField.because("a binary frame's header takes no payload")),
+            };
             let lane = producer.route(self.metadata.partition_key.as_deref(), partition, self.metadata.sequence_id);
-            let (lane, as_sent) = (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload)?);
+            let (lane, as_sent) =
+                (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload, is_base64)?);
             let fits = check_size(
                 self.metadata.encoded_len() + as_sent.unwrap_or(&self.decoded).len(),
                 self.message_bytes_max,
@@ -166,10 +176,10 @@ impl Publisher {
     }
 
     /// Answers with the bytes to store if they are the frame's own, and otherwise leaves them in `decoded`.
-    fn pack<'a>(&mut self, text: &'a str) -> Result<Option<&'a [u8]>, Refusal> {
-        let as_sent = (self.encoding != PayloadEncoding::Base64).then_some(text.as_bytes());
-        if as_sent.is_none() {
-            let decoded = BASE64.decode_vec(text, &mut self.decoded);
+    fn pack<'a>(&mut self, payload: &'a [u8], is_base64: bool) -> Result<Option<&'a [u8]>, Refusal> {
+        let as_sent = (!is_base64).then_some(payload);
+        if is_base64 {
+            let decoded = BASE64.decode_vec(payload, &mut self.decoded);
             decoded.map_err(|error| Code::BadField.because(format!("the payload is not base64: {error}")))?;
         }
         let (plain, limit) = (as_sent.unwrap_or(&self.decoded), self.message_bytes_max);
@@ -207,9 +217,9 @@ impl Publisher {
     }
 
     fn describe<P>(&mut self, frame: PublishFrame<'_, P>) -> Result<(), Refusal> {
-        if frame.deliver_at > Some(0) || frame.deliver_after_ms > Some(0) {
-            return Err(Code::Broker.because(unbuilt("delayed delivery")));
-        }
+        let due =
+            due_time(&self.topic, frame.deliver_at, frame.deliver_after_ms, Timestamp(self.metadata.publish_time));
+        self.metadata.deliver_at = due.map_err(|reason| Code::Broker.because(reason))?;
         self.describe_encryption(&frame)?;
         let (properties, clusters) =
             (frame.properties.unwrap_or_default(), frame.replication_clusters.unwrap_or_default());

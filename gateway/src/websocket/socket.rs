@@ -18,14 +18,15 @@ use tokio::{
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
-        Error, Message, Utf8Bytes,
+        Error, Message,
         error::{CapacityError, ProtocolError},
         protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
     },
 };
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::{frames::Code, outbox::Outbox, parameters::Format, wire::Wire};
+use super::{frames::Incoming, outbox::Outbox, parameters::Framing, wire::Wire};
+use crate::json::{Code, Refusal};
 
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// Some clients answer a ping only when they next ask for a message, so this is long.
@@ -51,9 +52,18 @@ pub(super) struct SocketLimits {
 }
 
 pub(super) enum Ending {
-    /// The client has closed or is gone.
+    /// The client has closed.
     Left,
+    /// It has closed with an error, or is gone without a word.
+    Died,
+    Silent,
     Close(CloseCode, String),
+}
+
+impl Ending {
+    pub(super) fn is_death(&self) -> bool {
+        matches!(self, Self::Died | Self::Silent)
+    }
 }
 
 pub(super) struct Socket {
@@ -61,6 +71,7 @@ pub(super) struct Socket {
     stream: Option<Stream>,
     pub(super) outbox: Outbox,
     limits: SocketLimits,
+    framing: Framing,
     has_unflushed_ping: bool,
     is_busy: bool,
     wants_rebuild: bool,
@@ -77,14 +88,15 @@ impl Socket {
     pub(super) fn new(
         stream: TokioIo<Upgraded>,
         limits: SocketLimits,
-        format: Format,
+        framing: Framing,
         expires: Option<Timestamp>,
         stopping: CancellationToken,
     ) -> Self {
         let now = Instant::now();
         let mut socket = Self {
             stream: None,
-            outbox: Outbox::new(format.groups_frames),
+            outbox: Outbox::new(framing),
+            framing,
             limits,
             has_unflushed_ping: false,
             is_busy: false,
@@ -120,7 +132,7 @@ impl Socket {
     }
 
     /// Writes what is in the outbox, and reads if `wants_frames`. `None` means that there is room again. Cancel safe.
-    pub(super) async fn next(&mut self, wants_frames: bool) -> Result<Option<Utf8Bytes>, Ending> {
+    pub(super) async fn next(&mut self, wants_frames: bool) -> Result<Option<Incoming>, Ending> {
         std::future::poll_fn(|context| {
             if self.stopping.poll_unpin(context).is_ready() {
                 return Poll::Ready(Err(Ending::Close(CloseCode::Away, "the broker is stopping".into())));
@@ -138,31 +150,35 @@ impl Socket {
     }
 
     /// A frame that has already arrived.
-    pub(super) fn try_next(&mut self) -> Result<Option<Utf8Bytes>, Ending> {
+    pub(super) fn try_next(&mut self) -> Result<Option<Incoming>, Ending> {
         match self.has_room().then(|| self.poll_frame(&mut Context::from_waker(Waker::noop()))) {
             Some(Poll::Ready(frame)) => frame.map(Some),
             Some(Poll::Pending) | None => Ok(None),
         }
     }
 
-    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Result<Utf8Bytes, Ending>> {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Result<Incoming, Ending>> {
         while self.has_room() {
             let Poll::Ready(message) = self.stream()?.poll_next_unpin(context) else {
                 if self.fit_buffers()? { continue } else { return Poll::Pending }
             };
-            match message.ok_or(Ending::Left)?.map_err(ending)? {
-                Message::Text(text) => {
-                    self.wants_rebuild |= text.len() > LARGE_FRAME_BYTES;
-                    return Poll::Ready(Ok(text));
-                }
-                Message::Binary(bytes) => {
-                    self.wants_rebuild |= bytes.len() > LARGE_FRAME_BYTES;
-                    self.outbox.push_error("error", Code::BadJson, "frames must be text, not binary", None);
-                    context.waker().wake_by_ref();
+            let message = message.ok_or(Ending::Died)?.map_err(ending)?;
+            self.wants_rebuild |= message.len() > LARGE_FRAME_BYTES;
+            let frame = match message {
+                Message::Text(text) => Ok(Incoming { text, payload: None }),
+                Message::Binary(bytes) if self.framing == Framing::Binary => Incoming::of_binary(bytes),
+                Message::Binary(_) => Err(Code::BadJson.because("frames must be text, unless framing=binary")),
+                Message::Close(Some(CloseFrame { code: CloseCode::Error, .. })) => {
+                    return Poll::Ready(Err(Ending::Died));
                 }
                 Message::Close(_) => return Poll::Ready(Err(Ending::Left)),
-                Message::Ping(_) | Message::Pong(_) | Message::Frame(_) => {}
+                Message::Ping(_) | Message::Pong(_) | Message::Frame(_) => continue,
+            };
+            match frame {
+                Ok(frame) => return Poll::Ready(Ok(frame)),
+                Err(Refusal { code, reason }) => self.outbox.push_error("error", code, &reason, None),
             }
+            context.waker().wake_by_ref();
         }
         Poll::Pending
     }
@@ -201,7 +217,7 @@ impl Socket {
         if counts.0 > self.counts.0 || !is_listening || !self.has_room() && counts.1 > self.counts.1 {
             self.last_heard = now;
         } else if now >= self.last_heard + SILENCE_MAX {
-            return Err(Ending::Close(CloseCode::Away, "the client has answered no ping for 5 minutes".into()));
+            return Err(Ending::Silent);
         }
         self.counts = counts;
         if now >= self.next_ping {
@@ -224,7 +240,7 @@ impl Socket {
             ready!(self.stream()?.poll_ready_unpin(context)).map_err(ending)?;
             let Some(frame) = self.outbox.pop() else { break };
             self.wants_rebuild |= frame.len() > LARGE_FRAME_BYTES;
-            self.stream()?.start_send_unpin(Message::text(frame)).map_err(ending)?;
+            self.stream()?.start_send_unpin(frame).map_err(ending)?;
         }
         ready!(self.stream()?.poll_flush_unpin(context)).map_err(ending)?;
         (self.outbox.unflushed_bytes, self.has_unflushed_ping) = (0, false);
@@ -233,8 +249,13 @@ impl Socket {
 
     /// Writes what is left, and says why the socket ends.
     pub(super) async fn close(mut self, ending: Ending) {
+        let last_word = match ending {
+            Ending::Left | Ending::Died => None,
+            Ending::Silent => Some((CloseCode::Away, "the client has answered no ping for 5 minutes".into())),
+            Ending::Close(code, reason) => Some((code, reason)),
+        };
         let close = async {
-            if let Ending::Close(code, reason) = ending {
+            if let Some((code, reason)) = last_word {
                 std::future::poll_fn(|context| self.poll_flush(context)).await.ok()?;
                 let reason = reason[..reason.floor_char_boundary(CLOSE_REASON_BYTES_MAX)].into();
                 self.stream().ok()?.feed(Message::Close(Some(CloseFrame { code, reason }))).await.ok()?;
@@ -257,11 +278,11 @@ fn ending(error: Error) -> Ending {
             Ending::Close(CloseCode::Size, format!("the frame is too large: {size} bytes, and the limit is {max_size}"))
         }
         Error::Utf8(_) => Ending::Close(CloseCode::Invalid, "a text frame is not UTF-8".into()),
-        Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => Ending::Left,
+        Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => Ending::Died,
         Error::Protocol(error) => Ending::Close(CloseCode::Protocol, error.to_string()),
         error => {
             tracing::debug!(%error, "a socket failed");
-            Ending::Left
+            Ending::Died
         }
     }
 }

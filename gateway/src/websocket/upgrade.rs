@@ -30,7 +30,7 @@ pub(super) struct Upgrade {
     pub(super) query: Query,
     pub(super) format: Format,
     pub(super) address: String,
-    caller: Caller,
+    pub(super) caller: Caller,
     accept_key: String,
     names_protocol: bool,
     upgraded: OnUpgrade,
@@ -76,10 +76,10 @@ impl Upgrade {
         F: Future<Output = ()> + Send,
     {
         let Self { gateway, format, caller, accept_key, names_protocol, upgraded, .. } = self;
-        let (stopping, expires) = (gateway.stopping.child_token(), caller.0.and_then(|identity| identity.expires));
+        let (stopping, expires) = (gateway.stopping.child_token(), caller.expires());
         gateway.tasks.spawn(async move {
             match upgraded.await {
-                Ok(stream) => serve(Socket::new(TokioIo::new(stream), limits, format, expires, stopping)).await,
+                Ok(stream) => serve(Socket::new(TokioIo::new(stream), limits, format.framing, expires, stopping)).await,
                 Err(error) => tracing::debug!(%error, "a client left during its handshake"),
             }
         });

@@ -16,7 +16,7 @@ use geminga_rpc::PublishError;
 use tokio::time::Instant;
 
 use crate::{
-    AttachmentId,
+    AttachmentId, Offset,
     counters::{Counters, Known, Run},
     ledger_list::LedgerList,
     sequences::Name,
@@ -51,8 +51,14 @@ pub(crate) struct Answer {
 /// A producer, and how many of its messages.
 pub(crate) type Unanswered = Vec<(AttachmentId, u32)>;
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Contents {
+    pub(crate) has_counters: bool,
+    pub(crate) may_have_delays: bool,
+}
+
 pub(crate) enum AppendOutcome {
-    Confirmed { block: Block, answers: Vec<Answer>, holds_counters: bool },
+    Confirmed { block: Block, answers: Vec<Answer>, contents: Contents },
     Proposed(LedgerId, Placement),
     Failed(WriteFailure),
 }
@@ -60,6 +66,7 @@ pub(crate) enum AppendOutcome {
 struct Open {
     writer: LedgerWriter,
     since: Instant,
+    first_offset: Offset,
     confirmed_entries: u64,
     is_spent: bool,
 }
@@ -73,12 +80,13 @@ pub(crate) struct Appender {
     retry_rollover_at: Option<Instant>,
     /// Bounded by the memory that gateways allow for unanswered sends.
     queued: VecDeque<Send>,
-    /// For each block, also whether it holds the counters' table.
-    in_flight: VecDeque<(Vec<Answer>, bool)>,
+    in_flight: VecDeque<(Vec<Answer>, Contents)>,
     pub(crate) counters: Counters,
     pub(crate) last_time: Timestamp,
     /// Only entries that were stored before get an id.
     pub(crate) is_terminated: bool,
+    is_paused: bool,
+    refuses_delays: bool,
 }
 
 impl Appender {
@@ -95,6 +103,8 @@ impl Appender {
             counters,
             last_time,
             is_terminated,
+            is_paused: false,
+            refuses_delays: false,
         }
     }
 
@@ -105,6 +115,14 @@ impl Appender {
     /// Drops what is not yet written for a producer that is gone, since nobody accounts for its memory any more.
     pub(crate) fn forget(&mut self, producer: AttachmentId) {
         self.queued.retain(|send| send.producer != producer);
+    }
+
+    /// A refusal is lifted only once all are answered, so that a producer that must stop at one has stopped.
+    pub(crate) fn set_refusals(&mut self, is_paused: bool, refuses_delays: bool) {
+        let mut answers = self.in_flight.iter().flat_map(|(answers, _)| answers);
+        let is_unanswered = (self.is_paused || self.refuses_delays) && answers.any(|answer| answer.first.is_err());
+        self.is_paused = is_paused || self.is_paused && is_unanswered;
+        self.refuses_delays = refuses_delays || self.refuses_delays && is_unanswered;
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -172,7 +190,7 @@ impl Appender {
         let edits = self.seal(list).collect();
         list.add_open(writer.id(), writer.placement().clone());
         self.counters.start_ledger();
-        self.open = Some(Open { writer, since: now, confirmed_entries: 0, is_spent: false });
+        self.open = Some(Open { writer, since: now, first_offset: list.end(), confirmed_entries: 0, is_spent: false });
         edits
     }
 
@@ -193,10 +211,11 @@ impl Appender {
     }
 
     fn write_block(&mut self) -> Vec<Answer> {
-        let Some(Open { writer, .. }) = &mut self.open else { return Vec::new() };
+        let Some(Open { writer, first_offset, .. }) = &mut self.open else { return Vec::new() };
         let (start, room) =
             (Position { ledger: writer.id(), entry: writer.written().entries }, writer.entries_left_in_stripe());
         let (mut pieces, mut runs, mut answers, mut entries, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
+        let mut may_have_delays = false;
         while let Some(Send { producer, session, number, run, name, deduplicates }) = self.queued.front_mut() {
             let known = self.counters.look_up(*session, *number);
             // A duplicate leaves a gap among the session's numbers, so it looks overtaken when it is sent again.
@@ -217,14 +236,23 @@ impl Appender {
                 Known::New if self.is_terminated => {
                     (run.split_off_front(u64::MAX).count(), Err(PublishError::Terminated), 0, 0)
                 }
+                Known::New if self.is_paused => {
+                    (run.split_off_front(u64::MAX).count(), Err(PublishError::Paused), 0, 0)
+                }
+                Known::New if self.refuses_delays && run.may_hold_delays() => {
+                    let error =
+                        PublishError::NotStored("the index of delayed messages cannot be saved just now".into());
+                    (run.split_off_front(u64::MAX).count(), Err(error), 0, 0)
+                }
                 Known::New if entries == room || entries > 0 && bytes + run.size() > BLOCK_BYTES_MAX => break,
                 Known::New => {
-                    let mut count = room - entries;
+                    let (mut count, first) = (room - entries, start.advanced(entries));
                     match deduplicates {
-                        true => count = self.counters.sequences.admit(name, run, count, self.last_time),
+                        true => count = self.counters.sequences.admit(name, run, count, first, self.last_time),
                         false => self.counters.sequences.clear(name),
                     }
-                    let (piece, first) = (run.split_off_front(count), start.advanced(entries));
+                    let piece = run.split_off_front(count);
+                    may_have_delays |= piece.may_hold_delays();
                     self.counters
                         .add(*runs.push_mut(Run::new(*session, *number, piece.count(), first)), self.last_time);
                     (entries, bytes) = (entries + u64::from(piece.count()), bytes + piece.size());
@@ -237,9 +265,12 @@ impl Appender {
             self.queued.pop_front_if(|send| send.run.count() == 0);
         }
         if entries > 0 {
-            let (notes, holds_counters) = self.counters.notes(start.entry, runs, bytes);
+            if may_have_delays {
+                self.counters.note_delayed(*first_offset + start.entry..*first_offset + start.entry + entries);
+            }
+            let (notes, has_counters) = self.counters.notes(start.entry, runs, bytes);
             writer.append(&pieces, &notes, self.last_time);
-            self.in_flight.push_back((Vec::new(), holds_counters));
+            self.in_flight.push_back((Vec::new(), Contents { has_counters, may_have_delays }));
         }
         answers
     }
@@ -251,8 +282,8 @@ impl Appender {
             WriteProgress::Confirmed(block) => {
                 self.counters.sequences.confirm_block();
                 open.confirmed_entries = block.header().end_entry();
-                let (answers, holds_counters) = self.in_flight.pop_front().unwrap_or_default();
-                AppendOutcome::Confirmed { block, answers, holds_counters }
+                let (answers, contents) = self.in_flight.pop_front().unwrap_or_default();
+                AppendOutcome::Confirmed { block, answers, contents }
             }
             WriteProgress::Proposed(placement) => AppendOutcome::Proposed(open.writer.id(), placement),
             WriteProgress::Failed(failure) => {

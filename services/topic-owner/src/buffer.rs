@@ -14,7 +14,7 @@ use geminga_protocol::{Block, Entry, Position, Shape};
 use crate::Offset;
 
 const BUFFER_BYTES_MIN: usize = 16 << 10;
-const BUFFER_BYTES_MAX: usize = 8 << 20;
+pub(crate) const BUFFER_BYTES_MAX: usize = 8 << 20;
 /// What a page costs beside its entries.
 const PAGE_OVERHEAD_BYTES: usize = 256;
 
@@ -27,24 +27,38 @@ pub(crate) struct Page {
     entries: Vec<(Entry, Shape)>,
     /// The memory that the entries keep alive.
     pub(crate) bytes: usize,
+    /// If not, every entry is for every subscription.
+    pub(crate) may_name_recipients: bool,
 }
 
 impl Page {
     /// `ledger_offset` is the offset of the ledger's entry zero.
     pub(crate) fn of_block(block: &Block, ledger_offset: Offset) -> Self {
-        let header = block.header();
-        let entries: Vec<_> =
-            block.entries().map(|entry| (entry.shape(), entry)).map(|(shape, entry)| (entry, shape)).collect();
-        Self {
-            offsets: ledger_offset + header.start.first_entry..ledger_offset + header.end_entry(),
-            first: Position { ledger: header.start.ledger, entry: header.start.first_entry },
-            bytes: PAGE_OVERHEAD_BYTES + block.bytes().len() + size_of_val(entries.as_slice()),
-            entries,
-        }
+        let start = block.header().start;
+        let first = Position { ledger: start.ledger, entry: start.first_entry };
+        Self::of_entries(block.entries(), block.bytes().len(), first, ledger_offset + start.first_entry)
+    }
+
+    pub(crate) fn of_entries(
+        entries: impl Iterator<Item = Entry>,
+        bytes: usize,
+        first: Position,
+        offset: Offset,
+    ) -> Self {
+        let mut may_name_recipients = false;
+        let with_shape = |entry: Entry| {
+            let outline = entry.outline();
+            may_name_recipients |= outline.only_for.is_some();
+            let shape = entry.shape_by(&outline);
+            (entry, shape)
+        };
+        let entries: Vec<_> = entries.map(with_shape).collect();
+        let bytes = PAGE_OVERHEAD_BYTES + bytes + size_of_val(entries.as_slice());
+        Self { offsets: offset..offset + entries.len() as u64, first, entries, bytes, may_name_recipients }
     }
 
     pub(crate) fn damaged(offsets: Range<Offset>, first: Position) -> Self {
-        Self { offsets, first, entries: Vec::new(), bytes: PAGE_OVERHEAD_BYTES }
+        Self { offsets, first, entries: Vec::new(), bytes: PAGE_OVERHEAD_BYTES, may_name_recipients: false }
     }
 
     /// The offset must be one of the page's.
@@ -57,6 +71,20 @@ impl Page {
         self.entries.get((offset - self.offsets.start) as usize).map_or(Shape::Single, |(_, shape)| *shape)
     }
 
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (Offset, &Entry, Shape)> {
+        self.offsets.clone().zip(&self.entries).map(|(offset, (entry, shape))| (offset, entry, *shape))
+    }
+
+    /// A copy in which other entries stand at some offsets.
+    pub(crate) fn replacing(&self, others: Vec<(Offset, Entry)>) -> Self {
+        let mut page = Self { offsets: self.offsets.clone(), entries: self.entries.clone(), ..*self };
+        for (offset, entry) in others {
+            page.bytes += entry.bytes().len();
+            page.entries[(offset - self.offsets.start) as usize] = (entry.clone(), entry.shape());
+        }
+        page
+    }
+
     /// Copies out the entry at `from`, and as many after it as fit.
     pub(crate) fn narrowed(&self, from: Offset, bytes_max: usize) -> Self {
         let (mut entries, mut bytes) = (Vec::new(), PAGE_OVERHEAD_BYTES);
@@ -67,7 +95,7 @@ impl Page {
                 break;
             }
         }
-        Self { offsets: from..from + entries.len() as u64, first: self.get(from).0, entries, bytes }
+        Self { offsets: from..from + entries.len() as u64, first: self.get(from).0, entries, bytes, ..*self }
     }
 }
 
@@ -116,6 +144,11 @@ impl Buffer {
         if !self.has_room(pages.iter().map(|page| page.bytes).sum()) {
             self.drop_before(Offset::MAX);
         }
+        self.keep(pages);
+    }
+
+    /// Adds pages, however full it is.
+    pub(crate) fn keep(&mut self, pages: &[Arc<Page>]) {
         for page in pages {
             // A shorter page that started within this one would hide the rest of it.
             for (_, hidden) in self.pages.extract_if(page.offsets.clone(), |_, _| true) {
@@ -124,6 +157,13 @@ impl Buffer {
             self.bytes += page.bytes;
             self.pages.insert(page.offsets.start, page.clone());
         }
+    }
+
+    /// Gives up the oldest page if it holds more than this, unless that is the only one.
+    pub(crate) fn pop_excess(&mut self, bytes_max: usize) -> Option<Arc<Page>> {
+        let (_, oldest) = (self.bytes > bytes_max && self.pages.len() > 1).then(|| self.pages.pop_first())??;
+        self.bytes -= oldest.bytes;
+        Some(oldest)
     }
 
     pub(crate) fn drop_before(&mut self, offset: Offset) {

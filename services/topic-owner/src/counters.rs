@@ -5,13 +5,17 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    ops::Range,
     time::Duration,
 };
 
 use geminga_protocol::{Block, Position, SessionId, Timestamp};
 use prost::Message;
 
-use crate::sequences::{Sequences, StoredMark};
+use crate::{
+    Offset,
+    sequences::{Sequences, StoredMark},
+};
 
 const VERSION: u8 = 1;
 /// A gateway sends nothing again after this long.
@@ -69,6 +73,9 @@ struct Notes {
     /// Likewise all of them, or those that this block moves.
     #[prost(message, repeated, tag = "4")]
     marks: Vec<StoredMark>,
+    /// Delayed entries from this offset on may be missing from the saved index.
+    #[prost(uint64, optional, tag = "5")]
+    unindexed_from: Option<Offset>,
 }
 
 impl Notes {
@@ -108,6 +115,8 @@ pub(crate) struct Counters {
     sessions: BTreeMap<SessionId, (Timestamp, VecDeque<Run>)>,
     runs: usize,
     pub(crate) sequences: Sequences,
+    /// Spans the delayed entries that the saved index is not known to have.
+    pub(crate) unindexed: Range<Offset>,
     checkpoint: Option<u64>,
     bytes_since_checkpoint: usize,
 }
@@ -120,11 +129,12 @@ impl Counters {
 
     /// Takes a table from the topic's row, or a block's notes.
     pub(crate) fn replay(&mut self, notes: &[u8], time: Timestamp) -> Result<(), CountersError> {
-        let Notes { is_table, runs, marks, .. } = Notes::read(notes)?;
+        let Notes { is_table, runs, marks, unindexed_from, .. } = Notes::read(notes)?;
         if is_table {
             *self = Self::default();
         }
         self.sequences.replay(marks);
+        self.unindexed = unindexed_from.map_or(0..0, |from| from..Offset::MAX);
         runs.into_iter().for_each(|run| self.add(run, if is_table { Timestamp(run.time) } else { time }));
         Ok(())
     }
@@ -135,7 +145,23 @@ impl Counters {
 
     fn table_notes(&self, checkpoint: Option<u64>) -> Vec<u8> {
         let runs = self.sessions.values().flat_map(|(time, runs)| runs.iter().map(|run| Run { time: time.0, ..*run }));
-        Notes { checkpoint, is_table: true, runs: runs.collect(), marks: self.sequences.table() }.to_bytes()
+        Notes {
+            checkpoint,
+            is_table: true,
+            runs: runs.collect(),
+            marks: self.sequences.table(),
+            unindexed_from: self.unindexed.clone().next(),
+        }
+        .to_bytes()
+    }
+
+    pub(crate) fn note_delayed(&mut self, offsets: Range<Offset>) {
+        self.unindexed =
+            self.unindexed.clone().next().map_or(offsets.start, |start| start.min(offsets.start))..offsets.end;
+    }
+
+    pub(crate) fn note_indexed(&mut self, end: Offset) {
+        self.unindexed.start = self.unindexed.start.max(end);
     }
 
     pub(crate) fn start_ledger(&mut self) {
@@ -148,7 +174,11 @@ impl Counters {
         let marks = self.sequences.cut_block();
         let other_rows = (self.runs + self.sequences.len()).saturating_sub(runs.len() + marks.len());
         if self.bytes_since_checkpoint < CHECKPOINT_RATIO * BYTES_PER_RUN * other_rows {
-            return (Notes { checkpoint: self.checkpoint, is_table: false, runs, marks }.to_bytes(), false);
+            let unindexed_from = self.unindexed.clone().next();
+            return (
+                Notes { checkpoint: self.checkpoint, is_table: false, runs, marks, unindexed_from }.to_bytes(),
+                false,
+            );
         }
         (self.checkpoint, self.bytes_since_checkpoint) = (Some(first_entry), 0);
         (self.table_notes(self.checkpoint), true)
@@ -242,7 +272,7 @@ mod tests {
             .unwrap();
         assert_eq!(counters.look_up(SESSION, 6), Known::Stored { first: Position::new(1, 8), count: 1 });
         counters.replay(b"\x01\x22\x07\x0a\x01p\x10\x05\x18\x01", Timestamp(0)).unwrap();
-        assert_eq!(counters.sequences.last_confirmed("p"), Some(5));
+        assert_eq!(counters.sequences.last_confirmed("p"), Some((5, None)));
         assert!(counters.replay(b"\x02", Timestamp(0)).unwrap_err().to_string().contains("version 2"));
     }
 }

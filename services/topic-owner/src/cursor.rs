@@ -1,4 +1,4 @@
-//! What a subscription has acknowledged.
+//! What a subscription has acknowledged, and how its attempts at the rest have gone.
 //!
 //! Invariant: `mark` is unacknowledged, and nothing else here lies before it. No hole is ever dropped.
 
@@ -10,19 +10,58 @@ use std::{
 use geminga_protocol::BatchAcks;
 use roaring::RoaringTreemap;
 
-use crate::Offset;
+use crate::{Offset, offsets};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Cursor {
     mark: Offset,
     acked: RoaringTreemap,
-    redeliveries: BTreeMap<Offset, u32>,
+    attempts: BTreeMap<Offset, Attempts>,
+    /// Entries that a client held when it died.
+    suspects: RoaringTreemap,
     /// Batches that are acknowledged in part.
     parts: BTreeMap<Offset, BatchAcks>,
     unsaved_acks: RoaringTreemap,
     unsaved_parts: BTreeSet<Offset>,
-    unsaved_redeliveries: BTreeSet<Offset>,
+    unsaved_attempts: BTreeSet<Offset>,
+    unsaved_suspects: RoaringTreemap,
     changed: bool,
+}
+
+/// It is stored as it is.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Attempts {
+    #[prost(uint32, tag = "1")]
+    pub(crate) failures: u32,
+    /// It has been fatal on its own, so the failures include the death that made it a suspect.
+    #[prost(bool, tag = "2")]
+    pub(crate) is_proven: bool,
+    /// The messages of a batch that failed last. Empty for all.
+    #[prost(uint32, repeated, tag = "3")]
+    pub(crate) culprits: Vec<u32>,
+    /// It is not sent before this time. Zero if it is not resting.
+    #[prost(uint64, tag = "4")]
+    pub(crate) rests_until: u64,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub(crate) loan: Option<Box<Loan>>,
+    /// The earlier chunks of its message, if that has been lent.
+    #[prost(uint64, repeated, tag = "6")]
+    pub(crate) chunks: Vec<Offset>,
+}
+
+/// A client with no attachment has the entry for as long as it rests.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Loan {
+    #[prost(bool, tag = "1")]
+    pub(crate) is_alone: bool,
+    /// The messages of a batch of which the client has said nothing yet.
+    #[prost(uint32, repeated, tag = "2")]
+    pub(crate) unsettled: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub(crate) rejected: Vec<u32>,
+    /// What the client has asked for those.
+    #[prost(uint64, optional, tag = "4")]
+    pub(crate) rest_millis: Option<u64>,
 }
 
 /// A whole cursor, or what one has gained. Merging one twice changes nothing.
@@ -30,13 +69,20 @@ pub(crate) struct Cursor {
 pub(crate) struct CursorImage {
     pub(crate) mark: Offset,
     pub(crate) acked: RoaringTreemap,
-    pub(crate) redeliveries: BTreeMap<Offset, u32>,
+    pub(crate) attempts: BTreeMap<Offset, Attempts>,
+    pub(crate) suspects: RoaringTreemap,
     pub(crate) parts: BTreeMap<Offset, BatchAcks>,
 }
 
 impl Cursor {
     pub(crate) fn starting_at(mark: Offset) -> Self {
         Self { mark, ..Self::default() }
+    }
+
+    /// As [`Self::starting_at`], but it also has these earlier entries before it.
+    pub(crate) fn starting_with(earlier: &RoaringTreemap, start: Offset) -> Self {
+        let mark = earlier.min().map_or(start, |first| first.min(start));
+        Self { mark, acked: offsets::spanning(mark..start) - earlier, ..Self::default() }
     }
 
     /// The first unacknowledged offset.
@@ -104,8 +150,12 @@ impl Cursor {
             return;
         }
         self.changed = true;
-        for (offset, _) in self.redeliveries.extract_if(range.clone(), |_, _| true) {
-            self.unsaved_redeliveries.remove(&offset);
+        for (offset, _) in self.attempts.extract_if(range.clone(), |_, _| true) {
+            self.unsaved_attempts.remove(&offset);
+        }
+        if !self.suspects.is_empty() {
+            self.suspects.remove_range(range.clone());
+            self.unsaved_suspects.remove_range(range.clone());
         }
         for (offset, _) in self.parts.extract_if(range.clone(), |_, _| true) {
             self.unsaved_parts.remove(&offset);
@@ -132,6 +182,13 @@ impl Cursor {
         self.parts.get(&offset)
     }
 
+    /// The indexes of batches are about to mean other messages. The cursor must then be saved whole.
+    pub(crate) fn forget_parts(&mut self) {
+        self.parts.clear();
+        self.attempts
+            .retain(|_, it| it.culprits.is_empty() && it.loan.as_ref().is_none_or(|it| it.unsettled.is_empty()));
+    }
+
     fn advance_to(&mut self, offset: Offset) {
         self.mark = self.next_unacked(offset);
         for offsets in [&mut self.acked, &mut self.unsaved_acks] {
@@ -141,21 +198,37 @@ impl Cursor {
         }
     }
 
-    pub(crate) fn redeliveries(&self, offset: Offset) -> u32 {
-        self.redeliveries.get(&offset).copied().unwrap_or(0)
+    pub(crate) fn attempts(&self, offset: Offset) -> Option<&Attempts> {
+        self.attempts.get(&offset)
     }
 
-    pub(crate) fn count_redelivery(&mut self, offset: Offset) {
-        if !self.is_acked(offset) {
-            let count = self.redeliveries.entry(offset).or_default();
-            *count = count.saturating_add(1);
-            self.unsaved_redeliveries.insert(offset);
+    pub(crate) fn attempts_in(&self, range: Range<Offset>) -> impl Iterator<Item = (Offset, &Attempts)> {
+        self.attempts.range(range).map(|(offset, attempts)| (*offset, attempts))
+    }
+
+    /// `None` if the entry is acknowledged.
+    pub(crate) fn edit_attempts(&mut self, offset: Offset) -> Option<&mut Attempts> {
+        (!self.is_acked(offset)).then(|| {
+            self.changed = true;
+            self.unsaved_attempts.insert(offset);
+            self.attempts.entry(offset).or_default()
+        })
+    }
+
+    pub(crate) fn is_suspect(&self, offset: Offset) -> bool {
+        self.suspects.contains(offset)
+    }
+
+    pub(crate) fn suspect(&mut self, offset: Offset) {
+        if !self.is_acked(offset) && self.suspects.insert(offset) {
+            self.unsaved_suspects.insert(offset);
             self.changed = true;
         }
     }
 
     /// Takes back whatever claims to lie past the topic's end, which would hide later messages.
     pub(crate) fn clamp(&mut self, end: Offset) -> bool {
+        self.attempts.retain(|offset, _| *offset < end);
         let had_parts = !self.parts.split_off(&end).is_empty();
         let was_past = self.acked.remove_range(end..) > 0 || self.mark > end || had_parts;
         if self.mark > end {
@@ -171,13 +244,14 @@ impl Cursor {
     /// What has changed since an image was last taken.
     pub(crate) fn take_changes(&mut self) -> CursorImage {
         self.changed = false;
-        let counted = std::mem::take(&mut self.unsaved_redeliveries);
+        let counted = std::mem::take(&mut self.unsaved_attempts).into_iter();
         let parts = std::mem::take(&mut self.unsaved_parts).into_iter();
         CursorImage {
             mark: self.mark,
             parts: parts.filter_map(|offset| Some((offset, self.parts.get(&offset)?.clone()))).collect(),
             acked: std::mem::take(&mut self.unsaved_acks),
-            redeliveries: counted.into_iter().map(|offset| (offset, self.redeliveries(offset))).collect(),
+            attempts: counted.filter_map(|offset| Some((offset, self.attempts(offset)?.clone()))).collect(),
+            suspects: std::mem::take(&mut self.unsaved_suspects),
         }
     }
 
@@ -187,24 +261,27 @@ impl Cursor {
         CursorImage {
             mark: self.mark,
             acked: self.acked.clone(),
-            redeliveries: self.redeliveries.clone(),
+            attempts: self.attempts.clone(),
+            suspects: self.suspects.clone(),
             parts: self.parts.clone(),
         }
     }
 
     pub(crate) fn merge(&mut self, image: CursorImage) {
-        if !self.redeliveries.is_empty() || !self.parts.is_empty() {
+        if !self.attempts.is_empty() || !self.parts.is_empty() {
             for offset in &image.acked {
-                self.redeliveries.remove(&offset);
+                self.attempts.remove(&offset);
                 self.parts.remove(&offset);
             }
         }
         self.acked |= image.acked;
         self.advance_to(image.mark);
-        self.redeliveries = self.redeliveries.split_off(&self.mark);
-        self.redeliveries.extend(image.redeliveries);
+        self.attempts = self.attempts.split_off(&self.mark);
+        self.attempts.extend(image.attempts);
         self.parts = self.parts.split_off(&self.mark);
         self.parts.extend(image.parts);
+        let suspects = std::mem::take(&mut self.suspects) | image.suspects;
+        self.suspects = self.unacked_among(suspects);
     }
 }
 
@@ -242,7 +319,9 @@ mod tests {
         for offset in 0..END {
             assert_eq!(cursor.is_acked(base + offset), !model.contains_key(&offset));
             assert_eq!(cursor.next_unacked(base + offset), base + next(offset));
-            assert_eq!(cursor.redeliveries(base + offset), model.get(&offset).copied().unwrap_or(0));
+            let failures = model.get(&offset).copied().unwrap_or(0);
+            assert_eq!(cursor.attempts(base + offset).map_or(0, |it| it.failures), failures);
+            assert_eq!(cursor.is_suspect(base + offset), failures > 0);
             assert_eq!(cursor.unacked_in(base + offset..base + END), model.range(offset..).count() as u64);
             assert_eq!(cursor.covers(base + offset..base + offset + 3), next(offset) >= offset + 3);
             let nth = model.keys().nth(offset as usize).unwrap_or(&END);
@@ -272,7 +351,8 @@ mod tests {
                     }
                     Step::Redeliver(offset) => {
                         model.entry(offset).and_modify(|count| *count += 1);
-                        cursor.count_redelivery(base + offset);
+                        cursor.edit_attempts(base + offset).into_iter().for_each(|it| it.failures += 1);
+                        cursor.suspect(base + offset);
                     }
                     Step::SaveChanges => {
                         if cursor.is_changed() {

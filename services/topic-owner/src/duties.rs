@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, sync::atomic::O
 use geminga_cluster::Assigner;
 use geminga_metadata::{CatalogueError, LoadBoard, bundle_load};
 use geminga_protocol::TopicName;
+use geminga_routing::Router;
 use tokio::time::Instant;
 
 use crate::{TopicOwner, inbox::Message};
@@ -16,11 +17,19 @@ const TOPIC_LOAD: f64 = 10.0;
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
 impl TopicOwner {
-    /// Unloads topics as their bundles go to others.
+    /// Lets topics publish their dead letters, for as long as it runs. The router may lead back to this owner.
+    pub async fn publish_through(self, router: Router) -> Infallible {
+        let router = Arc::new(router);
+        *self.services.router.lock() = Arc::downgrade(&router);
+        std::future::pending().await
+    }
+
+    /// Unloads topics as their bundles go to others, and pauses them when told to.
     pub async fn follow_bundles(self) -> Infallible {
         let mut view = self.services.map.view();
         loop {
             view = self.services.map.changed(&view).await;
+            self.apply_pauses();
             self.unload_moved(&view).await;
         }
     }
@@ -42,7 +51,8 @@ impl TopicOwner {
             tokio::time::sleep(REPORT_INTERVAL).await;
             let (view, seconds) =
                 (self.services.map.view(), std::mem::replace(&mut since, Instant::now()).elapsed().as_secs_f64());
-            let now = self.handles().into_iter().map(|(topic, handle)| (topic, handle.work.load(Relaxed))).collect();
+            let now =
+                self.handles().into_iter().map(|(topic, handle)| (topic, handle.vitals.work.load(Relaxed))).collect();
             let (before, mut bundles) = (std::mem::replace(&mut totals, now), BTreeMap::<_, Vec<_>>::new());
             for (topic, total) in &totals {
                 let work = total - before.get(topic).filter(|before| *before <= total).unwrap_or(&0);

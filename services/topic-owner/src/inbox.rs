@@ -20,8 +20,13 @@ pub(crate) fn answer<T>(reply: Reply<T>, result: Result<T, OwnerError>) {
 pub(crate) enum Message {
     Produce(AttachmentId, ProducerCommand),
     Consume(AttachmentId, ConsumerCommand),
-    Detach { id: AttachmentId, ends_session: bool },
+    Detach {
+        id: AttachmentId,
+        ends_session: bool,
+    },
     CheckFences,
+    /// What is paused has changed.
+    Nudge,
     Call(Box<Call>),
 }
 
@@ -31,6 +36,8 @@ pub(crate) enum Call {
     AttachConsumer(Arrival),
     /// Holds nothing that takes a read: the caller does those, after one of the calls below.
     Request(TopicRequest, Reply<TopicReply>),
+    /// With the time at which the entry says that it is due.
+    Cancel(Position, Timestamp, Reply<TopicReply>),
     /// Answers with the ledger to search for a time, or else with the position of the topic's end.
     LocateTime(Timestamp, Reply<Result<Extent, Position>>),
     LocateBefore(Position, Reply<Option<Extent>>),
@@ -67,7 +74,7 @@ impl Call {
         match self {
             Self::AttachProducer(arrival) => answer(arrival.reply, Err(error)),
             Self::AttachConsumer(arrival) => answer(arrival.reply, Err(error)),
-            Self::Request(_, reply) => answer(reply, Err(error)),
+            Self::Request(_, reply) | Self::Cancel(.., reply) => answer(reply, Err(error)),
             Self::LocateTime(_, reply) => answer(reply, Err(error)),
             Self::LocateBefore(_, reply) => answer(reply, Err(error)),
             Self::Locate(_, reply) => answer(reply, Err(error)),

@@ -6,7 +6,7 @@ use geminga_metadata::{Seal, TopicEdit, Trim};
 use geminga_protocol::{LedgerId, LedgerSize, Placement, Position, Timestamp};
 use geminga_rpc::AckError;
 
-use crate::{Offset, cursor::Cursor};
+use crate::{Offset, cursor::Cursor, delays::Delays};
 
 /// How long a topic with no durable subscription keeps its messages.
 const UNSUBSCRIBED_RETENTION: Duration = Duration::from_hours(24);
@@ -82,8 +82,8 @@ pub(crate) struct LedgerList {
     /// Oldest first. Only the last can be open.
     ledgers: Vec<Ledger>,
     end: Offset,
-    /// The ids and lengths of the latest ledgers to go, so that a repeated ack is not taken for a wrong one.
-    deleted: VecDeque<(LedgerId, u64)>,
+    /// The ids and offsets of the latest ledgers to go, so that a repeated ack is not taken for a wrong one.
+    deleted: VecDeque<(LedgerId, Range<Offset>)>,
 }
 
 impl LedgerList {
@@ -120,6 +120,16 @@ impl LedgerList {
         if holds_counters && before.bytes >= ledger.trim_points.back().unwrap_or(&ledger.trim).bytes + TRIM_STEP_BYTES {
             ledger.trim_points.push_back(Trim { entries: before.entries, bytes: before.bytes });
         }
+    }
+
+    /// Gives out positions for entries that are never stored, and answers with the first.
+    pub(crate) fn pass(&mut self, entries: u64) -> Position {
+        let first = self.position_from(self.end);
+        if let Some(ledger) = self.ledgers.last_mut() {
+            ledger.size.entries += entries;
+            (ledger.trim.entries, self.end) = (ledger.size.entries, self.end + entries);
+        }
+        first
     }
 
     pub(crate) fn place_open(&mut self, placement: Placement) {
@@ -165,7 +175,7 @@ impl LedgerList {
         let holds = |id, entries| id == position.ledger && position.entry < entries;
         match self.ledgers.get(self.ledgers.partition_point(|ledger| ledger.id < position.ledger)) {
             Some(ledger) if holds(ledger.id, ledger.size.entries) => Ok(Some(ledger.first_offset + position.entry)),
-            _ if self.deleted.iter().any(|(id, entries)| holds(*id, *entries)) => Ok(None),
+            _ if self.deleted.iter().any(|(id, offsets)| holds(*id, offsets.end - offsets.start)) => Ok(None),
             _ => Err(AckError::NoSuchMessage),
         }
     }
@@ -215,24 +225,54 @@ impl LedgerList {
         Some(ledger.extent_from(ledger.offsets().start))
     }
 
+    /// The parts of the topic's ledgers that lie in a range.
+    pub(crate) fn extents(&self, range: Range<Offset>) -> Vec<Extent> {
+        let part = |ledger: &Ledger| {
+            let (start, end) = (ledger.offsets().start.max(range.start), ledger.offsets().end.min(range.end));
+            (start < end).then(|| Extent {
+                entries: start - ledger.first_offset..end - ledger.first_offset,
+                ..ledger.extent_from(start)
+            })
+        };
+        self.ledgers.iter().filter_map(part).collect()
+    }
+
+    /// What has been deleted.
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = Range<Offset>> {
+        let ends = self.ledgers.iter().map(|ledger| ledger.offsets().start).chain([self.end]);
+        let starts = [0].into_iter().chain(self.ledgers.iter().map(|ledger| ledger.offsets().end));
+        starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty())
+    }
+
+    /// Whether an entry at or after a position may have been deleted. Of a ledger that is long gone, it cannot tell.
+    pub(crate) fn may_lack_any_from(&self, position: Position) -> bool {
+        let held = self.ledgers.iter().map(|ledger| (ledger.id, ledger.first_offset..ledger.offsets().end));
+        let from = match held.chain(self.deleted.iter().cloned()).find(|(id, _)| *id == position.ledger) {
+            Some((_, offsets)) => offsets.start.saturating_add(position.entry).min(offsets.end),
+            None => self.ledgers.iter().rfind(|it| it.id < position.ledger).map_or(0, |it| it.offsets().end),
+        };
+        self.gaps().any(|gap| gap.end > from)
+    }
+
     /// Acknowledges what has been deleted, so that a cursor's backlog is always there to be read.
     pub(crate) fn skip_gaps(&self, cursor: &mut Cursor) {
-        let mut gap_start = 0;
-        for ledger in &self.ledgers {
-            cursor.acknowledge(gap_start..ledger.offsets().start);
-            gap_start = ledger.offsets().end;
-        }
-        cursor.acknowledge(gap_start..self.end);
+        self.gaps().for_each(|gap| cursor.acknowledge(gap));
     }
 
     /// Lets go of what no cursor needs and, if none of them is durable, is old enough.
-    pub(crate) fn release(&mut self, cursors: &[&Cursor], has_durable: bool, now: Timestamp) -> Vec<TopicEdit> {
+    pub(crate) fn release(
+        &mut self,
+        cursors: &[&Cursor],
+        has_durable: bool,
+        delays: &Delays,
+        now: Timestamp,
+    ) -> Vec<TopicEdit> {
         let mut edits = Vec::new();
         self.ledgers.retain_mut(|ledger| {
-            let is_due = has_durable || ledger.entries() == 0 || Self::expiry(ledger) <= now;
+            let is_due = has_durable || ledger.entries() == 0 || Self::expiry(ledger, delays) <= now;
             if is_due && !ledger.is_open && cursors.iter().all(|cursor| cursor.covers(ledger.offsets())) {
                 edits.push(TopicEdit::Delete(ledger.id));
-                self.deleted.push_front((ledger.id, ledger.size.entries));
+                self.deleted.push_front((ledger.id, ledger.first_offset..ledger.offsets().end));
                 return false;
             }
             if has_durable {
@@ -245,12 +285,12 @@ impl LedgerList {
     }
 
     /// When a topic with no durable subscription next has something to let go of.
-    pub(crate) fn next_expiry(&self) -> Option<Timestamp> {
-        self.ledgers.first().map(Self::expiry)
+    pub(crate) fn next_expiry(&self, delays: &Delays) -> Option<Timestamp> {
+        self.ledgers.iter().map(|ledger| Self::expiry(ledger, delays)).min()
     }
 
-    fn expiry(ledger: &Ledger) -> Timestamp {
-        ledger.size.last_time.after(UNSUBSCRIBED_RETENTION)
+    fn expiry(ledger: &Ledger, delays: &Delays) -> Timestamp {
+        ledger.size.last_time.max(delays.latest_in(ledger.offsets()).unwrap_or_default()).after(UNSUBSCRIBED_RETENTION)
     }
 }
 
@@ -282,9 +322,12 @@ mod tests {
         let mut list = three_ledgers(1);
         let (mut cursor, mut other) = (Cursor::default(), Cursor::starting_at(19));
         cursor.acknowledge(1..30);
-        assert_eq!(list.release(&[&cursor, &other], true, hour(4)), []);
+        assert_eq!(list.release(&[&cursor, &other], true, &Delays::default(), hour(4)), []);
         other.acknowledge(19..30);
-        assert_eq!(list.release(&[&cursor, &other], true, hour(4)), [TopicEdit::Delete(LedgerId(2))]);
+        assert_eq!(
+            list.release(&[&cursor, &other], true, &Delays::default(), hour(4)),
+            [TopicEdit::Delete(LedgerId(2))]
+        );
 
         assert_eq!(list.offset_of(Position::new(2, 9)), Ok(None));
         assert_eq!(list.offset_of(Position::new(3, 9)), Ok(Some(29)));
@@ -292,6 +335,9 @@ mod tests {
             assert_eq!(list.offset_of(never_given_out), Err(AckError::NoSuchMessage));
         }
         assert_eq!(list.offset_from(Position::new(2, 5)), 20);
+        let lacks = [(1, 10), (2, 9), (2, 10), (3, 0)]
+            .map(|(ledger, entry)| list.may_lack_any_from(Position::new(ledger, entry)));
+        assert_eq!(lacks, [true, true, false, false]);
         assert_eq!(list.position_from(12), Position::new(3, 0));
         let mut newcomer = Cursor::default();
         list.skip_gaps(&mut newcomer);
@@ -301,18 +347,25 @@ mod tests {
     #[test]
     fn a_topic_with_no_subscription_keeps_a_day() {
         let mut list = three_ledgers(MIB);
-        assert_eq!(list.next_expiry(), Some(hour(25)));
-        assert_eq!(list.release(&[&Cursor::starting_at(30)], false, hour(24)), []);
-        assert_eq!(list.release(&[], false, hour(25)), [TopicEdit::Delete(LedgerId(1))]);
-        assert_eq!(list.release(&[&Cursor::starting_at(15)], false, hour(99)), [], "a reader still needs it");
+        assert_eq!(list.next_expiry(&Delays::default()), Some(hour(25)));
+        assert_eq!(list.release(&[&Cursor::starting_at(30)], false, &Delays::default(), hour(24)), []);
+        assert_eq!(list.release(&[], false, &Delays::default(), hour(25)), [TopicEdit::Delete(LedgerId(1))]);
+        assert_eq!(
+            list.release(&[&Cursor::starting_at(15)], false, &Delays::default(), hour(99)),
+            [],
+            "a reader still needs it"
+        );
+        let mut delays = Delays::default();
+        delays.add((hour(100), 15), hour(2));
+        assert_eq!(list.release(&[], false, &delays, hour(123)), [], "the day counts from when it is due");
     }
 
     #[test]
     fn acknowledged_starts_are_trimmed_but_the_open_tail_stays() {
         let mut list = three_ledgers(4 * MIB);
         let trim = |id, entries| TopicEdit::Trim(LedgerId(id), Trim { entries, bytes: entries * 4 * MIB });
-        assert_eq!(list.release(&[&Cursor::starting_at(9)], true, hour(4)), [trim(1, 9)]);
-        let edits = list.release(&[&Cursor::starting_at(30)], true, hour(4));
+        assert_eq!(list.release(&[&Cursor::starting_at(9)], true, &Delays::default(), hour(4)), [trim(1, 9)]);
+        let edits = list.release(&[&Cursor::starting_at(30)], true, &Delays::default(), hour(4));
         assert_eq!(edits, [TopicEdit::Delete(LedgerId(1)), TopicEdit::Delete(LedgerId(2)), trim(3, 6)]);
         assert_eq!(list.offset_from(Position::new(0, 0)), 26);
     }

@@ -2,7 +2,7 @@
 
 use geminga_protocol::{
     Timestamp,
-    stats::{Inbound, Outbound},
+    stats::{Dropped, Inbound, Outbound},
 };
 
 const PERIOD_MILLIS: u64 = 5_000;
@@ -55,6 +55,11 @@ impl Meter {
             msg_out_counter: self.total.messages,
             bytes_out_counter: self.total.bytes,
         }
+    }
+
+    pub(crate) fn dropped(self, now: Timestamp) -> Dropped {
+        let Outbound { msg_rate_out, msg_out_counter, .. } = self.outbound(now);
+        Dropped { msg_drop_rate: msg_rate_out, msg_drop_counter: msg_out_counter }
     }
 
     pub(crate) fn inbound(self, now: Timestamp) -> Inbound {

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use geminga_cluster::{ClusterMap, Lease, View};
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{Persistence, Position, SessionId, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{Persistence, Position, SessionId, Shape, SubscriptionName, Timestamp, TopicName};
 use geminga_rpc::{
     Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, Locator, OwnerError,
     OwnerService, ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
@@ -26,7 +26,7 @@ use crate::{
     buffer::BufferBudget,
     inbox::{Arrival, Call, Command, Link, Message, ProducerArrival, Reply},
     reader::Reader,
-    topic::{self, Services, unavailable},
+    topic::{self, Services, Vitals, unavailable},
 };
 
 const INBOX_MESSAGES: usize = 1024;
@@ -64,8 +64,7 @@ struct Registry {
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(crate) inbox: mpsc::Sender<Message>,
-    /// All that the topic has taken in and sent out since it was loaded.
-    pub(crate) work: Arc<AtomicU64>,
+    pub(crate) vitals: Arc<Vitals>,
     /// Of the topic's bundle, at the load.
     bundle_epoch: Option<i64>,
     ended: CancellationToken,
@@ -94,6 +93,7 @@ impl TopicOwner {
             ledgers,
             buffers: BufferBudget::new(config.buffer_bytes),
             loads: Semaphore::new(CONCURRENT_LOADS),
+            router: Mutex::default(),
             config,
         });
         Self { services, lease, registry: Arc::default(), attachments: Arc::new(AtomicU64::new(1)) }
@@ -115,6 +115,19 @@ impl TopicOwner {
             view.bundle_of(topic).filter(|it| it.owner == Some(self.services.id)).map(|it| it.epoch)
         };
         self.unload_where(|topic, handle| own_epoch(topic).is_none_or(|epoch| Some(epoch) > handle.bundle_epoch)).await;
+    }
+
+    /// Holds from the next command that any topic takes.
+    pub(crate) fn apply_pauses(&self) {
+        let registry = self.registry.lock();
+        let view = self.services.map.view();
+        for (topic, handle) in &registry.topics {
+            let pause = view.pause_of(topic);
+            if std::mem::replace(&mut *handle.vitals.pause.lock(), pause) != pause {
+                // A topic whose inbox is full is awake.
+                handle.inbox.try_send(Message::Nudge).ok();
+            }
+        }
     }
 
     async fn unload_where(&self, is_chosen: impl Fn(&TopicName, &Handle) -> bool) {
@@ -147,16 +160,18 @@ impl TopicOwner {
                 return Err(OwnerError::Moved);
             }
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
-            let bundle_epoch = self.services.map.view().bundle_of(topic).map(|bundle| bundle.epoch);
-            let handle = Handle { inbox, bundle_epoch, work: Arc::default(), ended: CancellationToken::new() };
+            let view = self.services.map.view();
+            let bundle_epoch = view.bundle_of(topic).map(|bundle| bundle.epoch);
+            let vitals = Arc::new(Vitals { pause: view.pause_of(topic).into(), work: AtomicU64::new(0) });
+            let handle = Handle { inbox, bundle_epoch, vitals, ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
             (handle, messages)
         };
         let registration = Registration { registry: self.registry.clone(), topic: topic.clone() };
-        let (services, work) = (self.services.clone(), handle.work.clone());
+        let (services, vitals) = (self.services.clone(), handle.vitals.clone());
         tokio::spawn(async move {
             let registration = registration;
-            topic::run(registration.topic.clone(), services, messages, work).await;
+            topic::run(registration.topic.clone(), services, messages, vitals).await;
         });
         Ok(handle)
     }
@@ -242,6 +257,14 @@ impl TopicOwner {
         Ok(TopicReply::Entry(extent.start(), entry.ok_or(OwnerError::Damaged(extent.start()))?))
     }
 
+    async fn cancel(&self, topic: &TopicName, position: Position) -> Result<TopicReply, OwnerError> {
+        let due = match self.fetch(topic, Locator::At(position)).await? {
+            TopicReply::Entry(_, entry) if !matches!(entry.shape(), Shape::Chunk { .. }) => entry.due(),
+            _ => return Err(OwnerError::NotAllowed("a message that was sent in chunks cannot be cancelled".into())),
+        };
+        self.call(topic, |reply| Call::Cancel(position, due, reply)).await
+    }
+
     async fn last(&self, topic: &TopicName, name: Option<SubscriptionName>) -> Result<TopicReply, OwnerError> {
         let (extent, mark) = self.call(topic, |reply| Call::LocateLast(name.clone(), reply)).await?;
         let Some(extent) = extent else { return Ok(TopicReply::Last { entry: None, mark }) };
@@ -291,6 +314,7 @@ impl OwnerService for TopicOwner {
 
     async fn release(&self) -> Result<(), OwnerError> {
         let view = self.services.map.refresh().await.map_err(unavailable)?;
+        self.apply_pauses();
         self.unload_moved(&view).await;
         Ok(())
     }
@@ -304,6 +328,7 @@ impl OwnerService for TopicOwner {
                 self.replace_time(topic, start).await?;
             }
             TopicRequest::Fetch(locator) => return self.fetch(topic, locator.clone()).await,
+            TopicRequest::Cancel(position) => return self.cancel(topic, *position).await,
             TopicRequest::Last { subscription } => return self.last(topic, subscription.take()).await,
             _ => {}
         }

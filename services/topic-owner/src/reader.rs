@@ -9,9 +9,13 @@ use geminga_rpc::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::{buffer::Page, ledger_list::Extent};
+use crate::{
+    buffer::Page,
+    delays::{self, Item},
+    ledger_list::Extent,
+};
 
-const READ_BYTES_MAX: usize = 1 << 20;
+pub(crate) const READ_BYTES_MAX: usize = 1 << 20;
 /// Bounds the memory of reads in flight, across topics.
 const CONCURRENT_READS: usize = 16;
 const READS_PAST_STORED_TIME: usize = 16;
@@ -63,8 +67,18 @@ impl Reader {
 
     /// Reads the start of an extent, for a buffer of this capacity.
     pub(crate) async fn pages(&self, extent: &Extent, capacity: usize) -> Result<Vec<Arc<Page>>, LedgerError> {
+        self.pages_within(extent, capacity, READ_BYTES_MAX).await
+    }
+
+    /// Reads one block, and more only as far as they take no more than `bytes_max`.
+    pub(crate) async fn pages_within(
+        &self,
+        extent: &Extent,
+        capacity: usize,
+        bytes_max: usize,
+    ) -> Result<Vec<Arc<Page>>, LedgerError> {
         let from = extent.first_offset + extent.entries.start;
-        Ok(match self.read(extent, extent.entries.start, READ_BYTES_MAX.min(capacity / 2)).await? {
+        Ok(match self.read(extent, extent.entries.start, bytes_max.min(capacity / 2)).await? {
             Stretch::Blocks(blocks) => {
                 let pages = blocks.iter().map(|block| Page::of_block(block, extent.first_offset));
                 let fit = |page: Page| match page.bytes > capacity && page.offsets.end - page.offsets.start > 1 {
@@ -85,6 +99,29 @@ impl Reader {
     pub(crate) async fn first_entry(&self, extent: &Extent) -> Result<Option<Entry>, LedgerError> {
         let pages = self.pages(extent, 0).await?;
         Ok(pages.first().and_then(|page| page.get(extent.first_offset + extent.entries.start).1.cloned()))
+    }
+
+    /// Reads whole extents, to find their delayed entries. One that is damaged counts as due long ago.
+    pub(crate) async fn delayed(&self, extents: &[Extent], mut note: impl FnMut(Item)) -> Result<(), LedgerError> {
+        for extent in extents {
+            let (mut next, offset_of) = (extent.entries.start, |entry| extent.first_offset + entry);
+            let offsets = offset_of(next)..offset_of(extent.entries.end);
+            while next < extent.entries.end {
+                next = match self.read(extent, next, READ_BYTES_MAX).await? {
+                    Stretch::Blocks(blocks) => {
+                        let items = blocks.iter().flat_map(|block| delays::delayed_in(block, extent.first_offset));
+                        items.filter(|(_, offset)| offsets.contains(offset)).for_each(&mut note);
+                        blocks.last().map_or(extent.entries.end, |block| block.header().end_entry())
+                    }
+                    Stretch::Damaged(entries) => {
+                        (next..entries.end.min(extent.entries.end))
+                            .for_each(|entry| note((Timestamp(0), offset_of(entry))));
+                        entries.end
+                    }
+                };
+            }
+        }
+        Ok(())
     }
 
     /// The first entry that was stored at or after a time, and also published then.

@@ -9,11 +9,14 @@ use std::{
     time::Duration,
 };
 
-use geminga_protocol::{EntryRun, Timestamp};
+use geminga_protocol::{EntryRun, Position, Timestamp};
+use geminga_rpc::ONCE_PREFIX;
 use prost::Message;
 
 const SILENCE_MAX: Duration = Duration::from_hours(6);
 const NAMES_MAX: usize = 10_000;
+/// Counted apart, so that a flood of them cannot push out a producer's mark.
+const ONCE_NAMES_MAX: usize = 20_000;
 
 pub(crate) type Name = Arc<str>;
 
@@ -21,6 +24,8 @@ pub(crate) type Name = Arc<str>;
 struct Mark {
     sequence_id: u64,
     time: Timestamp,
+    /// Only for a name that is used once.
+    position: Option<Position>,
 }
 
 /// A mark as blocks' notes hold it.
@@ -33,6 +38,9 @@ pub(crate) struct StoredMark {
     sequence_id: Option<u64>,
     #[prost(uint64, tag = "3")]
     time: u64,
+    /// A ledger and an entry, or nothing.
+    #[prost(uint64, repeated, tag = "4")]
+    position: Vec<u64>,
 }
 
 /// What the marks that one block moves were before.
@@ -52,9 +60,9 @@ impl Sequences {
         self.marks.len()
     }
 
-    pub(crate) fn last_confirmed(&self, name: &str) -> Option<u64> {
+    pub(crate) fn last_confirmed(&self, name: &str) -> Option<(u64, Option<Position>)> {
         let before = self.unconfirmed.iter().find_map(|undo| undo.get(name).copied());
-        Some(before.unwrap_or_else(|| self.marks.get(name).copied())?.sequence_id)
+        before.unwrap_or_else(|| self.marks.get(name).copied()).map(|mark| (mark.sequence_id, mark.position))
     }
 
     fn put(&mut self, name: Name, mark: Option<Mark>) -> Option<Mark> {
@@ -75,8 +83,9 @@ impl Sequences {
         run.entries().take_while(|entry| entry.sequence().is_some_and(|(id, _)| id <= mark.sequence_id)).count() as u64
     }
 
-    /// Counts the run's first entries up to the next duplicate, and at most `room`. They must then be written.
-    pub(crate) fn admit(&mut self, name: &Name, run: &EntryRun, room: u64, time: Timestamp) -> u64 {
+    /// Counts the run's first entries up to the next duplicate, and at most `room`. They must then be written,
+    /// from `first` on.
+    pub(crate) fn admit(&mut self, name: &Name, run: &EntryRun, room: u64, first: Position, time: Timestamp) -> u64 {
         let (mut last, mut count) = (self.marks.get(name).map(|mark| mark.sequence_id), 0);
         for entry in run.entries().take(room.try_into().unwrap_or(usize::MAX)) {
             match entry.sequence() {
@@ -87,7 +96,10 @@ impl Sequences {
             count += 1;
         }
         if let Some(sequence_id) = last {
-            self.shift(name, Some(Mark { sequence_id, time }));
+            self.shift(
+                name,
+                Some(Mark { sequence_id, time, position: name.starts_with(ONCE_PREFIX).then_some(first) }),
+            );
         }
         count
     }
@@ -105,6 +117,7 @@ impl Sequences {
             name: name.to_string(),
             sequence_id: mark.map(|it| it.sequence_id),
             time: mark.map_or(0, |it| it.time.0),
+            position: mark.and_then(|it| it.position).map(|it| vec![it.ledger.0, it.entry]).unwrap_or_default(),
         }
     }
 
@@ -131,18 +144,21 @@ impl Sequences {
     }
 
     pub(crate) fn replay(&mut self, marks: Vec<StoredMark>) {
-        for StoredMark { name, sequence_id, time } in marks {
-            self.put(name.into(), sequence_id.map(|sequence_id| Mark { sequence_id, time: Timestamp(time) }));
+        for StoredMark { name, sequence_id, time, position } in marks {
+            let position = position.first_chunk().map(|[ledger, entry]| Position::new(*ledger, *entry));
+            self.put(name.into(), sequence_id.map(|sequence_id| Mark { sequence_id, time: Timestamp(time), position }));
         }
     }
 
     /// Forgets the names that have long been silent, and the most silent of too many.
     pub(crate) fn forget_silent(&mut self, now: Timestamp) {
         self.marks.retain(|_, mark| now.since(mark.time) <= SILENCE_MAX);
-        if self.marks.len() > NAMES_MAX {
-            let mut names = Vec::from_iter(self.marks.iter().map(|(name, mark)| (mark.time, name.clone())));
-            names.sort_unstable();
-            names[..names.len() - NAMES_MAX].iter().for_each(|(_, name)| _ = self.marks.remove(name));
+        for (is_once, most) in [(false, NAMES_MAX), (true, ONCE_NAMES_MAX)] {
+            let alike = || self.marks.iter().filter(|(_, mark)| mark.position.is_some() == is_once);
+            if let Some(surplus @ 1..) = alike().count().checked_sub(most) {
+                let mut names = Vec::from_iter(alike().map(|(name, mark)| (mark.time, name.clone())));
+                names.select_nth_unstable(surplus).0.iter().for_each(|(_, name)| _ = self.marks.remove(name));
+            }
         }
     }
 }
@@ -165,11 +181,14 @@ mod tests {
     fn only_what_is_stored_makes_a_later_message_a_duplicate() {
         let (mut sequences, name) = (Sequences::default(), Name::from("p"));
         for (ids, admitted) in [(&[0, 2, 2][..], 2), (&[3], 1), (&[5, 4], 1)] {
-            assert_eq!(sequences.admit(&name, &run(ids), u64::MAX, Timestamp(0)), admitted);
+            assert_eq!(sequences.admit(&name, &run(ids), u64::MAX, Position::NOWHERE, Timestamp(0)), admitted);
             sequences.cut_block();
         }
         sequences.confirm_block();
-        assert_eq!((sequences.last_confirmed("p"), sequences.count_duplicates("p", &run(&[2, 3, 5, 6]))), (Some(2), 3));
+        assert_eq!(
+            (sequences.last_confirmed("p"), sequences.count_duplicates("p", &run(&[2, 3, 5, 6]))),
+            (Some((2, None)), 3)
+        );
         sequences.roll_back();
         assert_eq!(sequences.count_duplicates("p", &run(&[2, 3, 5, 6])), 1);
     }
@@ -177,9 +196,10 @@ mod tests {
     #[test]
     fn the_most_silent_names_are_forgotten_first() {
         let mut sequences = Sequences::default();
-        (0..=NAMES_MAX as u64).for_each(|n| _ = sequences.admit(&n.to_string().into(), &run(&[7]), 1, Timestamp(n)));
+        (0..=NAMES_MAX as u64)
+            .for_each(|n| _ = sequences.admit(&n.to_string().into(), &run(&[7]), 1, Position::NOWHERE, Timestamp(n)));
         sequences.forget_silent(Timestamp(0));
-        assert_eq!((sequences.last_confirmed("0"), sequences.last_confirmed("1")), (None, Some(7)));
+        assert_eq!((sequences.last_confirmed("0"), sequences.last_confirmed("1")), (None, Some((7, None))));
         sequences.forget_silent(Timestamp(0).after(2 * SILENCE_MAX));
         assert_eq!(sequences.len(), 0);
     }

@@ -82,17 +82,20 @@ impl TopicOwner {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let serve = async |stopping: CancellationToken| {
             let (health, (listener, address)) = (self.health.serve(&stopping)?, self.port.open()?);
-            let buffer_bytes = Shares::of(self.cluster.server.memory()?).dispatch_buffers;
+            let shares = Shares::of(self.cluster.server.memory()?);
             let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
             let ledgers = services.ledgers(dialer.storage_nodes());
             let lease = unless_stopped!(stopping, self.cluster.join(&services.catalogue, Role::Owner, address.clone()));
             let config = OwnerConfig {
                 ledger_bytes: self.owner.ledger_size,
                 key_assignment: self.owner.key_assignment,
-                buffer_bytes,
+                buffer_bytes: shares.dispatch_buffers,
                 persistence: Persistence::REPLICATED,
             };
             let (id, owner) = (lease.member().id, services.topic_owner(lease, ledgers, config));
+            let owners = services.owners(dialer.owners());
+            let router = services.router(owners, &shares);
+            services.spawn(owner.clone().publish_through(router));
             services.spawn(socket::serve(listener, Service::Owner(id, Arc::new(owner.clone())), dialer.credentials));
             health.set_ready();
             announce(format_args!("Geminga {VERSION} topic-owner {id} is listening on {address}"));

@@ -33,8 +33,7 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<String> {
     let consumer = || broker.endpoint.consumer(&topic, &subscription, &[]);
     consumer().await?.close().await?;
 
-    let (mut load, extent) =
-        (flags.load.load(), Extent { messages: flags.total.div_ceil(flags.load.size), time: None });
+    let (mut load, extent) = (flags.load.load(), Extent::of(flags.total.div_ceil(flags.load.size)));
     note(format_args!("writing {}", ByteSize(flags.total)));
     let (written, _) = load.publish(broker.endpoint.producer(&topic, &[]).await?, extent).await?;
     note("reading it back");

@@ -94,8 +94,7 @@ fn samples(flags: &Flags) -> u64 {
 
 async fn measure_server(server: Server, flags: &Flags) -> anyhow::Result<(Latency, Flow)> {
     let topic: TopicName = "perf".parse()?;
-    let (counted, producer) =
-        (Extent { messages: samples(flags), time: None }, || server.endpoint.producer(&topic, &[]));
+    let (counted, producer) = (Extent::of(samples(flags)), || server.endpoint.producer(&topic, &[]));
     let (_, latency) = Load::new(flags.load.size as usize, 1).publish(producer().await?, counted).await?;
     let timed = Extent { messages: u64::MAX, time: Some(flags.duration) };
     let (flow, _) = flags.load.load().publish(producer().await?, timed).await?;

@@ -20,11 +20,17 @@ pub(super) struct Extent {
     pub(super) time: Option<Duration>,
 }
 
+impl Extent {
+    pub(super) fn of(messages: u64) -> Self {
+        Self { messages, time: None }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Flow {
     messages: u64,
     bytes: u64,
-    time: Duration,
+    pub(super) time: Duration,
 }
 
 impl Flow {
@@ -83,15 +89,29 @@ impl Load {
         &self.payload
     }
 
+    pub(super) fn number_in(payload: &[u8]) -> anyhow::Result<u64> {
+        payload.first_chunk().copied().map(u64::from_le_bytes).ok_or_else(|| anyhow!("a payload has no number"))
+    }
+
     /// Latency runs from queueing a message to reading its receipt.
-    pub(super) async fn publish(&mut self, mut producer: Producer, extent: Extent) -> anyhow::Result<(Flow, Latency)> {
+    pub(super) async fn publish(&mut self, producer: Producer, extent: Extent) -> anyhow::Result<(Flow, Latency)> {
+        self.publish_as(producer, extent, |_| Outgoing::default()).await
+    }
+
+    /// `describe` gives all but the payload of the message with a number.
+    pub(super) async fn publish_as<'a>(
+        &mut self,
+        mut producer: Producer,
+        extent: Extent,
+        mut describe: impl FnMut(u64) -> Outgoing<'a>,
+    ) -> anyhow::Result<(Flow, Latency)> {
         let (began, mut latency, mut send_times) = (Instant::now(), Latency::of([])?, VecDeque::new());
         loop {
             let now = Instant::now();
             let has_time = extent.time.is_none_or(|time| now < began + time);
             while has_time && producer.unanswered() < self.in_flight && producer.sent() < extent.messages {
                 send_times.push_back((producer.sent(), now));
-                producer.push(Outgoing { payload: self.payload(producer.sent()), ..Outgoing::default() });
+                producer.push(Outgoing { payload: self.payload(producer.sent()), ..describe(producer.sent()) });
             }
             if producer.unanswered() == 0 {
                 break;

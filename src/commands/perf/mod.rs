@@ -2,6 +2,7 @@
 
 mod backlog;
 mod cluster;
+mod delivery;
 mod limits;
 mod load;
 mod servers;
@@ -63,6 +64,8 @@ enum Command {
     Backlog(backlog::Flags),
     /// Start a cluster, kill and freeze its processes, and report how long publishing pauses
     Cluster(cluster::Flags),
+    /// Start brokers, and measure delays, holes between acks and filters at scale
+    Delivery(delivery::Flags),
     #[command(hide = true)]
     StorageFreeServer,
 }
@@ -124,6 +127,7 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         None => limits::compare(flags.limits).await,
         Some(Command::Backlog(flags)) => backlog::run(flags).await,
         Some(Command::Cluster(flags)) => cluster::run(flags).await,
+        Some(Command::Delivery(flags)) => delivery::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, load, extent, broker }) => {
             let producer = broker.endpoint()?.producer(&topic, &[]).await?;

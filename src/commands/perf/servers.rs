@@ -17,15 +17,23 @@ impl ScratchFlags {
 pub(super) struct Server {
     pub(super) endpoint: Endpoint,
     pub(super) child: ChildServer,
-    _data: Option<TempDir>,
+    data: Option<TempDir>,
 }
 
 impl Server {
     pub(super) async fn broker(scratch: &ScratchFlags, flags: &[&str]) -> anyhow::Result<Self> {
-        let (data, mut command) =
-            (scratch.create()?, geminga(["standalone", "--http=127.0.0.1:0", "--log-level=warn"])?);
+        Self::broker_on(scratch.create()?, flags).await
+    }
+
+    async fn broker_on(data: TempDir, flags: &[&str]) -> anyhow::Result<Self> {
+        let mut command = geminga(["standalone", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0", "--log-level=warn"])?;
         command.args(flags).arg("--data-dir").arg(data.path());
         Self::of(ChildServer::start("the broker", command).await?, Some(data))
+    }
+
+    pub(super) async fn kill_and_start(mut self, flags: &[&str]) -> anyhow::Result<Self> {
+        self.child.process.kill().await?;
+        Self::broker_on(self.data.context("the server keeps no data")?, flags).await
     }
 
     pub(super) async fn storage_free() -> anyhow::Result<Self> {
@@ -33,7 +41,7 @@ impl Server {
     }
 
     fn of(child: ChildServer, data: Option<TempDir>) -> anyhow::Result<Self> {
-        Ok(Self { endpoint: Endpoint::new(&child.address, None)?, child, _data: data })
+        Ok(Self { endpoint: Endpoint::new(&child.address, None)?, child, data })
     }
 
     /// Waits for the process to end before its files are removed.

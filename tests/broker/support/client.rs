@@ -4,7 +4,7 @@ use geminga_client::{ClientError, Endpoint, Socket};
 use geminga_protocol::{MessageId, Position};
 use serde_json::{Value, json};
 
-use super::soon;
+use super::{eventually, soon};
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -31,7 +31,9 @@ impl Client {
             request = request.bearer_auth(token);
         }
         let response = soon(path, if body.is_null() { request } else { request.json(&body) }.send()).await.unwrap();
-        let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
+        let is_endless = response.headers().get("content-type").is_some_and(|it| it == "text/event-stream");
+        let status = response.status().as_u16();
+        let text = if is_endless { String::new() } else { response.text().await.unwrap() };
         (status, serde_json::from_str(&text).unwrap_or(text.into()))
     }
 
@@ -45,6 +47,15 @@ impl Client {
     /// The same, under the topics of `public/default`.
     pub(crate) async fn topic(&self, method: &str, path: &str, body: Value) -> Value {
         self.admin(method, &format!("persistent/public/default/{path}"), body).await
+    }
+
+    /// One of Geminga's own routes, under the topics of `public/default`.
+    pub(crate) async fn plain(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        self.request(method, &format!("/api/v1/topics/persistent/public/default/{path}"), body).await
+    }
+
+    pub(crate) async fn until_backlog_is(&self, topic: &str, subscription: &str, count: u64) {
+        eventually("the backlog to settle", async || self.backlog(topic, subscription).await == count).await;
     }
 
     pub(crate) async fn subscription_stats(&self, topic: &str, subscription: &str) -> Value {
@@ -62,6 +73,14 @@ impl Client {
         let joint = if target.contains('?') { '&' } else { '?' };
         let target = format!("/ws/v2/{role}/persistent/public/default/{target}{joint}payloadEncoding=text");
         self.endpoint.socket(&target).await.map(Frames)
+    }
+
+    /// Why a socket cannot be opened.
+    pub(crate) async fn refusal(&self, role: &str, target: &str) -> (u16, String) {
+        match self.try_open(role, target).await.map(drop) {
+            Err(ClientError::Refused { status, reason }) => (status, reason),
+            other => panic!("{target} was not refused: {other:?}"),
+        }
     }
 
     pub(crate) async fn producer(&self, target: &str) -> Frames {
@@ -165,6 +184,15 @@ impl Frames {
             }
         }
         frames
+    }
+
+    pub(crate) async fn settled(&mut self) -> Vec<String> {
+        self.settle().await.iter().map(Self::payload).collect()
+    }
+
+    /// Receives and acknowledges, and answers with the payloads.
+    pub(crate) async fn drain(&mut self, count: usize) -> Vec<String> {
+        self.consume(count).await.iter().map(Self::payload).collect()
     }
 
     pub(crate) async fn close(self) {

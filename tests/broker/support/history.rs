@@ -15,7 +15,7 @@ use geminga_protocol::MessageId;
 use serde_json::{Value, json};
 use tokio::task::coop::unconstrained;
 
-use super::{Client, eventually, soon};
+use super::{Client, eventually, features::Features, soon};
 
 const PRODUCERS: u32 = 2;
 const IN_FLIGHT: u64 = 100;
@@ -63,7 +63,10 @@ struct Topic {
     history: RefCell<History>,
 }
 
-pub(crate) struct Workload([Topic; 3]);
+pub(crate) struct Workload {
+    topics: [Topic; 3],
+    features: Option<Features>,
+}
 
 impl Workload {
     pub(crate) async fn prepare(client: &Client) -> Self {
@@ -74,24 +77,33 @@ impl Workload {
                 client.topic("PUT", &format!("{name}/subscription/{subscription}"), Value::Null).await;
             }
         }
-        Self(topics.map(|(name, kind, is_audited)| Topic {
+        let topics = topics.map(|(name, kind, is_audited)| Topic {
             name,
             kind,
             is_audited,
             pause: None,
             history: RefCell::default(),
-        }))
+        });
+        Self { topics, features: Some(Features::prepare(client).await) }
+    }
+
+    /// For faults that may fail a publish, which the features' clients do not expect.
+    pub(crate) fn without_features(self) -> Self {
+        Self { features: None, ..self }
     }
 
     /// Keeps the history of a long test short enough to check.
     pub(crate) fn gentle(self) -> Self {
-        Self(self.0.map(|topic| Topic { pause: Some(Duration::from_millis(50)), ..topic }))
+        Self { topics: self.topics.map(|topic| Topic { pause: Some(Duration::from_millis(50)), ..topic }), ..self }
     }
 
     pub(crate) async fn until_consumers_are_gone(&self, client: &Client) {
-        for topic in &self.0 {
+        for topic in &self.topics {
             let is_free = async || client.subscription_stats(topic.name, "work").await["consumers"] == json!([]);
             eventually("the last consumer to be gone", is_free).await;
+        }
+        if let Some(features) = &self.features {
+            features.until_consumers_are_gone(client).await;
         }
     }
 
@@ -102,7 +114,7 @@ impl Workload {
 
     /// Runs `faults` under load, during which no socket may close and no publish or ack may fail.
     pub(crate) async fn run_unharmed(&self, client: &Client, faults: impl Future<Output = ()>) {
-        let failures = || Vec::from_iter(self.0.iter().flat_map(|topic| topic.history.borrow().failures.clone()));
+        let failures = || Vec::from_iter(self.topics.iter().flat_map(|topic| topic.history.borrow().failures.clone()));
         let before = failures();
         tokio::select! {
             (ending, ..) = select_all(self.clients(client)) => panic!("a socket ended: {ending:?}"),
@@ -117,12 +129,14 @@ impl Workload {
                 .map(|index| unconstrained(topic.produce(client, index)).boxed_local())
                 .chain([unconstrained(topic.consume(client)).boxed_local()])
         };
-        self.0.iter().flat_map(of_topic).collect()
+        let featured = self.features.iter().flat_map(|it| it.clients(client)).map(|it| unconstrained(it).boxed_local());
+        self.topics.iter().flat_map(of_topic).chain(featured).collect()
     }
 
     /// The fewest publishes, or acks, that any topic has had confirmed.
     fn progress(&self) -> [usize; 2] {
-        let least = |count: fn(&History) -> usize| self.0.iter().map(|it| count(&it.history.borrow())).min().unwrap();
+        let least =
+            |count: fn(&History) -> usize| self.topics.iter().map(|it| count(&it.history.borrow())).min().unwrap();
         [least(|history| history.stored.len()), least(|history| history.acks_confirmed.len())]
     }
 
@@ -134,8 +148,11 @@ impl Workload {
 
     pub(crate) async fn check(&self, client: &Client) {
         self.until_consumers_are_gone(client).await;
-        for topic in &self.0 {
+        for topic in &self.topics {
             topic.check(client).await;
+        }
+        if let Some(features) = &self.features {
+            features.check(client).await;
         }
     }
 }
@@ -147,7 +164,7 @@ impl Topic {
         loop {
             while producer.unanswered() < IN_FLIGHT {
                 let payload = payload((index, first + producer.sent()));
-                producer.push(Outgoing { payload: &payload, key: Some(&key), properties: None });
+                producer.push(Outgoing { payload: &payload, key: Some(&key), ..Outgoing::default() });
                 self.history.borrow_mut().sent.insert(index, first + producer.sent());
             }
             let receipt = producer.next().await?;

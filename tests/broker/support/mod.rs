@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod features;
 mod history;
 mod postgres;
 mod process;
@@ -16,7 +17,7 @@ pub(crate) use history::Workload;
 pub(crate) use postgres::new_database;
 pub(crate) use process::{Broker, geminga};
 use rand::{SeedableRng, rngs::StdRng};
-pub(crate) use wire::{Wire, batch, chunk, entry, single};
+pub(crate) use wire::{Wire, batch, batch_with, chunk, entry, single};
 
 /// Long enough for a loaded machine. No passing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -29,14 +29,18 @@ pub(crate) fn single(text: &str) -> Vec<u8> {
 }
 
 pub(crate) fn batch(texts: &[&str]) -> Vec<u8> {
+    batch_with(&Vec::from_iter(texts.iter().map(|text| (*text, ""))))
+}
+
+/// Each is a payload and a key, both short.
+pub(crate) fn batch_with(messages: &[(&str, &str)]) -> Vec<u8> {
     let mut payload = Vec::new();
-    for text in texts {
-        // Metadata that holds only the size, which is under 128.
-        payload.put_u32(2);
-        payload.put_slice(&[0x18, text.len() as u8]);
-        payload.put_slice(text.as_bytes());
+    for (text, key) in messages {
+        let key = if key.is_empty() { Vec::new() } else { [&[0x12, key.len() as u8], key.as_bytes()].concat() };
+        payload.put_u32(key.len() as u32 + 2);
+        payload.put_slice(&[&key[..], &[0x18, text.len() as u8], text.as_bytes()].concat());
     }
-    entry(&MessageMetadata { batch_size: Some(texts.len() as i32), ..MessageMetadata::default() }, &payload)
+    entry(&MessageMetadata { batch_size: Some(messages.len() as i32), ..MessageMetadata::default() }, &payload)
 }
 
 /// One of two.

@@ -49,7 +49,15 @@ impl OwnerService for Echo {
         let commands = Box::new(EchoLink { is_stuck: topic.local() == "stuck", events: events.into() });
         Ok(Attached {
             commands,
-            greeting: Greeting { topic_id: 1, epoch: 1, start: Position::new(0, 0), last_sequence_id: None },
+            greeting: Greeting {
+                topic_id: 1,
+                epoch: 1,
+                start: Position::new(0, 0),
+                has_gap: false,
+                due_until: Default::default(),
+                last_sequence_id: None,
+                last_position: None,
+            },
         })
     }
 

@@ -1,8 +1,8 @@
 //! Key_Shared: each key goes to one consumer at a time, in order.
 //!
-//! Invariant: each unacknowledged entry before `next` is held or set aside. A slot's entries are set aside in
-//! `moving` while a consumer other than its owner holds any of them, and otherwise in its owner's `waiting`. Both are
-//! served oldest first, and before anything new, so nothing overtakes an earlier entry of its key.
+//! Invariant: each unacknowledged entry before `next` is withheld, released, held or set aside. A slot's entries are
+//! set aside in `moving` while a consumer other than its owner holds any of them, and otherwise in its owner's
+//! `waiting`. Both are served oldest first, and before anything new, so nothing overtakes an earlier entry of its key.
 //!
 //! The exception is the rest of a chunked message. Its holder cannot let go of the slot until it has that too.
 
@@ -14,8 +14,10 @@ use std::{
 use geminga_protocol::{ChunkedId, KeySlot};
 use roaring::RoaringTreemap;
 
-use super::{Consumer, Consumers, KeyAssignment, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring};
-use crate::{AttachmentId, Offset, cursor::Cursor};
+use super::{
+    Backlog, Consumer, Consumers, KeyAssignment, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds, ring::Ring,
+};
+use crate::{AttachmentId, Offset};
 
 /// Only offsets are set aside, at about two bytes each, so dispatch can run far ahead of a slow key.
 const SET_ASIDE_MAX: u64 = 4_000_000;
@@ -28,6 +30,8 @@ pub(super) struct KeyShared {
     waiting: BTreeMap<AttachmentId, RoaringTreemap>,
     moving: HashMap<KeySlot, RoaringTreemap>,
     set_aside: u64,
+    /// No longer withheld, and not yet looked at.
+    released: RoaringTreemap,
     /// Held since before the consumer joined. Nothing is sent until the keys of these have been read.
     inherited: BTreeMap<Offset, AttachmentId>,
     next: Offset,
@@ -42,6 +46,7 @@ impl KeyShared {
             waiting: BTreeMap::new(),
             moving: HashMap::new(),
             set_aside: 0,
+            released: RoaringTreemap::new(),
             inherited: BTreeMap::new(),
             next: 0,
         }
@@ -53,11 +58,11 @@ impl KeyShared {
     }
 
     fn set_aside(&mut self, offset: Offset, slot: KeySlot) {
-        match self.receiver(slot) {
+        let is_new = match self.receiver(slot) {
             Some(owner) => self.waiting.entry(owner).or_default().insert(offset),
             None => self.moving.entry(slot).or_default().insert(offset),
         };
-        self.set_aside += 1;
+        self.set_aside += u64::from(is_new);
     }
 
     fn hold(&mut self, offset: Offset, slot: KeySlot, consumer: AttachmentId, chunk_of: Option<ChunkedId>) {
@@ -74,7 +79,9 @@ impl KeyShared {
                 && let Some(owner) = self.ring.owner(slot)
                 && let Some(offsets) = self.moving.remove(&slot)
             {
-                *self.waiting.entry(owner).or_default() |= offsets;
+                let waiting = self.waiting.entry(owner).or_default();
+                self.set_aside -= waiting.intersection_len(&offsets);
+                *waiting |= offsets;
             }
         }
     }
@@ -100,11 +107,17 @@ impl KeyShared {
         self.can_take(id, consumer) && !self.waiting.contains_key(&id)
     }
 
-    fn send_waiting(&mut self, id: AttachmentId, consumer: &mut Consumer, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    fn send_waiting(
+        &mut self,
+        id: AttachmentId,
+        consumer: &mut Consumer,
+        backlog: &Backlog<'_>,
+        outlet: &mut dyn Outlet,
+    ) {
         let Some(mut offsets) = self.waiting.remove(&id) else { return };
         let mut served_until = 0;
         for offset in &offsets {
-            if !cursor.is_acked(offset) {
+            if backlog.has(offset) && self.holds.holder(offset).is_none() {
                 if !self.can_take(id, consumer) {
                     break;
                 }
@@ -122,14 +135,17 @@ impl KeyShared {
     }
 
     /// Reads on for as long as some consumer could take what turns up.
-    fn send_new(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    fn send_new(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) {
         let mut hungry = consumers.iter().filter(|(id, consumer)| self.wants_new(**id, consumer)).count();
+        self.released.remove_range(self.next..);
         while hungry > 0 && self.set_aside < SET_ASIDE_MAX && !self.holds.is_full() {
-            let offset = cursor.next_unacked(self.next);
-            if offset >= outlet.end() {
+            let released = self.released.min();
+            let offset = released.unwrap_or_else(|| backlog.next(self.next));
+            self.next = self.next.max(offset);
+            if offset >= backlog.end {
                 return;
             }
-            if self.holds.holder(offset).is_none() {
+            if released.is_none_or(|offset| backlog.has(offset)) && self.holds.holder(offset).is_none() {
                 let Some((slot, chunk_of)) = look_at(offset, outlet) else { return };
                 let (by_key, by_pin) = (self.receiver(slot), self.holds.pinned_to(chunk_of));
                 match by_pin.or(by_key).and_then(|id| Some((id, consumers.get_mut(&id)?))) {
@@ -141,13 +157,13 @@ impl KeyShared {
                     }
                     Some((id, _)) if by_key != Some(id) => {
                         self.holds.await_pin(chunk_of);
-                        self.waiting.entry(id).or_default().insert(offset);
-                        self.set_aside += 1;
+                        self.set_aside += u64::from(self.waiting.entry(id).or_default().insert(offset));
                     }
                     _ => self.set_aside(offset, slot),
                 }
             }
-            self.next = offset + 1;
+            self.released.remove(offset);
+            self.next = self.next.max(offset + 1);
         }
     }
 
@@ -175,7 +191,7 @@ impl Strategy for KeyShared {
         }
     }
 
-    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    fn dispatch(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) {
         if self.holds.take_strays() {
             self.sort_again();
         }
@@ -183,12 +199,12 @@ impl Strategy for KeyShared {
             return;
         }
         for (id, consumer) in consumers.iter_mut() {
-            self.send_waiting(*id, consumer, cursor, outlet);
+            self.send_waiting(*id, consumer, backlog, outlet);
         }
-        self.send_new(consumers, cursor, outlet);
+        self.send_new(consumers, backlog, outlet);
     }
 
-    fn inherit(&mut self, _: &mut Consumers, _: &Cursor, id: AttachmentId, Legacy { offsets, .. }: Legacy) {
+    fn inherit(&mut self, _: &mut Consumers, _: &Backlog<'_>, id: AttachmentId, Legacy { offsets, .. }: Legacy<'_>) {
         for offset in offsets.iter().filter(|offset| self.holds.holder(*offset).is_none()) {
             self.inherited.entry(offset).or_insert(id);
             // If it turns out not to be held, it must be looked at again.
@@ -201,6 +217,10 @@ impl Strategy for KeyShared {
         while let Some(slot) = self.holds.release_first(range.clone()) {
             self.release_from(slot);
         }
+    }
+
+    fn release(&mut self, offsets: RoaringTreemap) {
+        self.released |= offsets;
     }
 
     fn take_back(&mut self, _: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
@@ -217,10 +237,11 @@ impl Strategy for KeyShared {
 
     /// Leaves out moving slots, which can be many, and whose entries may wait long.
     fn reach(&self) -> Range<Offset> {
-        self.waiting.values().filter_map(RoaringTreemap::min).min().unwrap_or(self.next)..self.next
+        self.waiting.values().chain([&self.released]).filter_map(RoaringTreemap::min).fold(self.next, Offset::min)
+            ..self.next
     }
 
-    fn unacked(&self, consumer: AttachmentId, _: &Cursor) -> u64 {
+    fn unacked(&self, consumer: AttachmentId, _: &Backlog<'_>) -> u64 {
         self.holds.count(consumer) + self.inherited.values().filter(|holder| **holder == consumer).count() as u64
     }
 }

@@ -1,5 +1,6 @@
 //! Decides which consumer is sent which entry. Does no I/O: the caller lends an [`Outlet`].
 
+mod backlog;
 mod holds;
 mod key_shared;
 mod ring;
@@ -13,6 +14,7 @@ use std::{collections::BTreeMap, ops::Range};
 use geminga_protocol::{ChunkedId, KeyRanges, KeySlot, SubscriptionType};
 use roaring::RoaringTreemap;
 
+pub(crate) use self::backlog::Backlog;
 pub use self::ring::KeyAssignment;
 use self::{key_shared::KeyShared, shared::Shared, single_active::SingleActive};
 use crate::{AttachmentId, Offset, cursor::Cursor};
@@ -21,9 +23,6 @@ use crate::{AttachmentId, Offset, cursor::Cursor};
 ///
 /// `None` means that the entry is not in memory. The caller reads it, and dispatches again.
 pub(crate) trait Outlet {
-    /// The offset after the last entry that may be sent.
-    fn end(&self) -> Offset;
-
     fn key_slot(&mut self, offset: Offset) -> Option<KeySlot>;
 
     /// The message that the entry is a chunk of, if any.
@@ -79,10 +78,12 @@ impl Consumer {
 type Consumers = BTreeMap<AttachmentId, Consumer>;
 
 /// What a consumer holds from an earlier attachment.
-struct Legacy {
+struct Legacy<'a> {
     offsets: RoaringTreemap,
     /// Those of them that keep the rest of a chunked message with it.
     chunks: BTreeMap<Offset, ChunkedId>,
+    /// The entries that it may have been sent out of turn, or not yet.
+    delayed: &'a RoaringTreemap,
 }
 
 /// What differs between subscription types.
@@ -90,12 +91,15 @@ trait Strategy: Send + Sync {
     /// A consumer has joined or left.
     fn regroup(&mut self, consumers: &mut Consumers);
 
-    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet);
+    fn dispatch(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet);
 
     /// A consumer that has just joined holds these unacknowledged entries from an earlier attachment.
-    fn inherit(&mut self, consumers: &mut Consumers, cursor: &Cursor, id: AttachmentId, legacy: Legacy);
+    fn inherit(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, id: AttachmentId, legacy: Legacy<'_>);
 
     fn acknowledge(&mut self, range: Range<Offset>);
+
+    /// These unacknowledged entries are no longer withheld. A consumer may hold some already, from an earlier owner.
+    fn release(&mut self, offsets: RoaringTreemap);
 
     /// Takes entries back from a consumer, and keeps in `offsets` those that it did hold.
     fn take_back(&mut self, consumers: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>);
@@ -106,7 +110,7 @@ trait Strategy: Send + Sync {
     /// From the first entry that may still have to be sent, to the first that has not been looked at.
     fn reach(&self) -> Range<Offset>;
 
-    fn unacked(&self, consumer: AttachmentId, cursor: &Cursor) -> u64;
+    fn unacked(&self, consumer: AttachmentId, backlog: &Backlog<'_>) -> u64;
 
     fn active(&self) -> Option<AttachmentId> {
         None
@@ -129,7 +133,9 @@ fn strategy(
     assignment: KeyAssignment,
 ) -> Box<dyn Strategy> {
     match kind {
-        SubscriptionType::Exclusive | SubscriptionType::Failover => Box::new(SingleActive::new(partition)),
+        SubscriptionType::Exclusive | SubscriptionType::Failover | SubscriptionType::Broadcast => {
+            Box::new(SingleActive::new(partition))
+        }
         SubscriptionType::Shared => Box::new(Shared::new(limits)),
         SubscriptionType::KeyShared => Box::new(KeyShared::new(limits, assignment)),
     }
@@ -158,19 +164,20 @@ impl Dispatcher {
     /// Call it after the consumer has joined, and before the next dispatch.
     pub(crate) fn inherit(
         &mut self,
-        cursor: &Cursor,
+        backlog: &Backlog<'_>,
         id: AttachmentId,
         runs: &[Range<Offset>],
         chunks: BTreeMap<Offset, ChunkedId>,
+        delayed: &RoaringTreemap,
     ) {
         let mut offsets = RoaringTreemap::new();
         runs.iter().for_each(|run| _ = offsets.insert_range(run.clone()));
         if self.consumers.contains_key(&id) {
             self.strategy.inherit(
                 &mut self.consumers,
-                cursor,
+                backlog,
                 id,
-                Legacy { offsets: cursor.unacked_among(offsets), chunks },
+                Legacy { offsets: backlog.cursor.unacked_among(offsets), chunks, delayed },
             );
         }
     }
@@ -192,14 +199,17 @@ impl Dispatcher {
         self.strategy.acknowledge(range);
     }
 
-    /// Counts an attempt for each entry that the consumer holds, and answers with how many it held.
-    pub(crate) fn redeliver(&mut self, cursor: &mut Cursor, id: AttachmentId, mut offsets: Vec<Offset>) -> usize {
+    pub(crate) fn release(&mut self, cursor: &Cursor, offsets: RoaringTreemap) {
+        self.strategy.release(cursor.unacked_among(offsets));
+    }
+
+    /// None may be withheld. Answers with those that the consumer did hold, in order.
+    pub(crate) fn take_back(&mut self, cursor: &Cursor, id: AttachmentId, mut offsets: Vec<Offset>) -> Vec<Offset> {
         offsets.sort_unstable();
         offsets.dedup();
         offsets.retain(|offset| !cursor.is_acked(*offset));
         self.strategy.take_back(&mut self.consumers, id, &mut offsets);
-        offsets.iter().for_each(|offset| cursor.count_redelivery(*offset));
-        offsets.len()
+        offsets
     }
 
     pub(crate) fn rewind(&mut self, id: AttachmentId) {
@@ -219,13 +229,13 @@ impl Dispatcher {
         self.consumers.values_mut().for_each(|consumer| consumer.rewound = true);
     }
 
-    pub(crate) fn dispatch(&mut self, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    pub(crate) fn dispatch(&mut self, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) {
         for (id, consumer) in &mut self.consumers {
             if std::mem::take(&mut consumer.rewound) {
                 outlet.rewind(*id);
             }
         }
-        self.strategy.dispatch(&mut self.consumers, cursor, outlet);
+        self.strategy.dispatch(&mut self.consumers, backlog, outlet);
     }
 
     /// From the first entry that may still have to be sent, to the first that has not been looked at.
@@ -242,8 +252,8 @@ impl Dispatcher {
         self.consumers.get(&id).map_or(0, |consumer| consumer.permits.max(0).cast_unsigned())
     }
 
-    pub(crate) fn unacked(&self, id: AttachmentId, cursor: &Cursor) -> u64 {
-        self.strategy.unacked(id, cursor)
+    pub(crate) fn unacked(&self, id: AttachmentId, backlog: &Backlog<'_>) -> u64 {
+        self.strategy.unacked(id, backlog)
     }
 
     /// `None` where no limit applies: a single active consumer costs no memory for what it holds.

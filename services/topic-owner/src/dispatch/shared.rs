@@ -1,6 +1,6 @@
 //! Shared: entries go round the consumers of the best priority that have credit.
 //!
-//! Invariant: each unacknowledged entry before `next` is held, in `returned` or in `waiting`.
+//! Invariant: each unacknowledged entry before `next` is withheld, held, in `returned` or in `waiting`.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,8 +9,8 @@ use std::{
 
 use roaring::RoaringTreemap;
 
-use super::{Consumers, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds};
-use crate::{AttachmentId, Offset, cursor::Cursor};
+use super::{Backlog, Consumers, Legacy, Outlet, Strategy, UnackedLimits, holds::Holds};
+use crate::{AttachmentId, Offset};
 
 pub(super) struct Shared {
     holds: Holds<()>,
@@ -27,8 +27,15 @@ impl Shared {
         Self { holds: Holds::new(limits), returned, waiting, next: 0, last_served: AttachmentId(0) }
     }
 
-    fn oldest_unsent(&self, cursor: &Cursor) -> Offset {
-        self.returned.min().unwrap_or_else(|| cursor.next_unacked(self.next))
+    fn oldest_unsent(&mut self, backlog: &Backlog<'_>) -> Offset {
+        while let Some(offset) = self.returned.min() {
+            if backlog.has(offset) {
+                return offset;
+            }
+            self.returned.remove(offset);
+        }
+        self.next = backlog.next(self.next);
+        self.next
     }
 
     fn send_waiting(&mut self, consumers: &mut Consumers, outlet: &mut dyn Outlet) {
@@ -51,8 +58,8 @@ impl Shared {
     }
 
     /// Answers whether it set any chunk aside.
-    fn send_round(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) -> bool {
-        if self.oldest_unsent(cursor) >= outlet.end() {
+    fn send_round(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) -> bool {
+        if self.oldest_unsent(backlog) >= backlog.end {
             return false;
         }
         let mut has_set_aside = false;
@@ -65,8 +72,8 @@ impl Shared {
                 if !consumer.has_credit() || !self.holds.has_room(id) {
                     continue;
                 }
-                let offset = self.oldest_unsent(cursor);
-                let Some(chunk_of) = (offset < outlet.end()).then(|| outlet.chunk_of(offset)).flatten() else {
+                let offset = self.oldest_unsent(backlog);
+                let Some(chunk_of) = (offset < backlog.end).then(|| outlet.chunk_of(offset)).flatten() else {
                     return has_set_aside;
                 };
                 if let Some(holder) = self.holds.pinned_to(chunk_of) {
@@ -94,20 +101,28 @@ impl Strategy for Shared {
         self.returned.extend(self.holds.release_orphans(consumers).into_iter().map(|(offset, ())| offset));
     }
 
-    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    fn dispatch(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) {
         self.send_waiting(consumers, outlet);
-        if self.send_round(consumers, cursor, outlet) {
+        if self.send_round(consumers, backlog, outlet) {
             self.send_waiting(consumers, outlet);
         }
     }
 
-    fn inherit(&mut self, _: &mut Consumers, cursor: &Cursor, id: AttachmentId, Legacy { offsets, chunks }: Legacy) {
-        let (mut passed, end) = (RoaringTreemap::new(), offsets.max().map_or(0, |last| last + 1).max(self.next));
-        passed.insert_range(self.next..end);
-        self.returned |= cursor.unacked_among(passed);
+    fn inherit(
+        &mut self,
+        _: &mut Consumers,
+        backlog: &Backlog<'_>,
+        id: AttachmentId,
+        Legacy { offsets, chunks, .. }: Legacy<'_>,
+    ) {
+        let end = offsets.max().map_or(0, |last| last + 1).max(self.next);
+        self.returned |= backlog.within(self.next..end);
         self.next = end;
-        // What is not waiting has gone to another consumer meanwhile.
-        for offset in offsets.iter().filter(|offset| self.returned.remove(*offset)) {
+        for offset in &offsets {
+            // What is not waiting has gone to another consumer meanwhile.
+            if !self.returned.remove(offset) && (backlog.has(offset) || self.holds.holder(offset).is_some()) {
+                continue;
+            }
             self.holds.hold(offset, id, (), chunks.get(&offset).copied());
         }
     }
@@ -116,6 +131,11 @@ impl Strategy for Shared {
         while self.holds.release_first(range.clone()).is_some() {}
         self.waiting.values_mut().for_each(|offsets| _ = offsets.remove_range(range.clone()));
         self.returned.remove_range(range);
+    }
+
+    fn release(&mut self, mut offsets: RoaringTreemap) {
+        offsets.remove_range(self.next..);
+        self.returned.extend(offsets.into_iter().filter(|offset| self.holds.holder(*offset).is_none()));
     }
 
     fn take_back(&mut self, _: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
@@ -131,7 +151,7 @@ impl Strategy for Shared {
         unsent.min().unwrap_or(self.next)..self.next
     }
 
-    fn unacked(&self, consumer: AttachmentId, _: &Cursor) -> u64 {
+    fn unacked(&self, consumer: AttachmentId, _: &Backlog<'_>) -> u64 {
         self.holds.count(consumer)
     }
 }

@@ -2,19 +2,25 @@
 
 use std::ops::Range;
 
-use super::{Consumers, Legacy, Outlet, Strategy};
-use crate::{AttachmentId, Offset, cursor::Cursor};
+use roaring::RoaringTreemap;
+
+use super::{Backlog, Consumers, Legacy, Outlet, Strategy};
+use crate::{AttachmentId, Offset};
 
 pub(super) struct SingleActive {
     partition: Option<u32>,
     active: Option<AttachmentId>,
-    /// The active consumer holds every unacknowledged entry before this.
+    /// The active consumer holds every unacknowledged entry before this that is not withheld or `late`.
     next: Offset,
+    /// Released after their turn had passed.
+    late: RoaringTreemap,
+    /// Held although they are withheld, since an earlier owner had released them.
+    early: RoaringTreemap,
 }
 
 impl SingleActive {
     pub(super) fn new(partition: Option<u32>) -> Self {
-        Self { partition, active: None, next: 0 }
+        Self { partition, active: None, next: 0, late: RoaringTreemap::new(), early: RoaringTreemap::new() }
     }
 
     /// Among those of the best priority: the one that is active or else the first to join, or for a partition its
@@ -34,7 +40,11 @@ impl SingleActive {
         if let Some(consumer) = self.active.and_then(|id| consumers.get_mut(&id)) {
             consumer.rewound = true;
         }
-        self.next = 0;
+        self.start_over();
+    }
+
+    fn start_over(&mut self) {
+        (self.next, self.late, self.early) = Default::default();
     }
 }
 
@@ -47,26 +57,28 @@ impl Strategy for SingleActive {
         }
     }
 
-    fn dispatch(&mut self, consumers: &mut Consumers, cursor: &Cursor, outlet: &mut dyn Outlet) {
+    fn dispatch(&mut self, consumers: &mut Consumers, backlog: &Backlog<'_>, outlet: &mut dyn Outlet) {
         let Some((id, consumer)) = self.active.and_then(|id| Some((id, consumers.get_mut(&id)?))) else { return };
         while consumer.has_credit() {
-            let offset = cursor.next_unacked(self.next);
-            if offset >= outlet.end() {
+            let offset = self.late.min().unwrap_or_else(|| backlog.next(self.next));
+            self.next = self.next.max(offset);
+            if offset >= backlog.end {
                 return;
             }
             let Some(cost) = outlet.send(id, offset) else { return };
             consumer.spend(cost);
-            self.next = offset + 1;
+            self.late.remove(offset);
+            self.next = self.next.max(offset + 1);
         }
     }
 
-    /// Unless it is active and holds all up to some point, it must start again from the first unacknowledged entry.
+    /// Unless it is active and holds all up to some point, but for delayed entries, it must start again.
     fn inherit(
         &mut self,
         consumers: &mut Consumers,
-        cursor: &Cursor,
+        backlog: &Backlog<'_>,
         id: AttachmentId,
-        Legacy { offsets, .. }: Legacy,
+        Legacy { offsets, delayed, .. }: Legacy<'_>,
     ) {
         let Some(end) = offsets.max().map(|last| last + 1) else { return };
         // It was the active one, which the order of coming back does not show.
@@ -74,17 +86,29 @@ impl Strategy for SingleActive {
             self.active = Some(id);
             self.active = self.choose(consumers);
         }
-        let goes_on = self.active == Some(id) && cursor.unacked_in(0..end) == offsets.len();
+        let passed = backlog.within(backlog.cursor.mark()..end);
+        let late = &passed - &offsets;
+        let goes_on = self.active == Some(id) && late.is_subset(delayed);
         consumers.entry(id).and_modify(|consumer| consumer.rewound = !goes_on);
         if goes_on {
-            self.next = end;
+            (self.next, self.late, self.early) = (end, late, offsets - passed);
         }
     }
 
-    fn acknowledge(&mut self, _: Range<Offset>) {}
+    fn acknowledge(&mut self, range: Range<Offset>) {
+        for offsets in [&mut self.late, &mut self.early].into_iter().filter(|offsets| !offsets.is_empty()) {
+            offsets.remove_range(range.clone());
+        }
+    }
+
+    fn release(&mut self, mut offsets: RoaringTreemap) {
+        offsets.remove_range(self.next..);
+        self.late |= &offsets - &self.early;
+        self.early -= offsets;
+    }
 
     fn take_back(&mut self, consumers: &mut Consumers, from: AttachmentId, offsets: &mut Vec<Offset>) {
-        offsets.retain(|offset| self.active == Some(from) && *offset < self.next);
+        offsets.retain(|offset| self.active == Some(from) && *offset < self.next && !self.late.contains(*offset));
         if !offsets.is_empty() {
             self.rewind(consumers);
         }
@@ -92,16 +116,19 @@ impl Strategy for SingleActive {
 
     fn take_back_all(&mut self, from: AttachmentId) {
         if self.active == Some(from) {
-            self.next = 0;
+            self.start_over();
         }
     }
 
     fn reach(&self) -> Range<Offset> {
-        self.next..self.next
+        self.late.min().unwrap_or(self.next)..self.next
     }
 
-    fn unacked(&self, consumer: AttachmentId, cursor: &Cursor) -> u64 {
-        if self.active == Some(consumer) { cursor.unacked_in(0..self.next) } else { 0 }
+    fn unacked(&self, consumer: AttachmentId, backlog: &Backlog<'_>) -> u64 {
+        match self.active == Some(consumer) {
+            true => (backlog.count(0..self.next) + self.early.len()).saturating_sub(self.late.len()),
+            false => 0,
+        }
     }
 
     fn active(&self) -> Option<AttachmentId> {

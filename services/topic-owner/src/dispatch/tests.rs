@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use geminga_protocol::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
 use proptest::{prelude::*, sample::Index, strategy::Strategy};
 
+use roaring::RoaringTreemap;
+
 use super::{
-    AttachmentId as Id, ChunkedId, Cost, Cursor, Dispatcher, KeyAssignment, KeyRanges, KeySlot, Offset, Outlet,
-    SubscriptionType, UnackedLimits,
+    AttachmentId as Id, Backlog, ChunkedId, Cost, Cursor, Dispatcher, KeyAssignment, KeyRanges, KeySlot, Offset,
+    Outlet, SubscriptionType, UnackedLimits,
 };
 
 /// Checks each delivery as it is made.
@@ -20,7 +22,9 @@ struct Model {
     unacked: BTreeSet<Offset>,
     holders: BTreeMap<Offset, Id>,
     permits: BTreeMap<Id, u32>,
-    redeliveries: BTreeMap<Offset, u32>,
+    withheld: BTreeSet<Offset>,
+    /// Those that have been withheld may come out of turn.
+    delayed: BTreeSet<Offset>,
     not_in_memory: BTreeSet<Offset>,
     wanted: Option<Offset>,
 }
@@ -31,7 +35,14 @@ impl Model {
     }
 
     fn unsent(&self) -> impl Iterator<Item = Offset> {
-        self.unacked.iter().copied().filter(|offset| !self.holders.contains_key(offset))
+        self.unacked
+            .iter()
+            .copied()
+            .filter(|offset| !self.holders.contains_key(offset) && !self.withheld.contains(offset))
+    }
+
+    fn end(&self) -> Offset {
+        self.keys.len() as u64
     }
 
     fn has_room(&self, id: Id) -> bool {
@@ -47,10 +58,6 @@ impl Model {
 }
 
 impl Outlet for Model {
-    fn end(&self) -> Offset {
-        self.keys.len() as u64
-    }
-
     fn key_slot(&mut self, offset: Offset) -> Option<KeySlot> {
         if self.not_in_memory.contains(&offset) {
             self.wanted.get_or_insert(offset);
@@ -69,9 +76,12 @@ impl Outlet for Model {
         let pinned: Vec<Id> = siblings.filter_map(|(sibling, _)| self.holders.get(sibling).copied()).collect();
         assert!(pinned.iter().all(|holder| *holder == id), "{offset} is parted from the other chunks");
         assert!(self.unacked.contains(&offset), "{offset} is acknowledged");
+        assert!(!self.withheld.contains(&offset), "{offset} is early");
         assert!(self.has_room(id), "{id:?} is past a limit");
-        let overtaken =
-            self.unsent().take_while(|earlier| *earlier < offset).find(|one| self.are_ordered(*one, offset));
+        let overtaken = self
+            .unsent()
+            .take_while(|earlier| *earlier < offset)
+            .find(|one| self.are_ordered(*one, offset) && !self.delayed.contains(one));
         assert!(overtaken.is_none() || !pinned.is_empty(), "{offset} overtakes");
         let rival = self.holders.iter().find(|(held, holder)| **holder != id && self.are_ordered(**held, offset));
         assert_eq!(rival, None, "{offset} goes to {id:?} while another holds its key");
@@ -149,23 +159,33 @@ impl Bench {
             self.dispatcher.acknowledge(&mut self.cursor, offset..offset + 1);
             self.model.unacked.remove(&offset);
             self.model.holders.remove(&offset);
-            self.model.redeliveries.remove(&offset);
         }
     }
 
     fn redeliver(&mut self, id: Id, offset: Offset) {
         let holds_it = self.model.holders.get(&offset) == Some(&id);
-        assert_eq!(self.dispatcher.redeliver(&mut self.cursor, id, vec![offset, offset]), usize::from(holds_it));
+        assert_eq!(self.dispatcher.take_back(&self.cursor, id, vec![offset, offset]).len(), usize::from(holds_it));
         if holds_it {
             self.model.holders.remove(&offset);
-            *self.model.redeliveries.entry(offset).or_default() += 1;
         }
     }
 
+    fn withhold(&mut self, offset: Offset) {
+        self.model.withheld.insert(offset);
+        self.model.delayed.insert(offset);
+    }
+
+    fn release(&mut self, offset: Offset) {
+        self.model.withheld.remove(&offset);
+        self.dispatcher.release(&self.cursor, [offset].into());
+    }
+
     fn dispatch(&mut self) {
-        self.dispatcher.dispatch(&self.cursor, &mut self.model);
+        let withheld = RoaringTreemap::from_iter(&self.model.withheld);
+        let backlog = Backlog { cursor: &self.cursor, withheld: &[&withheld], end: self.model.end() };
+        self.dispatcher.dispatch(&backlog, &mut self.model);
         for id in self.model.permits.keys() {
-            assert_eq!(self.dispatcher.unacked(*id, &self.cursor), self.model.held_by(*id).len() as u64);
+            assert_eq!(self.dispatcher.unacked(*id, &backlog), self.model.held_by(*id).len() as u64);
         }
     }
 
@@ -182,6 +202,7 @@ impl Bench {
 
     /// With credit and acks, everything must come out.
     fn drain(&mut self) {
+        self.model.withheld.clone().into_iter().for_each(|offset| self.release(offset));
         while !self.model.unacked.is_empty() {
             for id in self.model.permits.keys().copied().collect::<Vec<_>>() {
                 self.grant(id, 10);
@@ -197,6 +218,9 @@ impl Bench {
 enum Step {
     Publish(Vec<u32>),
     PublishChunk(u32),
+    PublishDelayed(Vec<u32>),
+    Release(Index),
+    RestHeld(Index),
     Join(u8, u32),
     Leave(Index),
     Grant(Index, u32),
@@ -215,6 +239,9 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         8 => prop::collection::vec(0..9u32, 1..6).prop_map(Step::Publish),
         5 => (0..3u32).prop_map(Step::PublishChunk),
+        3 => prop::collection::vec(0..9u32, 1..24).prop_map(Step::PublishDelayed),
+        12 => index().prop_map(Step::Release),
+        3 => index().prop_map(Step::RestHeld),
         5 => (0..4u8, 0..2u32).prop_map(|(name, priority)| Step::Join(name, priority)),
         3 => index().prop_map(Step::Leave),
         16 => (index(), 1..4u32).prop_map(|(consumer, permits)| Step::Grant(consumer, permits)),
@@ -240,6 +267,16 @@ fn take_step(bench: &mut Bench, step: Step) -> Option<()> {
     match step {
         Step::Publish(keys) => bench.publish(keys),
         Step::PublishChunk(message) => bench.publish_chunk(message),
+        Step::PublishDelayed(keys) => {
+            (bench.model.end()..).take(keys.len()).for_each(|offset| bench.withhold(offset));
+            bench.publish(keys);
+        }
+        Step::Release(index) => bench.release(pick(index, bench.model.withheld.iter().copied())?),
+        Step::RestHeld(index) => {
+            let (offset, id) = held(bench, index)?;
+            bench.redeliver(id, offset);
+            bench.withhold(offset);
+        }
         Step::Join(..) if bench.model.kind == Exclusive && !bench.model.permits.is_empty() => {}
         Step::Join(name, priority) => _ = bench.join(&name.to_string(), priority, 0),
         Step::Leave(index) => bench.leave(consumer(bench, index)?),
@@ -247,20 +284,21 @@ fn take_step(bench: &mut Bench, step: Step) -> Option<()> {
         Step::AcknowledgeHeld(index) => bench.acknowledge([held(bench, index)?.0]),
         Step::AcknowledgeAny(index) => bench.acknowledge([any_offset(bench, index)?]),
         Step::RedeliverHeld(index) => held(bench, index).map(|(offset, id)| bench.redeliver(id, offset))?,
-        Step::RedeliverAny(id, offset) => bench.redeliver(consumer(bench, id)?, any_offset(bench, offset)?),
+        Step::RedeliverAny(id, offset) => {
+            let offset = any_offset(bench, offset).filter(|offset| !bench.model.withheld.contains(offset))?;
+            bench.redeliver(consumer(bench, id)?, offset);
+        }
         Step::Skip(index) => {
             let end = any_offset(bench, index)?;
             bench.dispatcher.acknowledge(&mut bench.cursor, 0..end);
             bench.model.unacked.retain(|offset| *offset >= end);
             bench.model.holders.retain(|offset, _| *offset >= end);
-            bench.model.redeliveries.retain(|offset, _| *offset >= end);
         }
         Step::Reset(index) => {
             let start = any_offset(bench, index)?;
             bench.cursor = Cursor::starting_at(start);
             bench.dispatcher.restart();
             bench.model.unacked = (start..bench.model.end()).collect();
-            bench.model.redeliveries.clear();
         }
         Step::Evict => bench.model.not_in_memory = (0..bench.model.end()).step_by(3).collect(),
         Step::FinishRead => _ = bench.finish_read(),
@@ -275,10 +313,7 @@ fn run_against_the_model(kind: SubscriptionType, assignment: KeyAssignment, step
     for step in steps {
         take_step(&mut bench, step);
         bench.dispatch();
-        let Bench { model, cursor, dispatcher, .. } = &bench;
-        for offset in &model.unacked {
-            assert_eq!(cursor.redeliveries(*offset), model.redeliveries.get(offset).copied().unwrap_or(0));
-        }
+        let Bench { model, dispatcher, .. } = &bench;
         let eligible = |id: Id| kind == Shared || dispatcher.active() == Some(id);
         let idle = model.permits.iter().any(|(id, permits)| *permits > 0 && eligible(*id) && model.has_room(*id));
         let is_anyones = |offset: Offset| kind != Shared || !model.chunks.contains_key(&offset);
@@ -406,7 +441,8 @@ fn a_repeated_ack_changes_no_count() {
         bench.publish(0..10);
         bench.settle();
         bench.acknowledge([1, 1, 1, 1, 1]);
-        assert_eq!(bench.dispatcher.unacked(id, &bench.cursor), 2, "{kind:?}");
+        bench.dispatch();
+        assert_eq!(bench.model.held_by(id), [0, 2], "{kind:?}");
         bench.grant(id, 1);
         bench.settle();
         assert_eq!(bench.model.held_by(id), [0, 2, 3], "{kind:?}");

@@ -1,4 +1,5 @@
-//! Keeps a topic's durable subscriptions: in a state ledger while it is loaded, and in its catalogue row after.
+//! Keeps a topic's durable subscriptions and its index of delays: in a state ledger while it is loaded, and in its
+//! catalogue row after.
 
 mod record;
 mod replay;

@@ -5,19 +5,20 @@ use geminga_metadata::LedgerRecord;
 use geminga_protocol::Block;
 
 use super::{StateError, restore};
-use crate::subscription::Subscriptions;
+use crate::{delays::Delays, subscription::Subscriptions};
 
 const READ_BYTES: usize = 1 << 20;
 
 /// Applies a sealed ledger's records from its last snapshot on. `last` is its last block, if that is at hand.
 ///
-/// A record that creates, resets or deletes a subscription is written twice. So one damaged record costs at most
-/// some acks, whose messages come again, and only two in a row make the ledger unusable.
+/// A record that creates, resets or deletes a subscription, or delays an entry, is written twice. So one damaged record
+/// costs at most some acks, whose messages come again, and only two in a row make the ledger unusable.
 pub(crate) async fn replay(
     ledgers: &LedgerClient,
     ledger: &LedgerRecord,
     mut last: Option<Block>,
     subscriptions: &mut Subscriptions,
+    delays: &mut Delays,
 ) -> Result<(), StateError> {
     let end = ledger.seal.map_or(0, |seal| seal.size.entries);
     let read = |entries| ledgers.read(ledger.id, &ledger.placement, entries, READ_BYTES);
@@ -35,7 +36,7 @@ pub(crate) async fn replay(
         match if let Some(block) = at_hand { Stretch::Blocks(vec![block]) } else { read(next..end).await? } {
             Stretch::Blocks(blocks) => {
                 for block in blocks {
-                    block.entries().try_for_each(|entry| restore(subscriptions, entry.bytes()))?;
+                    block.entries().try_for_each(|entry| restore(subscriptions, delays, entry.bytes()))?;
                     next = block.header().end_entry();
                 }
                 after_damage = false;

@@ -15,7 +15,7 @@ use geminga_rpc::StorageError;
 use tokio::time::Instant;
 
 use super::record::{take_changes, take_snapshot};
-use crate::subscription::Subscriptions;
+use crate::{delays::Delays, subscription::Subscriptions};
 
 /// How long a change that nobody waits for may go unsaved. It leaves time for the write within 100 ms.
 const SAVE_DELAY: Duration = Duration::from_millis(50);
@@ -29,7 +29,7 @@ const RECORD_COST_MIN: u64 = 4096;
 pub(crate) struct Saver<W> {
     writer: Option<LedgerWriter>,
     next_writer: Option<LedgerWriter>,
-    /// Ledgers that the current one makes needless.
+    /// Ledgers that the next save to be confirmed makes needless.
     older: Vec<LedgerId>,
     opened: Instant,
     is_spent: bool,
@@ -170,7 +170,7 @@ impl<W> Saver<W> {
     }
 
     /// Starts a save if one is due and can be made, and answers whether it did.
-    pub(crate) fn advance(&mut self, subscriptions: &mut Subscriptions, now: Instant) -> bool {
+    pub(crate) fn advance(&mut self, subscriptions: &mut Subscriptions, delays: &mut Delays, now: Instant) -> bool {
         self.retry_at.take_if(|time| *time <= now);
         if self.saving.is_some() {
             return false;
@@ -184,19 +184,20 @@ impl<W> Saver<W> {
             return false;
         };
         let replaced = std::mem::take(&mut self.replaced);
-        let copies = if is_new || !replaced.is_empty() { 2 } else { 1 };
+        let copies = if is_new || !replaced.is_empty() || delays.is_changed() { 2 } else { 1 };
         let record = if is_new || self.replay_cost + RECORD_COST_MIN >= self.snapshot_bytes {
-            let snapshot = take_snapshot(subscriptions);
+            let snapshot = take_snapshot(subscriptions, delays);
             (self.snapshot_entry, self.snapshot_bytes) = (writer.written().entries, snapshot.len() as u64);
             self.replay_cost = 0;
             snapshot
         } else {
-            let changes = take_changes(subscriptions, replaced);
+            let changes = take_changes(subscriptions, delays, replaced);
             self.replay_cost += RECORD_COST_MIN.max(changes.len() as u64);
             changes
         };
         let (run, time) = ([EntryRun::opaque(&record)], Timestamp::now());
         (0..copies).for_each(|_| writer.append(&run, &self.snapshot_entry.to_le_bytes(), time));
+        self.older.append(&mut delays.spent);
         self.due = None;
         self.saving = Some(std::mem::take(&mut self.waiting));
         self.started += 1;

@@ -7,14 +7,17 @@ use geminga_protocol::TopicName;
 use geminga_rpc::{DetachReason, OwnerError, TopicReply};
 use tokio::time::Instant;
 
-use super::{Services, Topic, unavailable};
+use super::{Services, TIDY_INTERVAL_BUSY, Topic, unavailable};
 use crate::{
     inbox::{Reply, answer},
     state,
+    subscription::Subscription,
 };
 
 const UNUSED_TIME_MAX: Duration = Duration::from_mins(10);
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(10);
+/// How much of that goes to waiting for dead letters, which the next owner would otherwise store again.
+const COURIER_TIME_MAX: Duration = Duration::from_secs(2);
 /// Larger subscriptions stay in their state ledger.
 const ROW_SNAPSHOT_BYTES_MAX: usize = 64 << 10;
 
@@ -35,6 +38,7 @@ impl Topic {
     pub(super) fn begin_closing(&mut self, purpose: Purpose, reply: Option<Reply<TopicReply>>) {
         self.inbox.close();
         self.turn_away_arrivals();
+        self.next_tidy = self.next_tidy.min(self.now + TIDY_INTERVAL_BUSY);
         self.closing = Some(Closing { purpose, reply, deadline: self.now + CLOSING_TIME_MAX, is_inbox_empty: false });
     }
 
@@ -52,7 +56,9 @@ impl Topic {
     }
 
     pub(super) fn close_if_unused(&mut self) {
-        let is_stale = self.last_used.map_or(!self.awaits_readers(), |used| self.now >= used + UNUSED_TIME_MAX);
+        let is_stale = self
+            .last_used
+            .map_or(!self.awaits_readers() && self.errands.is_empty(), |used| self.now >= used + UNUSED_TIME_MAX);
         if is_stale && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0 {
             self.begin_closing(Purpose::Unload, None);
         }
@@ -69,7 +75,12 @@ impl Topic {
     }
 
     pub(super) fn is_ready_to_close(&self) -> bool {
-        let is_over = |closing: &Closing| closing.is_inbox_empty && self.is_at_rest() || self.now >= closing.deadline;
+        let awaits_couriers = |closing: &Closing| {
+            !self.errands.is_empty() && self.now + CLOSING_TIME_MAX < closing.deadline + COURIER_TIME_MAX
+        };
+        let is_over = |closing: &Closing| {
+            closing.is_inbox_empty && self.is_at_rest() && !awaits_couriers(closing) || self.now >= closing.deadline
+        };
         self.lost.is_some() || self.closing.as_ref().is_some_and(is_over)
     }
 
@@ -109,22 +120,33 @@ impl Topic {
 
     /// Leaves the topic so that loading it takes no recovery.
     async fn save_for_next_owner(&mut self) -> Result<TopicReply, CatalogueError> {
+        if !self.is_persistent {
+            self.committer.queue([TopicEdit::SweepAt(None)]);
+            return self.committer.commit_now().await.map(|()| TopicReply::Done);
+        }
         self.committer.queue(self.appender.seal(&mut self.list));
-        self.committer.queue(self.appender.spare_ledger().map(TopicEdit::Delete));
+        self.committer
+            .queue(self.appender.spare_ledger().into_iter().chain(self.runs.unfinished()).map(TopicEdit::Delete));
         self.release_ledgers();
-        let snapshot = state::take_snapshot(&mut self.subscriptions);
+        let snapshot = state::take_snapshot(&mut self.subscriptions, &mut self.delays);
         if snapshot.len() <= ROW_SNAPSHOT_BYTES_MAX || !self.saver.is_clean() {
             self.committer.queue([TopicEdit::Snapshot(snapshot)]);
-            self.committer.queue(self.saver.ledgers().map(TopicEdit::Delete));
+            self.committer.queue(self.saver.ledgers().chain(self.delays.spent.drain(..)).map(TopicEdit::Delete));
         } else {
             self.committer.queue(self.saver.closing_edits());
         }
         // What only a reader still holds is let go by a sweep, once the reader is gone.
         let sweep_at = match self.has_durable_subscription() {
             true => (self.awaits_readers() || self.subscriptions.values().any(|it| !it.durable)).then_some(self.time),
-            false => self.list.next_expiry(),
+            false => self.list.next_expiry(&self.delays),
         };
-        self.committer.queue([TopicEdit::SweepAt(sweep_at)]);
+        let needs_of = |it: &Subscription| {
+            let expiry = it.rules().expiry().map(|expiry| it.expires().unwrap_or(self.time.after(expiry)));
+            let doom = if it.retries.doomed.is_empty() { it.retries.next_alarm() } else { Some(self.time) };
+            expiry.into_iter().chain(doom.filter(|_| it.rules().dead_letters.is_some()))
+        };
+        self.committer
+            .queue([TopicEdit::SweepAt(self.subscriptions.values().flat_map(needs_of).chain(sweep_at).min())]);
         self.committer.commit_now().await?;
         Ok(TopicReply::Done)
     }

@@ -1,31 +1,28 @@
 //! A topic's consumers: taking their commands and feeding their subscriptions.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures_util::FutureExt;
 use geminga_metadata::TopicEdit;
-use geminga_protocol::{Position, Properties, SubscriptionName, SubscriptionType};
+use geminga_protocol::SubscriptionType;
 use geminga_rpc::{
-    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, Greeting, OwnerError, StartPosition,
+    AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, Greeting, OwnerError, Returned, Setback,
     StorageError, TopicReply,
 };
 
-use super::{Topic, unavailable};
+use super::{Topic, log, unavailable};
 use crate::{
     AttachmentId, Offset,
     buffer::Page,
-    cursor::Cursor,
     inbox::{Reply, answer},
+    ledger_list::LedgerList,
     state::SaveOutcome,
-    subscription::{Subscription, Wanted},
+    subscription::Comeback,
 };
-
-const READ_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// An answer that is held back until the subscriptions are saved.
 pub(super) enum Waiter {
-    Attach(Position, Reply<Greeting>),
-    Request(Reply<TopicReply>),
+    Attach(Greeting, Reply<Greeting>),
+    Request(TopicReply, Reply<TopicReply>),
     Ack { consumer: AttachmentId, id: u64, count: usize, refused: Vec<(usize, AckError)> },
 }
 
@@ -34,38 +31,21 @@ pub(super) enum Waiter {
 pub(super) struct UnsavedAcks {
     waiting: BTreeMap<AttachmentId, u64>,
     saving: BTreeMap<AttachmentId, u64>,
+    /// How far the index of delays reaches in that save.
+    indexed: Offset,
+}
+
+fn locate(list: &LedgerList, returned: Vec<Returned>) -> Vec<Comeback> {
+    let offset_of = |position| list.offset_of(position).ok()?;
+    let locate = |Returned { position, messages, setback }| {
+        let chunks = if let Setback::Lent { chunks, .. } = &setback { chunks.as_slice() } else { &[] };
+        let chunks = chunks.iter().copied().filter_map(offset_of).collect();
+        Some(Comeback { offset: offset_of(position)?, messages, setback, chunks })
+    };
+    returned.into_iter().filter_map(locate).collect()
 }
 
 impl Topic {
-    pub(super) fn offset_at(&self, start: StartPosition) -> Offset {
-        match start {
-            StartPosition::Earliest => 0,
-            StartPosition::Latest => self.list.end(),
-            StartPosition::At(position) => self.list.offset_from(position),
-            StartPosition::Time(_) => unreachable!("the caller turns a time into a position"),
-        }
-    }
-
-    pub(super) fn cursor_at(&self, start: StartPosition) -> Cursor {
-        let mut cursor = Cursor::starting_at(self.offset_at(start));
-        self.list.skip_gaps(&mut cursor);
-        cursor
-    }
-
-    pub(super) fn subscribe(
-        &mut self,
-        name: &SubscriptionName,
-        start: StartPosition,
-        properties: Properties,
-        durable: bool,
-    ) {
-        let mut subscription = Subscription::new(self.cursor_at(start), properties, durable);
-        if durable {
-            subscription.first_save = self.saver.note_replaced(name, self.now);
-        }
-        self.subscriptions.insert(name.clone(), subscription);
-    }
-
     pub(super) fn is_reader(&self, id: AttachmentId) -> bool {
         self.consumers.get(&id).and_then(|name| self.subscriptions.get(name)).is_some_and(|it| !it.durable)
     }
@@ -73,7 +53,7 @@ impl Topic {
     pub(super) fn detach_consumer(&mut self, id: AttachmentId) {
         let Some(name) = self.consumers.remove(&id) else { return };
         let Some(subscription) = self.subscriptions.get_mut(&name) else { return };
-        subscription.detach(id);
+        subscription.detach(id, self.time);
         if subscription.durable {
             self.saver.note_change(self.now);
         }
@@ -91,30 +71,36 @@ impl Topic {
         let mut receipt = None;
         match command {
             ConsumerCommand::Flow { permits, bytes } => subscription.grant(id, permits, bytes, self.time),
-            ConsumerCommand::Rewind => subscription.rewind(id),
-            ConsumerCommand::Redeliver(positions) => {
-                let offsets = positions.into_iter().filter_map(|position| self.list.offset_of(position).ok()?);
-                subscription.redeliver(id, offsets.collect(), self.time);
+            // What a non-persistent topic has sent is gone.
+            ConsumerCommand::Redeliver(_) if !self.is_persistent => {}
+            ConsumerCommand::Redeliver(returned) => subscription.take_back(id, locate(&self.list, returned), self.time),
+            ConsumerCommand::Rewind(returned) => {
+                if subscription.rules().redelivers() {
+                    subscription.take_back(id, locate(&self.list, returned), self.time);
+                }
+                subscription.rewind(id);
             }
             ConsumerCommand::Acknowledge(Acknowledgement { id: ack_id, kind, positions, parts, confirm }) => {
                 let takes_cumulative = subscription.kind().is_some_and(SubscriptionType::is_single_active);
                 let mut refused = Vec::new();
                 subscription.note_ack_by(id, self.time);
-                for (index, position) in positions.iter().enumerate() {
+                for (index, position) in positions.iter().enumerate().filter(|_| self.is_persistent) {
                     match (kind, self.list.offset_of(*position)) {
                         (AckKind::Cumulative, _) if !takes_cumulative => {
                             refused.push((index, AckError::CumulativeOnShared))
                         }
                         (_, Err(error)) => refused.push((index, error)),
                         (AckKind::Individual, Ok(Some(offset))) => {
-                            subscription.acknowledge_entry(offset, parts.get(&index), self.time)
+                            subscription.acknowledge_entry(offset, parts.get(&index))
                         }
                         (AckKind::Cumulative, Ok(Some(offset))) => {
-                            subscription.acknowledge(0..offset, self.time);
-                            subscription.acknowledge_entry(offset, parts.get(&index), self.time);
+                            subscription.acknowledge_cumulatively(offset, &self.delays);
+                            if !subscription.durable || !self.delays.pending.contains(offset) {
+                                subscription.acknowledge_entry(offset, parts.get(&index));
+                            }
                         }
                         (AckKind::Cumulative, Ok(None)) => {
-                            subscription.acknowledge(0..self.list.offset_from(*position), self.time);
+                            subscription.acknowledge_cumulatively(self.list.offset_from(*position), &self.delays);
                         }
                         (AckKind::Individual, Ok(None)) | (AckKind::Check, Ok(_)) => {}
                     }
@@ -125,7 +111,8 @@ impl Topic {
                 if confirm && subscription.durable {
                     receipt = Some(Waiter::Ack { consumer: id, id: ack_id, count: positions.len(), refused });
                 } else {
-                    let mark = (!subscription.durable).then(|| self.list.position_from(subscription.cursor.mark()));
+                    let mark = (!subscription.durable)
+                        .then(|| self.list.position_from(subscription.undelayed_mark(&log!(self))));
                     subscription.tell(id, ConsumerEvent::Acknowledged { id: ack_id, refused, mark });
                 }
             }
@@ -147,8 +134,8 @@ impl Topic {
     fn answer_waiter(&mut self, waiter: Waiter, saved: Result<(), &str>) {
         let result = saved.map_err(|cause| unavailable(format_args!("the subscription could not be saved: {cause}")));
         match waiter {
-            Waiter::Attach(start, reply) => answer(reply, result.map(|()| self.greeting(start))),
-            Waiter::Request(reply) => answer(reply, result.map(|()| TopicReply::Done)),
+            Waiter::Attach(greeting, reply) => answer(reply, result.map(|()| greeting)),
+            Waiter::Request(outcome, reply) => answer(reply, result.map(|()| outcome)),
             Waiter::Ack { consumer, id, count, mut refused } => {
                 if let Err(cause) = saved {
                     let mut errors = vec![AckError::NotSaved(cause.into()); count];
@@ -167,7 +154,11 @@ impl Topic {
     }
 
     pub(super) fn save(&mut self) {
-        if self.saver.advance(&mut self.subscriptions, self.now) || self.saver.is_clean() {
+        if self.delays.is_changed() {
+            self.saver.note_change(self.now);
+        }
+        if self.saver.advance(&mut self.subscriptions, &mut self.delays, self.now) || self.saver.is_clean() {
+            self.acks.indexed = self.list.end();
             self.acks.saving.append(&mut self.acks.waiting);
         }
         if self.saver.is_clean() {
@@ -176,6 +167,7 @@ impl Topic {
     }
 
     fn report_saved(&mut self) {
+        self.appender.counters.note_indexed(self.acks.indexed);
         while let Some((consumer, through)) = self.acks.saving.pop_first() {
             self.tell(consumer, ConsumerEvent::Saved { through });
         }
@@ -186,7 +178,7 @@ impl Topic {
         for waiter in self.saver.take_waiters() {
             match waiter {
                 Waiter::Attach(_, reply) => answer(reply, Err(OwnerError::Moved)),
-                Waiter::Request(_) => self.answer_waiter(waiter, Err("the topic went to another owner")),
+                Waiter::Request(..) => self.answer_waiter(waiter, Err("the topic went to another owner")),
                 Waiter::Ack { .. } => {}
             }
         }
@@ -217,44 +209,31 @@ impl Topic {
     pub(super) fn offer(&mut self, page: &Arc<Page>) {
         for (name, subscription) in &mut self.subscriptions {
             if subscription.consumer_count() > 0 {
-                subscription.offer(page);
+                subscription.offer(name, page, self.is_persistent);
                 self.stirred.insert(name.clone());
             }
-        }
-    }
-
-    pub(super) fn handle_read(&mut self, name: SubscriptionName, pages: &[Arc<Page>]) {
-        if let Some(subscription) = self.subscriptions.get_mut(&name) {
-            subscription.finish_read(pages);
-            self.stirred.insert(name);
         }
     }
 
     pub(super) fn dispatch(&mut self) {
         while let Some(name) = self.stirred.pop_first() {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
+            subscription.wake(self.time);
+            self.next_alarm = self.next_alarm.into_iter().chain(subscription.retries.next_alarm()).min();
             subscription.announce(self.door.final_end);
-            if let Some(wanted) = subscription.dispatch(self.list.end(), self.time, &mut self.delivered) {
-                self.start_read(name, &wanted);
+            let wanted = if self.pause.reads { None } else { subscription.dispatch(&log!(self), &mut self.delivered) };
+            if !self.is_persistent {
+                self.dropped.add(self.time, subscription.shed(self.time), 0);
+            }
+            if subscription.durable && subscription.cursor.is_changed() {
+                self.saver.note_change(self.now);
+            }
+            if !subscription.retries.doomed.is_empty() {
+                self.send_dead_letters(&name);
+            }
+            if let Some(wanted) = wanted {
+                self.start_read(name, wanted);
             }
         }
-    }
-
-    fn start_read(&mut self, name: SubscriptionName, wanted: &Wanted) {
-        let Some(extent) = self.list.extent_from(wanted.offset) else {
-            unreachable!("offset {} of {} was deleted unacknowledged", wanted.offset, self.name);
-        };
-        let (services, capacity) = (self.services.clone(), wanted.capacity);
-        let read = async move {
-            match services.reader.pages(&extent, capacity).await {
-                Ok(pages) => (name, pages),
-                Err(error) => {
-                    tracing::warn!(ledger = %extent.ledger, %error, "a read failed, and will be tried again");
-                    tokio::time::sleep(READ_RETRY_DELAY).await;
-                    (name, Vec::new())
-                }
-            }
-        };
-        self.reads.push(read.boxed());
     }
 }

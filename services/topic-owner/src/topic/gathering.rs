@@ -4,10 +4,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use geminga_protocol::{SessionId, SubscriptionName};
-use geminga_rpc::{Holdings, OwnerError};
+use geminga_rpc::{Greeting, Holdings, OwnerError, StartPosition};
 use tokio::time::Instant;
 
-use super::{Topic, consuming::Waiter};
+use super::{Topic, consuming::Waiter, log};
 use crate::{
     AttachmentId, Offset,
     inbox::{Arrival, answer},
@@ -47,6 +47,7 @@ impl Topic {
         for (name, mut gathering) in ended {
             if let Some(subscription) = self.subscriptions.get_mut(&name) {
                 subscription.clear_roster();
+                subscription.left_at = self.time;
                 self.saver.note_change(now);
             }
             gathering.arrivals.sort_by_key(|arrival| arrival.holdings.is_none());
@@ -66,14 +67,14 @@ impl Topic {
         for (id, name, holdings) in returning {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
             if let Some(end) = holdings.acknowledged_before {
-                subscription.acknowledge(0..self.list.offset_from(end), self.time);
+                subscription.acknowledge_cumulatively(self.list.offset_from(end), &self.delays);
             }
             let runs = holdings.runs.into_iter().filter_map(|(first, count)| {
                 let last = self.list.offset_of(first.advanced(count.checked_sub(1)?)).ok()??;
                 Some(last + 1 - count..last + 1)
             });
             let chunks = holdings.chunks.into_iter().filter_map(|(at, of)| Some((self.list.offset_of(at).ok()??, of)));
-            subscription.inherit(id, &runs.collect::<Vec<std::ops::Range<Offset>>>(), chunks.collect());
+            subscription.inherit(id, &runs.collect::<Vec<std::ops::Range<Offset>>>(), chunks.collect(), &log!(self));
         }
     }
 
@@ -85,31 +86,24 @@ impl Topic {
         {
             self.detach_consumer(earlier);
         }
-        match self.subscriptions.get_mut(&name).map(|subscription| subscription.admit(&spec)) {
-            Some(Ok(())) => {}
-            None => self.subscribe(&name, spec.start, spec.properties.clone(), spec.durable),
-            Some(Err(refusal)) => {
-                answer(reply, Err(refusal));
-                return None;
-            }
+        if let Err(refusal) = self.prepare_for(&spec, holdings.is_some()) {
+            answer(reply, Err(refusal));
+            return None;
         }
+        let has_gap =
+            matches!(spec.start, StartPosition::At(from) if self.is_persistent && self.list.may_lack_any_from(from));
         let (subscription, events) = (self.subscriptions.get_mut(&name)?, sink.lock().take()?);
         let partition = self.name.as_partition().map(|(_, index)| index);
-        if subscription.properties.is_empty() && !spec.properties.is_empty() && holdings.is_none() {
-            subscription.properties.clone_from(&spec.properties);
-            if subscription.durable {
-                subscription.first_save = self.saver.note_replaced(&name, self.now);
-            }
-        }
         subscription.attach(id, session, spec, events, partition, &self.services);
         if subscription.durable {
             self.saver.note_change(self.now);
         }
-        let (start, first_save) = (self.list.position_from(subscription.cursor.mark()), subscription.first_save);
+        let (start, first_save) = (subscription.undelayed_mark(&log!(self)), subscription.first_save);
+        let greeting = Greeting { has_gap, ..self.greeting(self.list.position_from(start)) };
         if self.saver.has_finished(first_save) {
-            answer(reply, Ok(self.greeting(start)));
+            answer(reply, Ok(greeting));
         } else {
-            self.answer_when_saved(Waiter::Attach(start, reply));
+            self.answer_when_saved(Waiter::Attach(greeting, reply));
         }
         self.consumers.insert(id, name.clone());
         self.stirred.insert(name.clone());

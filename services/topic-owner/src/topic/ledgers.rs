@@ -21,7 +21,7 @@ const AGE_BEFORE_REPAIR: Duration = Duration::from_secs(2);
 fn append_kind(kind: LedgerKind) -> AppendKind {
     match kind {
         LedgerKind::Messages => AppendKind::Messages,
-        LedgerKind::State => AppendKind::State,
+        LedgerKind::State | LedgerKind::Delays => AppendKind::State,
     }
 }
 
@@ -37,7 +37,7 @@ impl Topic {
     pub(super) fn start_commit(&mut self) {
         match self.committer.busy_since() {
             None => {
-                let open = [LedgerKind::Messages, LedgerKind::State].into_iter().filter_map(|kind| self.place(kind));
+                let open = LedgerKind::ALL.into_iter().filter_map(|kind| self.place(kind));
                 let open = open.collect();
                 self.committer.start(open, self.now);
             }
@@ -53,6 +53,8 @@ impl Topic {
     /// Chooses nodes for a new ledger of this kind, if one is wanted and can be had.
     fn place(&mut self, kind: LedgerKind) -> Option<(LedgerKind, Placement)> {
         let is_wanted = match kind {
+            _ if !self.is_persistent => false,
+            LedgerKind::Delays => self.closing.is_none() && self.wants_run_ledger(),
             LedgerKind::Messages => {
                 self.closing.is_none() && self.appender.wants_ledger(self.producers.len() > 0, self.now)
             }
@@ -80,6 +82,7 @@ impl Topic {
                 self.producers.fail([(refused, PublishError::NotStored(cause.into()))]);
             }
             LedgerKind::State => self.fail_saves(cause),
+            LedgerKind::Delays => self.runs.put_off(self.now),
         }
     }
 
@@ -96,11 +99,13 @@ impl Topic {
             self.appender.note_committed(&edit);
             self.saver.note_committed(&edit);
             self.door.note_committed(&edit);
+            self.note_committed_for_runs(&edit);
             if let TopicEdit::Open(id, kind, placement) = edit {
                 let writer = self.services.ledgers.writer(id, placement, append_kind(kind));
                 match kind {
                     LedgerKind::Messages => self.appender.take_ledger(writer),
                     LedgerKind::State => self.saver.take_ledger(writer),
+                    LedgerKind::Delays => self.write_run(writer),
                 }
             }
         }
@@ -124,6 +129,8 @@ impl Topic {
             self.saver.roll_over(self.now);
         }
         self.subscriptions.retain(|_, subscription| !subscription.is_abandoned(self.now));
+        self.expire_members();
+        self.reads.tidy();
         self.appender.counters.forget_silent(self.time);
         self.release_ledgers();
     }
@@ -155,12 +162,15 @@ impl Topic {
         if self.awaits_readers() {
             return;
         }
-        let cursors: Vec<_> = self.subscriptions.values().map(|subscription| &subscription.cursor).collect();
-        let edits = self.list.release(&cursors, self.has_durable_subscription(), self.time);
+        let cursors: Vec<_> = self.subscriptions.values().filter(|it| it.has_position()).map(|it| &it.cursor).collect();
+        let edits = self.list.release(&cursors, self.has_durable_subscription(), &self.delays, self.time);
+        if !edits.is_empty() {
+            self.delays.prune(self.list.gaps());
+        }
         self.committer.queue(edits);
     }
 
     pub(super) fn has_durable_subscription(&self) -> bool {
-        self.subscriptions.values().any(|subscription| subscription.durable)
+        self.subscriptions.values().any(|subscription| subscription.durable && subscription.has_position())
     }
 }

@@ -1,19 +1,22 @@
-//! Claims a topic, fences and seals what its last owner left open, and restores its subscriptions and counters.
+//! Claims a topic, fences and seals what its last owner left open, and restores its state and counters.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 
 use geminga_ledger::{LedgerError, Recovered, Stretch};
 use geminga_metadata::{CatalogueError, ClaimedTopic, LedgerKind, LedgerRecord, Seal, TopicEdit};
-use geminga_protocol::{Block, LedgerId, LedgerSize, Timestamp, TopicName};
+use geminga_protocol::{Block, LedgerId, LedgerSize, Persistence, Placement, Timestamp, TopicName};
 use geminga_rpc::{OwnerError, TopicRequest};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{READERS_RETURN_TIME, Services, Topic, closing::delete, door::Door, gathering::Gathering, unavailable};
+use super::{
+    READERS_RETURN_TIME, Services, Topic, Vitals, closing::delete, door::Door, gathering::Gathering, unavailable,
+};
 use crate::{
     admission::{Admission, AdmissionError},
     appender::Appender,
     committer::Committer,
     counters::{Counters, CountersError},
+    delays::Delays,
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     state::{self, Saver, StateError},
@@ -46,6 +49,7 @@ struct Recovery<'a> {
     counters: Counters,
     admission: Admission,
     subscriptions: Subscriptions,
+    delays: Delays,
     state_ledgers: Vec<LedgerId>,
 }
 
@@ -54,9 +58,9 @@ pub(super) async fn load(
     name: TopicName,
     services: Arc<Services>,
     inbox: mpsc::Receiver<Message>,
-    work: Arc<AtomicU64>,
+    vitals: Arc<Vitals>,
 ) -> Option<Topic> {
-    let Recovery { created, list, committer, counters, admission, mut subscriptions, state_ledgers, .. } =
+    let Recovery { created, list, committer, counters, admission, mut subscriptions, delays, state_ledgers, .. } =
         match recover(&name, &services).await {
             Ok(recovery) => recovery,
             Err(error) => {
@@ -71,11 +75,13 @@ pub(super) async fn load(
             saver.note_replaced(subscription_name, now);
         }
         list.skip_gaps(&mut subscription.cursor);
+        subscription.review_attempts();
     }
     let expecting = subscriptions.iter().filter(|(_, subscription)| !subscription.roster.is_empty());
     let gatherings = expecting.map(|(name, it)| (name.clone(), Gathering::new(it.roster.clone(), now))).collect();
     let last_time = list.ledgers().iter().map(|ledger| ledger.size.last_time).max().unwrap_or_default();
-    let (producers, consumers, stirred, reads, published, delivered, acks) = Default::default();
+    let (producers, consumers, reads, runs, errands, published, delivered, dropped, acks) = Default::default();
+    let (stirred, pause) = (subscriptions.keys().cloned().collect(), *vitals.pause.lock());
     let mut appender = Appender::new(services.config.ledger_bytes, counters, last_time);
     appender.is_terminated = admission.is_terminated;
     Some(Topic {
@@ -83,6 +89,7 @@ pub(super) async fn load(
         created,
         door: Door::new(admission, now),
         end_at_load: list.end(),
+        is_persistent: name.is_persistent(),
         name,
         services,
         inbox,
@@ -96,10 +103,16 @@ pub(super) async fn load(
         acks,
         stirred,
         reads,
+        delays,
+        runs,
+        next_alarm: None,
+        errands,
         fence_check: None,
         published,
         delivered,
-        work,
+        dropped,
+        vitals,
+        pause,
         now,
         time: Timestamp::now(),
         last_used: None,
@@ -126,16 +139,24 @@ async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recover
         counters: Counters::default(),
         admission: Admission::read(&admission)?,
         subscriptions: Subscriptions::new(),
+        delays: Delays::default(),
         state_ledgers: Vec::new(),
     };
     recovery.counters.replay(&counters, Timestamp::now())?;
     if !snapshot.is_empty() {
-        state::restore(&mut recovery.subscriptions, &snapshot)?;
+        state::restore(&mut recovery.subscriptions, &mut recovery.delays, &snapshot)?;
     }
+    let (runs, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|ledger| ledger.kind == LedgerKind::Delays);
     // State first, so that no ack in it lies past the messages that the last owner could still confirm.
     let (states, messages): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|ledger| ledger.kind == LedgerKind::State);
     for ledger in states.into_iter().chain(messages) {
         recovery.add(ledger).await?;
+    }
+    recovery.complete_delays(runs).await?;
+    if !name.is_persistent() {
+        // Its messages have ids like any others, in a ledger that is nowhere.
+        let nowhere = Placement::new(Persistence::SINGLE, 1, Vec::new());
+        recovery.list.add_open(catalogue.new_ledger_id(LedgerId(0)).await?, nowhere);
     }
     // Another recovery could end a ledger elsewhere, so nothing is served until this one stands.
     recovery.committer.commit_now().await?;
@@ -151,13 +172,31 @@ impl Recovery<'_> {
         let was_open = ledger.seal.replace(seal).is_none();
         if ledger.kind == LedgerKind::State {
             self.state_ledgers.push(ledger.id);
-            return Ok(state::replay(&self.services.ledgers, &ledger, last, &mut self.subscriptions).await?);
+            return Ok(
+                state::replay(&self.services.ledgers, &ledger, last, &mut self.subscriptions, &mut self.delays).await?
+            );
         }
         if was_open && seal.size.entries > 0 {
             self.replay_counters(&ledger, seal.size.entries, last).await?;
             self.committer.queue([TopicEdit::Counters(self.counters.table())]);
         }
         self.list.add_sealed(ledger.id, ledger.placement, seal, ledger.trim);
+        Ok(())
+    }
+
+    /// Finds the runs' ledgers, and indexes what the last owner confirmed after its last save.
+    async fn complete_delays(&mut self, ledgers: Vec<LedgerRecord>) -> Result<(), LoadError> {
+        for ledger in ledgers {
+            match self.delays.runs.iter_mut().find(|run| run.ledger == ledger.id) {
+                Some(run) => run.placement = Some(Arc::new(ledger.placement)),
+                None => self.committer.queue([TopicEdit::Delete(ledger.id)]),
+            }
+        }
+        self.delays.covered = self.delays.covered.min(self.list.end());
+        let (unindexed, now) = (&mut self.counters.unindexed, Timestamp::now());
+        *unindexed = unindexed.start.max(self.delays.covered)..unindexed.end.min(self.list.end());
+        self.services.reader.delayed(&self.list.extents(unindexed.clone()), |item| self.delays.add(item, now)).await?;
+        self.delays.prune(self.list.gaps());
         Ok(())
     }
 
@@ -172,7 +211,7 @@ impl Recovery<'_> {
         let seal = Seal { first_offset: self.list.end(), size };
         self.committer.queue([match ledger.kind {
             LedgerKind::Messages => TopicEdit::Seal(ledger.id, seal),
-            LedgerKind::State => TopicEdit::SealState(ledger.id, size),
+            LedgerKind::State | LedgerKind::Delays => TopicEdit::SealState(ledger.id, size),
         }]);
         Ok((seal, last_block))
     }

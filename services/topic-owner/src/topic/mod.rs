@@ -1,20 +1,25 @@
 //! The task that owns one topic. Each turn takes in whatever is ready, then acts on all of it at once.
 
+mod broadcasts;
 mod closing;
 mod consuming;
+mod dead_letters;
+mod delaying;
 mod door;
 mod gathering;
 mod ledgers;
 mod loading;
 mod publishing;
+mod reading;
 mod requests;
 mod stats;
+mod subscribing;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     pin::pin,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll},
@@ -24,8 +29,10 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_cluster::ClusterMap;
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{MemberId, Position, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{MemberId, Pause, Position, SubscriptionName, Timestamp, TopicName};
+use geminga_routing::Router;
 use geminga_rpc::{Greeting, OwnerError, TopicRequest};
+use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc},
     time::Instant,
@@ -34,15 +41,19 @@ use tokio::{
 use self::{
     closing::Closing,
     consuming::{UnsavedAcks, Waiter},
+    dead_letters::Errand,
+    delaying::Runs,
     door::Door,
     gathering::Gathering,
     publishing::Producers,
+    reading::Reads,
 };
 use crate::{
     AttachmentId, Offset, OwnerConfig,
     appender::Appender,
-    buffer::{BufferBudget, Page},
+    buffer::BufferBudget,
     committer::Committer,
+    delays::Delays,
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     meter::Meter,
@@ -65,8 +76,29 @@ pub(crate) struct Services {
     pub(crate) reader: Reader,
     pub(crate) buffers: Arc<BufferBudget>,
     pub(crate) loads: Semaphore,
+    pub(crate) router: Mutex<Weak<Router>>,
     pub(crate) config: OwnerConfig,
 }
+
+/// What a topic's task and its owner both reach.
+pub(crate) struct Vitals {
+    /// All that the topic has taken in and sent out since it was loaded.
+    pub(crate) work: AtomicU64,
+    pub(crate) pause: Mutex<Pause>,
+}
+
+/// Borrows no more of a topic than it must, so that a subscription can be changed meanwhile.
+macro_rules! log {
+    ($topic:ident) => {
+        crate::subscription::Log {
+            end: $topic.list.end(),
+            delays: &$topic.delays,
+            is_persistent: $topic.is_persistent,
+            time: $topic.time,
+        }
+    };
+}
+use log;
 
 pub(crate) fn unavailable(cause: impl ToString) -> OwnerError {
     OwnerError::Unavailable(cause.to_string())
@@ -74,6 +106,7 @@ pub(crate) fn unavailable(cause: impl ToString) -> OwnerError {
 
 struct Topic {
     name: TopicName,
+    is_persistent: bool,
     created: Timestamp,
     services: Arc<Services>,
     inbox: mpsc::Receiver<Message>,
@@ -89,13 +122,20 @@ struct Topic {
     acks: UnsavedAcks,
     /// The subscriptions that may have something to send.
     stirred: BTreeSet<SubscriptionName>,
+    reads: Reads,
+    delays: Delays,
+    runs: Runs,
+    /// No subscription has a rest that ends sooner.
+    next_alarm: Option<Timestamp>,
     /// At most one for each subscription.
-    reads: FuturesUnordered<BoxFuture<'static, (SubscriptionName, Vec<Arc<Page>>)>>,
+    errands: FuturesUnordered<BoxFuture<'static, Errand>>,
     fence_check: Option<BoxFuture<'static, bool>>,
     end_at_load: Offset,
     published: Meter,
     delivered: Meter,
-    work: Arc<AtomicU64>,
+    dropped: Meter,
+    vitals: Arc<Vitals>,
+    pause: Pause,
     /// Both are read once a turn.
     now: Instant,
     time: Timestamp,
@@ -109,13 +149,8 @@ struct Topic {
     lost: Option<String>,
 }
 
-pub(crate) async fn run(
-    name: TopicName,
-    services: Arc<Services>,
-    inbox: mpsc::Receiver<Message>,
-    work: Arc<AtomicU64>,
-) {
-    if let Some(mut topic) = loading::load(name, services, inbox, work).await {
+pub(crate) async fn run(name: TopicName, services: Arc<Services>, inbox: mpsc::Receiver<Message>, vitals: Arc<Vitals>) {
+    if let Some(mut topic) = loading::load(name, services, inbox, vitals).await {
         topic.serve().await;
         topic.close().await;
     }
@@ -127,11 +162,14 @@ impl Topic {
         let mut messages = Vec::new();
         while !self.is_ready_to_close() {
             let gathering = self.gatherings.values().next().filter(|_| self.closing.is_none()).map(|it| it.deadline);
+            let by_clock =
+                self.delays.next_alarm().into_iter().chain(self.next_alarm).min().filter(|_| self.closing.is_none());
             let deadline = self
                 .saver
                 .deadline()
                 .into_iter()
                 .chain(gathering)
+                .chain(by_clock.map(|time| self.now + time.since(self.time).min(TIDY_INTERVAL_QUIET)))
                 .chain(self.door.holder_due_by)
                 .fold(self.next_tidy, Instant::min);
             // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
@@ -165,8 +203,9 @@ impl Topic {
             self.handle_commit(outcome);
             took_any = true;
         }
-        while let Poll::Ready(Some((name, pages))) = self.reads.poll_next_unpin(context) {
-            self.handle_read(name, &pages);
+        took_any |= self.take_in_reads(context) | self.take_in_runs(context);
+        while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(context) {
+            self.handle_errand(errand);
             took_any = true;
         }
         if let Some(Poll::Ready(is_fenced)) = self.fence_check.as_mut().map(|check| check.poll_unpin(context)) {
@@ -182,6 +221,7 @@ impl Topic {
             if count == 0 {
                 self.note_inbox_empty();
             }
+            self.follow_pause();
             messages.drain(..).for_each(|message| self.handle(message));
             took_any = true;
         }
@@ -203,6 +243,7 @@ impl Topic {
                 self.detach_consumer(id);
                 self.forget_arrival(id);
             }
+            Message::Nudge => return,
             Message::CheckFences => return self.check_fences(),
             Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
             Message::Call(call) => match *call {
@@ -210,6 +251,7 @@ impl Topic {
                 Call::AttachConsumer(arrival) => self.attach_consumer(arrival),
                 Call::Request(TopicRequest::Sweep, reply) => return self.sweep(reply),
                 Call::Request(request, reply) => self.handle_request(request, reply),
+                Call::Cancel(position, due, reply) => self.cancel(position, due, reply),
                 Call::LocateTime(time, reply) => self.locate_time(time, reply),
                 Call::LocateBefore(position, reply) => answer(reply, Ok(self.list.extent_before(position))),
                 Call::Locate(locator, reply) => answer(reply, self.locate(&locator)),
@@ -219,30 +261,52 @@ impl Topic {
         self.last_used = Some(self.now);
     }
 
+    fn follow_pause(&mut self) {
+        let pause = *self.vitals.pause.lock();
+        if std::mem::replace(&mut self.pause, pause).reads && !pause.reads {
+            self.stirred.extend(self.subscriptions.keys().cloned());
+        }
+    }
+
     fn awaits_readers(&self) -> bool {
         self.now < self.readers_due_by
     }
 
     fn greeting(&self, start: Position) -> Greeting {
         let claim = self.committer.claim();
-        Greeting { topic_id: claim.topic_id, epoch: claim.epoch, start, last_sequence_id: None }
+        let (has_gap, last_sequence_id, last_position) = Default::default();
+        Greeting {
+            topic_id: claim.topic_id,
+            epoch: claim.epoch,
+            start,
+            has_gap,
+            due_until: self.delays.current_until(self.time),
+            last_sequence_id,
+            last_position,
+        }
     }
 
     fn act(&mut self) {
         self.committer.queue(self.appender.switch_ledger(&mut self.list, self.now));
+        self.appender.set_refusals(self.pause.writes, self.delays.is_full());
         let answers = self.appender.write_queued(self.time);
         self.answer_producers(answers);
         self.tend_door();
         if self.closing.is_none() {
             self.end_gatherings();
+            self.release_due();
             self.dispatch();
         } else {
             self.saver.hurry(self.now);
         }
         self.save();
-        self.work.store(self.published.work() + self.delivered.work(), Relaxed);
+        self.vitals.work.store(self.published.work() + self.delivered.work(), Relaxed);
         if self.now >= self.next_tidy {
-            self.next_tidy = if self.awaits_readers() { self.readers_due_by } else { self.now + TIDY_INTERVAL_QUIET };
+            self.next_tidy = match self.closing {
+                Some(_) => self.now + TIDY_INTERVAL_BUSY,
+                None if self.awaits_readers() => self.readers_due_by,
+                None => self.now + TIDY_INTERVAL_QUIET,
+            };
             self.tidy();
             self.close_if_unused();
         }

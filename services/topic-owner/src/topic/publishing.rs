@@ -6,7 +6,7 @@ use std::{
 };
 
 use geminga_metadata::TopicEdit;
-use geminga_protocol::{SessionId, Timestamp, stats::PublisherStats};
+use geminga_protocol::{EntryRun, SessionId, Timestamp, stats::PublisherStats};
 use geminga_rpc::{
     DetachReason, EventSink, Greeting, ProducerCommand, ProducerEvent, ProducerSpec, PublishError, StorageError,
 };
@@ -16,6 +16,7 @@ use crate::{
     AttachmentId,
     appender::{Answer, AppendOutcome, Send, Unanswered},
     buffer::Page,
+    delays,
     inbox::{ProducerArrival, answer},
     meter::Meter,
     sequences::Name,
@@ -95,8 +96,8 @@ impl Topic {
     pub(super) fn add_producer(&mut self, arrival: ProducerArrival) -> bool {
         let ProducerArrival { id, session, spec, sink, reply } = arrival;
         let Some(events) = sink.lock().take() else { return false };
-        let (name, last_sequence_id) =
-            (spec.name.as_str().into(), self.appender.counters.sequences.last_confirmed(&spec.name));
+        let (name, last) = (spec.name.as_str().into(), self.appender.counters.sequences.last_confirmed(&spec.name));
+        let (last_sequence_id, last_position) = (last.map(|(id, _)| id), last.and_then(|(_, position)| position));
         self.producers.by_name.insert(spec.name.clone(), (id, session));
         self.producers.by_id.insert(
             id,
@@ -110,7 +111,10 @@ impl Topic {
                 published: Meter::default(),
             },
         );
-        answer(reply, Ok(Greeting { last_sequence_id, ..self.greeting(self.list.position_from(self.list.end())) }));
+        answer(
+            reply,
+            Ok(Greeting { last_sequence_id, last_position, ..self.greeting(self.list.position_from(self.list.end())) }),
+        );
         true
     }
 
@@ -133,15 +137,36 @@ impl Topic {
             let error = PublishError::NotStored("the producer is still waiting for the topic".into());
             return self.producers.tell(id, ProducerEvent::Failed { error, count: run.count() });
         }
+        if !self.is_persistent {
+            return self.pass_on(id, &run);
+        }
         self.appender.counters.forget_answered(session, oldest_unanswered);
         self.appender.queue(Send { producer: id, session, number: first, run, name, deduplicates });
     }
 
+    /// Hands the entries of a non-persistent topic straight to its subscriptions.
+    fn pass_on(&mut self, producer: AttachmentId, run: &EntryRun) {
+        let (count, messages, bytes, offset) = (run.count(), run.messages(), run.size(), self.list.end());
+        if self.pause.writes {
+            return self.producers.tell(producer, ProducerEvent::Failed { error: PublishError::Paused, count });
+        }
+        let first = self.list.pass(count.into());
+        self.answer_producers(vec![Answer { producer, count, first: Ok(first), messages, bytes }]);
+        self.appender.last_time = self.time;
+        match self.consumers.is_empty() {
+            true => self.dropped.add(self.time, messages, 0),
+            false => self.offer(&Arc::new(Page::of_entries(run.entries(), bytes, first, offset))),
+        }
+    }
+
     pub(super) fn handle_append(&mut self, outcome: AppendOutcome) {
         match outcome {
-            AppendOutcome::Confirmed { block, answers, holds_counters } => {
+            AppendOutcome::Confirmed { block, answers, contents } => {
                 let ledger_offset = self.list.end() - block.header().start.first_entry;
-                self.list.grow(block.header().ledger_size(), holds_counters);
+                self.list.grow(block.header().ledger_size(), contents.has_counters);
+                if contents.may_have_delays {
+                    delays::delayed_in(&block, ledger_offset).for_each(|item| self.delays.add(item, self.time));
+                }
                 self.answer_producers(answers);
                 if !self.consumers.is_empty() {
                     self.offer(&Arc::new(Page::of_block(&block, ledger_offset)));
@@ -169,14 +194,20 @@ impl Topic {
     }
 
     pub(super) fn answer_producers(&mut self, answers: Vec<Answer>) {
-        for Answer { producer, count, first, messages, bytes } in answers {
+        for Answer { producer: id, count, first, messages, bytes } in answers {
             self.published.add(self.time, messages, bytes as u64);
-            let Some(producer) = self.producers.by_id.get_mut(&producer) else { continue };
+            let Some(producer) = self.producers.by_id.get_mut(&id) else { continue };
             producer.published.add(self.time, messages, bytes as u64);
-            producer.events.send(match first {
-                Ok(first) => ProducerEvent::Stored { first, count },
-                Err(error) => ProducerEvent::Failed { error, count },
-            });
+            match first {
+                Ok(first) => producer.events.send(ProducerEvent::Stored { first, count }),
+                Err(error) if error == PublishError::Terminated || !producer.deduplicates => {
+                    producer.events.send(ProducerEvent::Failed { error, count });
+                }
+                Err(error) => {
+                    self.producers.fail([(vec![(id, count)], error)]);
+                    self.appender.forget(id);
+                }
+            }
         }
     }
 }

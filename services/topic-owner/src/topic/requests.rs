@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use geminga_protocol::{BatchAcks, Position, SubscriptionName, Timestamp};
-use geminga_rpc::{DetachReason, Locator, OwnerError, StartPosition, TopicReply, TopicRequest};
+use geminga_protocol::{BatchAcks, MessageId, Position, SubscriptionName, Timestamp};
+use geminga_rpc::{DetachReason, Locator, OwnerError, Settlement, StartPosition, TopicReply, TopicRequest};
 
-use super::{Topic, closing::Purpose, consuming::Waiter};
+use super::{Topic, closing::Purpose, consuming::Waiter, log};
 use crate::{
     inbox::{Reply, answer},
     ledger_list::Extent,
@@ -17,14 +17,23 @@ const RETURN_TIME_AFTER_RESET: Duration = Duration::from_secs(30);
 
 impl Topic {
     pub(super) fn handle_request(&mut self, request: TopicRequest, reply: Reply<TopicReply>) {
+        let mut outcome = TopicReply::Done;
         let changed = match request {
+            TopicRequest::CreateSubscription { .. }
+            | TopicRequest::Reset { .. }
+            | TopicRequest::Settle { .. }
+            | TopicRequest::Terminate
+                if !self.is_persistent =>
+            {
+                Err(self.stores_nothing())
+            }
             TopicRequest::Stats => return answer(reply, Ok(TopicReply::Stats(self.stats().into()))),
             TopicRequest::InternalStats => {
                 return answer(reply, Ok(TopicReply::InternalStats(self.internal_stats().into())));
             }
             TopicRequest::Subscriptions => {
                 let durable = self.subscriptions.iter().filter(|(_, subscription)| subscription.durable);
-                let list = durable.map(|(name, subscription)| (name.clone(), subscription.properties.clone()));
+                let list = durable.map(|(name, subscription)| (name.clone(), subscription.properties().clone()));
                 return answer(reply, Ok(TopicReply::Subscriptions(list.collect())));
             }
             TopicRequest::SizeFrom(start) => {
@@ -41,41 +50,53 @@ impl Topic {
             }
             TopicRequest::Delete { .. } => return self.begin_closing(Purpose::Delete, Some(reply)),
             TopicRequest::Terminate => return self.terminate(reply),
-            TopicRequest::Fetch(_) | TopicRequest::Last { .. } => unreachable!("the caller locates and reads entries"),
+            TopicRequest::Fetch(_) | TopicRequest::Last { .. } | TopicRequest::Cancel(_) => {
+                unreachable!("the caller locates and reads entries")
+            }
             TopicRequest::CreateSubscription { name, .. } if self.subscriptions.contains_key(&name) => {
                 Err(OwnerError::SubscriptionExists(name))
             }
             TopicRequest::CreateSubscription { name, start, properties } => {
-                self.subscribe(&name, start, properties, true);
-                Ok(())
+                self.subscribe(&name, self.cursor_at(start), properties, true)
             }
             TopicRequest::DeleteSubscription { name, consumers_max } => self.unsubscribe(&name, consumers_max),
-            TopicRequest::SetSubscriptionProperties { name, properties } => {
-                self.edit(&name, |subscription| subscription.properties = properties)
-            }
+            TopicRequest::SetSubscriptionProperties { name, properties } => self.set_properties(&name, &properties),
             TopicRequest::Skip { name, count } => {
-                let (end, time) = (self.list.end(), self.time);
-                self.edit(&name, |subscription| {
-                    subscription.acknowledge(0..subscription.cursor.nth_unacked(count, end), time);
+                let end = self.list.end();
+                self.edit_family(&name, |subscription| {
+                    subscription.acknowledge(0..subscription.cursor.nth_unacked(count, end))
                 })
             }
             TopicRequest::Expire { name, until } => {
-                let (end, time) = (self.offset_at(until), self.time);
-                self.edit(&name, |subscription| subscription.acknowledge(0..end, time))
+                let end = self.offset_at(until);
+                self.edit_family(&name, |subscription| subscription.acknowledge(0..end))
             }
-            TopicRequest::Reset { name, start, acked } => self.reset(&name, start, acked),
+            TopicRequest::Reset { name, start, acked } => self
+                .family(&name)
+                .and_then(|family| family.iter().try_for_each(|it| self.reset(it, start, acked.as_ref()))),
+            TopicRequest::Settle { name, ids, settlement } => {
+                self.settle(name, &ids, settlement).map(|unknown| outcome = TopicReply::Unknown(unknown))
+            }
         };
         match changed {
-            Ok(()) => self.answer_when_saved(Waiter::Request(reply)),
+            Ok(()) => self.answer_when_saved(Waiter::Request(outcome, reply)),
             Err(error) => answer(reply, Err(error)),
         }
     }
 
-    fn subscription(&mut self, name: &SubscriptionName) -> Result<&mut Subscription, OwnerError> {
+    fn stores_nothing(&self) -> OwnerError {
+        OwnerError::NotAllowed(format!("{} keeps no messages and no positions", self.name))
+    }
+
+    pub(super) fn subscription(&mut self, name: &SubscriptionName) -> Result<&mut Subscription, OwnerError> {
         self.subscriptions.get_mut(name).ok_or_else(|| OwnerError::SubscriptionNotFound(name.clone()))
     }
 
-    fn edit(&mut self, name: &SubscriptionName, edit: impl FnOnce(&mut Subscription)) -> Result<(), OwnerError> {
+    pub(super) fn edit(
+        &mut self,
+        name: &SubscriptionName,
+        edit: impl FnOnce(&mut Subscription),
+    ) -> Result<(), OwnerError> {
         let subscription = self.subscription(name)?;
         edit(subscription);
         if subscription.durable {
@@ -85,16 +106,45 @@ impl Topic {
         Ok(())
     }
 
+    fn edit_family(&mut self, name: &SubscriptionName, edit: impl Fn(&mut Subscription)) -> Result<(), OwnerError> {
+        self.family(name)?.iter().try_for_each(|name| self.edit(name, &edit))
+    }
+
+    /// Answers with the indexes of the ids that name no message.
+    fn settle(
+        &mut self,
+        name: SubscriptionName,
+        ids: &[MessageId],
+        settlement: Settlement,
+    ) -> Result<Vec<usize>, OwnerError> {
+        let Some(subscription) = self.subscriptions.get_mut(&name).filter(|it| it.durable && it.has_position()) else {
+            return Err(OwnerError::SubscriptionNotFound(name));
+        };
+        let mut unknown = Vec::new();
+        for (index, id) in ids.iter().enumerate() {
+            match self.list.offset_of(id.position).ok().filter(|_| id.batch.is_none_or(|it| it.index < it.size)) {
+                Some(Some(offset)) => subscription.settle(offset, id.batch, settlement, self.time),
+                Some(None) => {}
+                None => unknown.push(index),
+            }
+        }
+        if subscription.cursor.is_changed() {
+            self.saver.note_change(self.now);
+        }
+        self.stirred.insert(name);
+        Ok(unknown)
+    }
+
     fn reset(
         &mut self,
         name: &SubscriptionName,
         start: StartPosition,
-        acked: Option<BatchAcks>,
+        acked: Option<&BatchAcks>,
     ) -> Result<(), OwnerError> {
         let mut cursor = self.cursor_at(start);
         if let (StartPosition::At(position), Some(acked)) = (start, acked)
             && let Ok(Some(offset)) = self.list.offset_of(position)
-            && cursor.acknowledge_part(offset, &acked)
+            && cursor.acknowledge_part(offset, acked)
         {
             cursor.acknowledge(offset..offset + 1);
         }
@@ -108,13 +158,17 @@ impl Topic {
     }
 
     fn unsubscribe(&mut self, name: &SubscriptionName, consumers_max: usize) -> Result<(), OwnerError> {
-        let consumers = self.subscription(name)?.consumer_count();
+        let family = self.family(name)?;
+        let consumers: usize =
+            family.iter().filter_map(|it| self.subscriptions.get(it)).map(Subscription::consumer_count).sum();
         if consumers > consumers_max {
             return Err(OwnerError::InUse(format!("subscription {name} has connected consumers ({consumers})")));
         }
-        self.edit(name, |subscription| subscription.detach_all(&DetachReason::SubscriptionDeleted))?;
-        self.subscriptions.remove(name);
-        self.consumers.retain(|_, subscription| subscription != name);
+        for name in &family {
+            self.edit(name, |subscription| subscription.detach_all(&DetachReason::SubscriptionDeleted))?;
+            self.subscriptions.remove(name);
+        }
+        self.consumers.retain(|_, subscription| self.subscriptions.contains_key(subscription));
         Ok(())
     }
 
@@ -125,6 +179,7 @@ impl Topic {
     pub(super) fn locate(&mut self, locator: &Locator) -> Result<Extent, OwnerError> {
         let (end, last) = (self.list.end(), self.list.entries().saturating_sub(1));
         let offset = match locator {
+            _ if !self.is_persistent => return Err(self.stores_nothing()),
             Locator::Unacked { subscription, index } => {
                 Some(self.subscription(subscription)?.cursor.nth_unacked(*index, end))
             }
@@ -141,7 +196,12 @@ impl Topic {
         &mut self,
         name: Option<&SubscriptionName>,
     ) -> Result<(Option<Extent>, Position), OwnerError> {
-        let mark = name.map(|name| self.subscription(name).map(|it| it.cursor.mark())).transpose()?;
+        let mark = name.map(|name| match self.subscriptions.get_mut(name) {
+            Some(subscription) if subscription.durable => Ok(subscription.cursor.mark()),
+            Some(reader) => Ok(reader.undelayed_mark(&log!(self))),
+            None => Err(OwnerError::SubscriptionNotFound(name.clone())),
+        });
+        let mark = mark.transpose()?;
         Ok((self.locate(&Locator::FromEnd(0)).ok(), self.list.position_from(mark.unwrap_or(0))))
     }
 }

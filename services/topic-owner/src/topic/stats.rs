@@ -1,11 +1,11 @@
 //! A topic's figures, as Pulsar's admin API shows them.
 
 use geminga_protocol::{
-    Policies,
-    stats::{CursorStats, InternalStats, LedgerStats, TopicStats},
+    Policies, SubscriptionType,
+    stats::{BroadcastConsumerStats, CursorStats, InternalStats, LedgerStats, SubscriptionStats, TopicStats},
 };
 
-use super::Topic;
+use super::{Topic, log};
 use crate::{Offset, cursor::Cursor, ledger_list::Ledger, subscription::Subscription};
 
 const RANGES_SHOWN: usize = 100;
@@ -29,14 +29,47 @@ impl Topic {
             deduplication_status: if deduplicates == Some(true) { "Enabled" } else { "Disabled" }.into(),
             topic_creation_time_stamp: self.created.0,
             last_publish_time_stamp: self.appender.last_time.0,
+            dropped: self.dropped.dropped(self.time),
+            bytes_read_counter: self.reads.bytes,
+            paused: self.pause,
             ..TopicStats::default()
         };
+        // A broadcast's head sorts before its members.
         for (name, subscription) in &self.subscriptions {
-            let backlog_size = self.backlog_size(&subscription.cursor);
+            let own = match subscription.has_position() {
+                true => subscription.stats(&log!(self), self.backlog_size(&subscription.cursor)),
+                false => SubscriptionStats {
+                    kind: Some(SubscriptionType::Broadcast),
+                    subscription_properties: subscription.properties().clone(),
+                    is_durable: true,
+                    durable: true,
+                    ..SubscriptionStats::default()
+                },
+            };
             if subscription.durable {
-                stats.backlog_size = stats.backlog_size.max(backlog_size);
+                stats.backlog_size = stats.backlog_size.max(own.backlog_size);
             }
-            stats.subscriptions.insert(name.to_string(), subscription.stats(self.list.end(), backlog_size, self.time));
+            let Some(head) = &subscription.rules().member_of else {
+                stats.subscriptions.insert(name.to_string(), own);
+                continue;
+            };
+            let sums = stats.subscriptions.entry(head.to_string()).or_default();
+            let consumer = BroadcastConsumerStats {
+                msg_backlog: own.msg_backlog,
+                expires: subscription.expires().map(|it| it.to_string()),
+            };
+            sums.add(SubscriptionStats {
+                kind: Some(SubscriptionType::Broadcast),
+                broadcast_consumers: [(
+                    name.as_str().get(head.as_str().len() + 1..).unwrap_or_default().into(),
+                    consumer,
+                )]
+                .into(),
+                subscription_properties: Default::default(),
+                is_durable: sums.durable,
+                durable: sums.durable,
+                ..own
+            });
         }
         stats
     }

@@ -24,6 +24,8 @@ type ConsumerOptions struct {
 	IndexAcks    bool `json:"index_acks"`
 	Receipts     bool
 	DeadLetters  string `json:"dead_letters"`
+	Retries      bool
+	Properties   map[string]string
 	Schema       *Schema
 	Keys         string
 }
@@ -37,6 +39,8 @@ func (o ConsumerOptions) build(topic string) (options pulsar.ConsumerOptions, er
 		ReceiverQueueSize:              o.Queue,
 		PriorityLevel:                  o.Priority,
 		EnableBatchIndexAcknowledgment: o.IndexAcks,
+		RetryEnable:                    o.Retries,
+		SubscriptionProperties:         o.Properties,
 		AckWithResponse:                o.Receipts,
 		AckGroupingOptions:             &pulsar.AckGroupingOptions{},
 		NackRedeliveryDelay:            10 * time.Millisecond,
@@ -104,6 +108,10 @@ func (c *Consumer) Ack(number int) error { return c.inner.Ack(c.received[number]
 func (c *Consumer) AckCumulative(number int) error { return c.inner.AckCumulative(c.received[number]) }
 
 func (c *Consumer) Nack(number int) { c.inner.Nack(c.received[number]) }
+
+func (c *Consumer) Retry(number, millis int) {
+	c.inner.ReconsumeLater(c.received[number], time.Duration(millis)*time.Millisecond)
+}
 
 func (c *Consumer) LastID() (ID, error) {
 	ids, err := c.inner.GetLastMessageIDs()

@@ -50,6 +50,7 @@ type Outgoing struct {
 	OrderingKey string `json:"ordering_key"`
 	Properties  map[string]string
 	EventTime   int64 `json:"event_time"`
+	Delay       int64
 }
 
 func (o Outgoing) build(schema *Schema) *pulsar.ProducerMessage {
@@ -59,6 +60,7 @@ func (o Outgoing) build(schema *Schema) *pulsar.ProducerMessage {
 	} else {
 		message.Value = schema.valueOf(o.Value)
 	}
+	message.DeliverAfter = time.Duration(o.Delay) * time.Millisecond
 	if o.EventTime != 0 {
 		message.EventTime = time.UnixMilli(o.EventTime)
 	}

@@ -32,12 +32,15 @@ final class Consumer implements Call.Handle {
             boolean receipts,
             @JsonProperty("dead_letters") String deadLetters,
             @JsonProperty("is_replicated") boolean isReplicated,
+            boolean retries,
+            Map<String, String> properties,
             Schemas schema,
             String keys) {
 
         ConsumerBuilder<Object> build(PulsarClient client, String topic) {
             var builder = client.newConsumer(Schemas.build(schema))
                     .subscriptionName(subscription)
+                    .enableRetry(retries)
                     .priorityLevel(priority)
                     .enableBatchIndexAcknowledgment(indexAcks)
                     .isAckReceiptEnabled(receipts)
@@ -49,6 +52,7 @@ final class Consumer implements Call.Handle {
             if (start.equals("earliest")) builder.subscriptionInitialPosition(SubscriptionInitialPosition.Earliest);
             if (type != null) builder.subscriptionType(type);
             if (name != null) builder.consumerName(name);
+            if (properties != null) builder.subscriptionProperties(properties);
             if (queue != null) builder.receiverQueueSize(queue);
             if (isReplicated) builder.replicateSubscriptionState(true);
             if (keys != null) builder.defaultCryptoKeyReader("file://" + keys + "/private.pem");
@@ -108,6 +112,10 @@ final class Consumer implements Call.Handle {
 
     public void nack(int number) {
         inner.negativeAcknowledge(received.get(number));
+    }
+
+    public void retry(int number, long millis) throws PulsarClientException {
+        inner.reconsumeLater(received.get(number), millis, TimeUnit.MILLISECONDS);
     }
 
     public void redeliver() {

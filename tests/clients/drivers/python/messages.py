@@ -1,6 +1,7 @@
 """Messages and their ids, to and from JSON."""
 
 from base64 import b64decode, b64encode
+from datetime import timedelta
 
 from pulsar import MessageId
 
@@ -16,13 +17,14 @@ def show_id(it):
     return fields | {"text": b64encode(it.serialize()).decode()}
 
 
-def send_arguments(payload, value=None, key=None, ordering_key=None, properties=None, event_time=None):
+def send_arguments(payload, value=None, key=None, ordering_key=None, properties=None, event_time=None, delay=None):
     return {
         "content": b64decode(payload) if value is None else value,
         "partition_key": key,
         "ordering_key": ordering_key,
         "properties": properties,
         "event_timestamp": event_time,
+        "deliver_after": delay and timedelta(milliseconds=delay),
     }
 
 

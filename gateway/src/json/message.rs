@@ -1,4 +1,4 @@
-//! Turns a message into the frame that a consumer or a reader is sent.
+//! Turns a message into the object that a consumer or a reader is sent.
 
 use std::fmt::Write;
 
@@ -9,14 +9,36 @@ use serde::de::IgnoredAny;
 
 use super::{
     encryption,
-    frames::{Code, Refusal, open_error, push_field, push_string},
-    outbox::Outbox,
-    parameters::{CryptoAction, PayloadEncoding},
+    text::{Code, Refusal, open_error, push_field, push_string},
 };
+use crate::{error::ApiResult, extract::Query};
 
 const FRAME_OVERHEAD_BYTES: usize = 320;
 
-pub(super) struct Presenter {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PayloadEncoding {
+    Base64,
+    Text,
+    Json,
+    /// The payload travels beside the object.
+    Raw,
+}
+
+impl PayloadEncoding {
+    pub(crate) fn of(query: &Query) -> ApiResult<Self> {
+        query.choice("payloadEncoding", &[("base64", Self::Base64), ("text", Self::Text), ("json", Self::Json)])
+    }
+}
+
+/// What a consumer wants done with encrypted messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CryptoAction {
+    Consume,
+    Fail,
+    Discard,
+}
+
+pub(crate) struct Presenter {
     encoding: PayloadEncoding,
     crypto_action: CryptoAction,
     /// Neighbouring messages mostly share a publish time.
@@ -27,39 +49,42 @@ enum Shown<'a> {
     Base64(&'a [u8]),
     Text(&'a str),
     Json(&'a str),
+    Elsewhere,
 }
 
 impl Presenter {
-    pub(super) fn new(encoding: PayloadEncoding, crypto_action: CryptoAction) -> Self {
+    pub(crate) fn new(encoding: PayloadEncoding, crypto_action: CryptoAction) -> Self {
         let last_time = (0, Timestamp(0).to_string());
         Self { encoding, crypto_action, last_time }
     }
 
-    pub(super) fn discards(&self, message: &Message<'_>) -> bool {
+    pub(crate) fn discards(&self, message: &Message<'_>) -> bool {
         self.crypto_action == CryptoAction::Discard
             && message.content.as_ref().is_ok_and(|(it, _)| !it.encryption_keys.is_empty())
     }
 
-    /// A message that cannot be shown as asked is sent as an error with its id, so that it can be acknowledged.
-    pub(super) fn present(&mut self, message: &Message<'_>, outbox: &mut Outbox) {
+    /// About what [`Self::present`] appends.
+    pub(crate) fn size_of(&self, message: &Message<'_>) -> usize {
+        FRAME_OVERHEAD_BYTES + message.content.as_ref().map_or(0, |(_, payload)| payload.len() * 4 / 3)
+    }
+
+    /// A message that cannot be shown as asked is written as an error with its id, so that it can be acknowledged.
+    /// Answers with the payload of any other.
+    pub(crate) fn present<'a>(&mut self, message: &'a Message<'_>, frame: &mut String) -> Option<&'a [u8]> {
         let presented =
             message.content.as_ref().map_err(|error| Code::Broker.because(error)).and_then(|(metadata, payload)| {
                 if self.crypto_action == CryptoAction::Fail && !metadata.encryption_keys.is_empty() {
                     return Err(Code::Broker.because("the message is encrypted, and cryptoFailureAction is FAIL"));
                 }
-                let shown = self.show(payload)?;
-                outbox.push(FRAME_OVERHEAD_BYTES + payload.len() * 4 / 3, |frame| {
-                    self.write(frame, message, metadata, shown)
-                });
-                Ok(())
+                self.write(frame, message, metadata, self.show(payload)?);
+                Ok(&payload[..])
             });
-        if let Err(Refusal { code, reason }) = presented {
-            outbox.push(0, |frame| {
-                open_error(frame, "error", code, &reason);
-                push_field(frame, "messageId", Some(&message.id.to_string()));
-                close(frame, message);
-            });
+        if let Err(Refusal { code, reason }) = &presented {
+            open_error(frame, "error", *code, reason);
+            push_field(frame, "messageId", Some(&message.id.to_string()));
+            close(frame, message);
         }
+        presented.ok()
     }
 
     fn show<'a>(&self, payload: &'a [u8]) -> Result<Shown<'a>, Refusal> {
@@ -67,6 +92,7 @@ impl Presenter {
         let text = || str::from_utf8(payload).map_err(|_| refuse("UTF-8"));
         match self.encoding {
             PayloadEncoding::Base64 => Ok(Shown::Base64(payload)),
+            PayloadEncoding::Raw => Ok(Shown::Elsewhere),
             PayloadEncoding::Text => text().map(Shown::Text),
             PayloadEncoding::Json => {
                 let json = text()?;
@@ -78,7 +104,7 @@ impl Presenter {
     fn write(&mut self, frame: &mut String, message: &Message<'_>, metadata: &MessageMetadata, payload: Shown<'_>) {
         frame.push_str("{\"messageId\":\"");
         message.id.write_to(frame);
-        frame.push_str("\",\"payload\":");
+        frame.push_str(if matches!(payload, Shown::Elsewhere) { "\"" } else { "\",\"payload\":" });
         match payload {
             Shown::Base64(bytes) => {
                 frame.push('"');
@@ -87,6 +113,7 @@ impl Presenter {
             }
             Shown::Text(text) => push_string(frame, text),
             Shown::Json(json) => frame.push_str(json),
+            Shown::Elsewhere => {}
         }
         frame.push_str(",\"properties\":{");
         for (index, property) in metadata.properties.iter().enumerate() {
@@ -121,5 +148,5 @@ fn push_number(frame: &mut String, name: &str, number: u64) {
 fn close(frame: &mut String, message: &Message<'_>) {
     push_field(frame, "topic", Some(message.topic.as_str()));
     push_number(frame, ",\"redeliveryCount\":", message.redeliveries.into());
-    frame.push('}');
+    frame.push_str(if message.follows_gap { ",\"gap\":true}" } else { "}" });
 }

@@ -1,31 +1,45 @@
 //! One subscription of a loaded topic: its cursor and, while consumers are attached, what serves them.
 
+mod feeding;
+mod pass;
+mod rounds;
+mod setbacks;
+mod stats;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
-    sync::Arc,
 };
 
 use geminga_protocol::{
-    BatchAcks, ChunkedId, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp,
-    stats::{Client, ConsumerStats, SubscriptionStats},
+    BatchAcks, ChunkedId, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp, stats::Client,
 };
 use geminga_rpc::{ConsumerEvent, ConsumerSpec, DetachReason, EventSink, OwnerError};
+use geminga_rules::Rules;
+use roaring::RoaringTreemap;
 use tokio::time::Instant;
 
+pub(crate) use self::{
+    feeding::{Log, Wanted},
+    setbacks::Comeback,
+};
+use self::{rounds::Rounds, setbacks::Retries};
 use crate::{
     AttachmentId, Offset,
-    buffer::{Buffer, Page},
+    buffer::Buffer,
     cursor::Cursor,
-    dispatch::{Dispatcher, UnackedLimits},
+    delays::Delays,
+    dispatch::{Backlog, Dispatcher, UnackedLimits},
     meter::Meter,
-    pass::Pass,
+    offsets,
     topic::Services,
 };
 
 pub(crate) struct Subscription {
     pub(crate) cursor: Cursor,
-    pub(crate) properties: Properties,
+    properties: Properties,
+    /// What the properties ask for.
+    rules: Rules,
     pub(crate) durable: bool,
     /// The number of the first save that holds the subscription.
     pub(crate) first_save: u64,
@@ -34,7 +48,18 @@ pub(crate) struct Subscription {
     pub(crate) has_new_roster: bool,
     /// Until then it outlasts its consumers even if it is not durable, since a reset has sent them away.
     pub(crate) kept_until: Option<Instant>,
+    /// When it was made, or last lost a consumer.
+    pub(crate) left_at: Timestamp,
+    /// Of the delayed entries before this offset, it wants those that are due after this time.
+    looks_back: Option<(Offset, Timestamp)>,
+    obeys_delays: bool,
+    /// Every entry before this is acknowledged, unless a cumulative ack would spare it.
+    cumulated: Offset,
+    pub(crate) retries: Retries,
+    rounds: Rounds,
     serving: Option<Serving>,
+    dropped: Meter,
+    filtered: u64,
     delivered: Meter,
     redelivered: Meter,
     last_acked: Timestamp,
@@ -45,7 +70,14 @@ struct Serving {
     dispatcher: Dispatcher,
     consumers: BTreeMap<AttachmentId, Consumer>,
     buffer: Buffer,
-    is_reading: bool,
+    reading: Option<Reading>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Ahead,
+    /// For an entry whose turn has passed.
+    Back,
 }
 
 struct Consumer {
@@ -70,18 +102,22 @@ struct Activity {
     granted: Timestamp,
 }
 
-/// What a subscription needs read before it can go on.
-pub(crate) struct Wanted {
-    pub(crate) offset: Offset,
-    pub(crate) capacity: usize,
-}
-
 impl Subscription {
-    pub(crate) fn new(cursor: Cursor, properties: Properties, durable: bool) -> Self {
+    pub(crate) fn new(cursor: Cursor, properties: Properties, rules: Rules, durable: bool) -> Self {
+        let (looks_back, cumulated, retries, dropped, filtered) = Default::default();
         let (delivered, redelivered, last_acked, last_consumed) = Default::default();
         Self {
             cursor,
             properties,
+            rules,
+            left_at: Timestamp::now(),
+            looks_back,
+            obeys_delays: true,
+            cumulated,
+            retries,
+            rounds: Rounds::default(),
+            dropped,
+            filtered,
             durable,
             first_save: 0,
             roster: BTreeSet::new(),
@@ -93,6 +129,44 @@ impl Subscription {
             last_acked,
             last_consumed,
         }
+    }
+
+    /// For one that is new and not durable, and whose cursor may have delayed entries before its start.
+    pub(crate) fn note_start(&mut self, start: Offset, spec: &ConsumerSpec) {
+        (self.cumulated, self.obeys_delays) = (start, spec.obeys_delays);
+        self.looks_back = spec.due_after.map(|time| (start, time));
+    }
+
+    pub(crate) fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// Whether these would choose other messages than its own rules do.
+    pub(crate) fn filters_unlike(&self, rules: &Rules) -> bool {
+        self.rules.filter.as_ref().map(|it| it.as_str()) != rules.filter.as_ref().map(|it| it.as_str())
+    }
+
+    /// The filter may change only while there are no consumers. The subscription must then be saved whole.
+    pub(crate) fn set_properties(&mut self, properties: Properties, rules: Rules) {
+        if self.filters_unlike(&rules) {
+            self.cursor.forget_parts();
+        }
+        (self.properties, self.rules) = (properties, rules);
+        self.review_attempts();
+    }
+
+    /// When the subscription of a broadcast's consumer that is away goes.
+    pub(crate) fn expires(&self) -> Option<Timestamp> {
+        Some(self.left_at.after(self.rules.expiry().filter(|_| self.roster.is_empty())?))
+    }
+
+    /// Whether the topic keeps messages for it.
+    pub(crate) fn has_position(&self) -> bool {
+        !self.rules.heads_broadcast()
     }
 
     pub(crate) fn kind(&self) -> Option<SubscriptionType> {
@@ -111,7 +185,7 @@ impl Subscription {
             Some(kind) if kind != spec.kind => {
                 format!("subscription {name} has {} consumers, so it takes no {} one", kind.name(), spec.kind.name())
             }
-            Some(SubscriptionType::Exclusive) => {
+            Some(kind) if kind == SubscriptionType::Exclusive || self.rules.is_broadcast => {
                 let mut holders = self.serving.iter_mut().flat_map(|serving| serving.consumers.values_mut());
                 let contested = OwnerError::Contested(name.clone());
                 if let Some(namesake) = holders.find(|holder| holder.name == spec.name) {
@@ -154,7 +228,7 @@ impl Subscription {
             dispatcher: Dispatcher::new(spec.kind, partition, UnackedLimits::default(), services.config.key_assignment),
             consumers: BTreeMap::new(),
             buffer: Buffer::new(&services.buffers),
-            is_reading: false,
+            reading: None,
         });
         let ConsumerSpec { name, priority, client, keys, ends_on_reset, .. } = spec;
         serving.dispatcher.join(id, name.clone(), priority, keys);
@@ -177,18 +251,30 @@ impl Subscription {
     }
 
     /// The consumer has just attached, and holds these from before.
-    pub(crate) fn inherit(&mut self, id: AttachmentId, runs: &[Range<Offset>], chunks: BTreeMap<Offset, ChunkedId>) {
+    pub(crate) fn inherit(
+        &mut self,
+        id: AttachmentId,
+        runs: &[Range<Offset>],
+        chunks: BTreeMap<Offset, ChunkedId>,
+        log: &Log<'_>,
+    ) {
         if let Some(serving) = &mut self.serving {
-            serving.dispatcher.inherit(&self.cursor, id, runs, chunks);
+            let delays = log.delays.seen(self.obeys_delays);
+            let withheld = &[&delays.pending, &self.retries.withheld, &self.rounds.waiting];
+            let backlog = Backlog { cursor: &self.cursor, withheld, end: log.end };
+            serving.dispatcher.inherit(&backlog, id, runs, chunks, &delays.all);
         }
     }
 
-    pub(crate) fn detach(&mut self, id: AttachmentId) {
+    pub(crate) fn detach(&mut self, id: AttachmentId, now: Timestamp) {
         if let Some(serving) = &mut self.serving {
             self.has_new_roster |= serving.consumers.remove(&id).is_some_and(|it| self.roster.remove(&it.session));
+            self.left_at = now;
             serving.dispatcher.leave(id);
         }
-        self.serving.take_if(|serving| serving.consumers.is_empty());
+        if self.serving.take_if(|serving| serving.consumers.is_empty()).is_some() {
+            self.rounds = Rounds::default();
+        }
     }
 
     pub(crate) fn detach_all(&mut self, reason: &DetachReason) {
@@ -212,39 +298,71 @@ impl Subscription {
 
     pub(crate) fn note_ack_by(&mut self, id: AttachmentId, now: Timestamp) {
         self.serving.iter_mut().filter_map(|serving| serving.consumers.get_mut(&id)).for_each(|it| it.last.acked = now);
+        self.last_acked = now;
     }
 
-    pub(crate) fn acknowledge(&mut self, range: Range<Offset>, now: Timestamp) {
+    pub(crate) fn acknowledge(&mut self, range: Range<Offset>) {
+        self.retries.forget(&self.cursor, &range);
         match &mut self.serving {
             Some(serving) => serving.dispatcher.acknowledge(&mut self.cursor, range),
             None => self.cursor.acknowledge(range),
         }
-        self.last_acked = now;
     }
 
     /// Acknowledges an entry, or a part of it.
-    pub(crate) fn acknowledge_entry(&mut self, offset: Offset, part: Option<&BatchAcks>, now: Timestamp) {
+    pub(crate) fn acknowledge_entry(&mut self, offset: Offset, part: Option<&BatchAcks>) {
         if part.is_none_or(|part| self.cursor.acknowledge_part(offset, part)) {
-            self.acknowledge(offset..offset + 1, now);
+            self.acknowledge(offset..offset + 1);
         }
-        self.last_acked = now;
+    }
+
+    /// Spares the entries that the consumer may not have been sent in their turn.
+    pub(crate) fn acknowledge_cumulatively(&mut self, end: Offset, delays: &Delays) {
+        let range = self.cumulated.max(self.cursor.mark()).min(end)..end;
+        // One that rests is sent again in its turn, and a later ack must reach it.
+        self.cumulated = self.cumulated.max(self.retries.withheld.min().map_or(end, |first| first.min(end)));
+        let withheld = &[&delays.seen(self.obeys_delays).all, &self.retries.withheld];
+        if withheld.iter().all(|spared| spared.range_cardinality(range.clone()) == 0) {
+            return self.acknowledge(range);
+        }
+        let covered = Backlog { cursor: &self.cursor, withheld, end }.within(range);
+        offsets::runs(&covered).for_each(|run| self.acknowledge(run));
+    }
+
+    /// Each entry before this is acknowledged, or has been passed over for not being due.
+    pub(crate) fn undelayed_mark(&mut self, log: &Log<'_>) -> Offset {
+        let backlog =
+            Backlog { cursor: &self.cursor, withheld: &[&log.delays.seen(self.obeys_delays).pending], end: log.end };
+        self.cumulated = backlog.next(self.cumulated);
+        self.cumulated
+    }
+
+    /// These delayed entries have come due. Answers whether it has consumers to send them to.
+    pub(crate) fn note_due(&mut self, offsets: &RoaringTreemap) -> bool {
+        let is_concerned = self.serving.is_some() && self.obeys_delays;
+        if is_concerned {
+            self.rounds.waiting |= offsets;
+        }
+        is_concerned
+    }
+
+    fn release(&mut self, offsets: RoaringTreemap) {
+        if let Some(serving) = &mut self.serving {
+            serving.dispatcher.release(&self.cursor, offsets);
+        }
     }
 
     pub(crate) fn rewind(&mut self, id: AttachmentId) {
         self.serving.iter_mut().for_each(|serving| serving.dispatcher.rewind(id));
     }
 
-    pub(crate) fn redeliver(&mut self, id: AttachmentId, offsets: Vec<Offset>, now: Timestamp) {
-        if let Some(serving) = &mut self.serving {
-            let count = serving.dispatcher.redeliver(&mut self.cursor, id, offsets);
-            self.redelivered.add(now, count as u64, 0);
-        }
-    }
-
     /// Answers with the consumers that this ends, which the caller detaches.
     pub(crate) fn reset(&mut self, cursor: Cursor) -> Vec<AttachmentId> {
-        self.cursor = cursor;
-        let Some(Serving { dispatcher, consumers, .. }) = &mut self.serving else { return Vec::new() };
+        (self.cursor, self.cumulated, self.looks_back) = (cursor, 0, None);
+        self.review_attempts();
+        let Some(Serving { dispatcher, consumers, buffer, .. }) = &mut self.serving else { return Vec::new() };
+        // What is in it was screened for the last cursor.
+        buffer.drop_before(Offset::MAX);
         dispatcher.restart();
         let end = |(id, consumer): (&AttachmentId, &mut Consumer)| {
             consumer.events.close(DetachReason::SubscriptionReset);
@@ -267,91 +385,6 @@ impl Subscription {
                 consumer.events.send(ConsumerEvent::EndOfTopic);
             }
         }
-    }
-
-    /// Keeps newly confirmed entries if dispatch will reach them without a read.
-    pub(crate) fn offer(&mut self, page: &Arc<Page>) {
-        let Some(Serving { dispatcher, buffer, .. }) = &mut self.serving else { return };
-        let follows_on = || buffer.has_room(page.bytes) && buffer.find(page.offsets.start - 1).is_some();
-        if dispatcher.reach(&self.cursor).end >= page.offsets.start || follows_on() {
-            buffer.add(std::slice::from_ref(page));
-        }
-    }
-
-    pub(crate) fn finish_read(&mut self, pages: &[Arc<Page>]) {
-        if let Some(serving) = &mut self.serving {
-            serving.is_reading = false;
-            serving.buffer.add(pages);
-        }
-    }
-
-    /// Sends what it can of the entries before `end`. The caller answers a `Wanted` with [`Self::finish_read`].
-    pub(crate) fn dispatch(&mut self, end: Offset, now: Timestamp, topic_meter: &mut Meter) -> Option<Wanted> {
-        let Serving { dispatcher, consumers, buffer, is_reading } = self.serving.as_mut()?;
-        let mut pass = Pass::new(end, &self.cursor, buffer);
-        dispatcher.dispatch(&self.cursor, &mut pass);
-        let Pass { wanted, parcels, .. } = pass;
-        for (id, parcel) in parcels {
-            let Some(consumer) = consumers.get_mut(&id) else { continue };
-            if parcel.rewound {
-                consumer.events.send(ConsumerEvent::Rewound);
-            }
-            if !parcel.deliveries.is_empty() {
-                for meter in [&mut consumer.delivered, &mut self.delivered, topic_meter] {
-                    meter.add(now, parcel.messages, parcel.entry_bytes);
-                }
-                (self.last_consumed, consumer.last.consumed) = (now, now);
-                consumer.events.send(ConsumerEvent::Deliver(parcel.into_deliveries()));
-            }
-        }
-        buffer.drop_before(dispatcher.reach(&self.cursor).start);
-        let offset = wanted.filter(|_| !*is_reading)?;
-        *is_reading = true;
-        Some(Wanted { offset, capacity: buffer.capacity() })
-    }
-
-    /// The first entry that dispatch has not looked at.
-    pub(crate) fn read_offset(&self) -> Offset {
-        self.serving.as_ref().map_or(self.cursor.mark(), |serving| serving.dispatcher.reach(&self.cursor).end)
-    }
-
-    pub(crate) fn stats(&self, end: Offset, backlog_size: u64, now: Timestamp) -> SubscriptionStats {
-        let backlog = self.cursor.unacked_in(0..end);
-        let mut stats = SubscriptionStats {
-            kind: self.kind(),
-            msg_backlog: backlog,
-            msg_backlog_no_delayed: backlog,
-            backlog_size,
-            outbound: self.delivered.outbound(now),
-            msg_rate_redeliver: self.redelivered.outbound(now).msg_rate_out,
-            last_acked_timestamp: self.last_acked.0,
-            last_consumed_timestamp: self.last_consumed.0,
-            subscription_properties: self.properties.clone(),
-            is_durable: self.durable,
-            durable: self.durable,
-            ..SubscriptionStats::default()
-        };
-        let Some(Serving { dispatcher, consumers, .. }) = &self.serving else { return stats };
-        for (id, consumer) in consumers {
-            let unacked = dispatcher.unacked(*id, &self.cursor);
-            stats.unacked_messages += unacked;
-            stats.consumers.push(ConsumerStats {
-                consumer_name: consumer.name.clone(),
-                client: consumer.client.clone(),
-                connected_since: consumer.since.to_string(),
-                available_permits: dispatcher.permits(*id),
-                unacked_messages: unacked,
-                blocked_consumer_on_unacked_msgs: dispatcher.limits().is_some_and(|max| unacked >= max.per_consumer),
-                last_acked_timestamp: consumer.last.acked.0,
-                last_consumed_timestamp: consumer.last.consumed.0,
-                last_consumed_flow_timestamp: consumer.last.granted.0,
-                outbound: consumer.delivered.outbound(now),
-            });
-        }
-        stats.blocked_subscription_on_unacked_msgs =
-            dispatcher.limits().is_some_and(|max| stats.unacked_messages >= max.per_subscription);
-        stats.active_consumer_name = dispatcher.active().and_then(|id| Some(consumers.get(&id)?.name.clone()));
-        stats
     }
 }
 

@@ -20,7 +20,7 @@ struct Key {
 }
 
 /// Reads a producer's parameter `encryptionKeys`.
-pub(super) fn keys(parameter: &str) -> ApiResult<Vec<SealedKey>> {
+pub(crate) fn keys(parameter: &str) -> ApiResult<Vec<SealedKey>> {
     let read = || {
         // A `+` that was not percent-encoded arrives as a space.
         let keys: BTreeMap<String, Key> =

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use geminga_protocol::{ChunkedId, KeySlot};
-use geminga_rpc::Delivery;
+use geminga_protocol::{ChunkedId, Entry, KeySlot};
+use geminga_rpc::{Delivery, History};
 
 use crate::{
     AttachmentId, Offset,
     buffer::{Buffer, Page},
     cursor::Cursor,
+    delays::Delays,
     dispatch::{Cost, Outlet},
 };
 
@@ -17,29 +18,32 @@ use crate::{
 const SPARSE_RATIO: u64 = 4;
 
 /// One run of the dispatcher over the buffer.
-pub(crate) struct Pass<'a> {
-    end: Offset,
+pub(super) struct Pass<'a> {
     cursor: &'a Cursor,
+    delays: &'a Delays,
+    isolates_suspects: bool,
     buffer: &'a Buffer,
     /// The page last used, which nearly always holds the next entry too.
     page: Option<&'a Page>,
-    pub(crate) wanted: Option<Offset>,
-    pub(crate) parcels: BTreeMap<AttachmentId, Parcel>,
+    pub(super) wanted: Option<Offset>,
+    pub(super) parcels: BTreeMap<AttachmentId, Parcel>,
+    /// What it has sent, for a caller that wants to know.
+    pub(super) sent: Option<Vec<Offset>>,
 }
 
 /// What one pass has for one consumer.
 #[derive(Default)]
-pub(crate) struct Parcel {
-    pub(crate) rewound: bool,
-    pub(crate) deliveries: Vec<Delivery>,
-    pub(crate) entry_bytes: u64,
-    pub(crate) messages: u64,
+pub(super) struct Parcel {
+    pub(super) rewound: bool,
+    pub(super) deliveries: Vec<Delivery>,
+    pub(super) entry_bytes: u64,
+    pub(super) messages: u64,
     page_bytes: u64,
     last_page: Option<Offset>,
 }
 
 impl Parcel {
-    pub(crate) fn into_deliveries(mut self) -> Vec<Delivery> {
+    pub(super) fn into_deliveries(mut self) -> Vec<Delivery> {
         if self.page_bytes > SPARSE_RATIO * self.entry_bytes {
             for entry in self.deliveries.iter_mut().filter_map(|delivery| delivery.entry.as_mut()) {
                 *entry = entry.detached();
@@ -50,8 +54,17 @@ impl Parcel {
 }
 
 impl<'a> Pass<'a> {
-    pub(crate) fn new(end: Offset, cursor: &'a Cursor, buffer: &'a Buffer) -> Self {
-        Self { end, cursor, buffer, page: None, wanted: None, parcels: BTreeMap::new() }
+    pub(super) fn new(cursor: &'a Cursor, delays: &'a Delays, buffer: &'a Buffer, isolates_suspects: bool) -> Self {
+        Self {
+            cursor,
+            delays,
+            isolates_suspects,
+            buffer,
+            page: None,
+            wanted: None,
+            parcels: BTreeMap::new(),
+            sent: None,
+        }
     }
 
     fn page(&mut self, offset: Offset) -> Option<&'a Page> {
@@ -66,10 +79,6 @@ impl<'a> Pass<'a> {
 }
 
 impl Outlet for Pass<'_> {
-    fn end(&self) -> Offset {
-        self.end
-    }
-
     fn key_slot(&mut self, offset: Offset) -> Option<KeySlot> {
         Some(self.page(offset)?.get(offset).1.map_or_else(KeySlot::keyless, |entry| entry.key_slot()))
     }
@@ -81,9 +90,18 @@ impl Outlet for Pass<'_> {
     fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<Cost> {
         let page = self.page(offset)?;
         let (position, entry) = page.get(offset);
-        let (shape, redeliveries) = (page.shape(offset), self.cursor.redeliveries(offset));
+        let (shape, attempts, is_suspect) =
+            (page.shape(offset), self.cursor.attempts(offset), self.cursor.is_suspect(offset));
+        let history = History {
+            due: self.delays.all.contains(offset).then(|| entry.map(Entry::due).unwrap_or_default()),
+            is_last_due: false,
+            is_doubted: is_suspect && attempts.is_none_or(|it| !it.is_proven),
+            is_suspect: is_suspect && self.isolates_suspects,
+        };
+        let redeliveries = attempts.map_or(0, |it| it.failures);
         let acked = self.cursor.acked_part(offset).map(|acked| Box::new(acked.within(shape.messages())));
-        let delivery = Delivery { position, redeliveries, entry: entry.cloned(), shape, acked };
+        let delivery = Delivery { position, redeliveries, entry: entry.cloned(), shape, acked, history };
+        self.sent.iter_mut().for_each(|sent| sent.push(offset));
         let cost = Cost { permits: delivery.permits(), bytes: delivery.cost() };
         let parcel = self.parcels.entry(consumer).or_default();
         parcel.messages += u64::from(cost.permits);

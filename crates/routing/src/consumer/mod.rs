@@ -1,17 +1,24 @@
-//! A client's consumer of entries: paces deliveries, passes on acks, and has entries sent again.
+//! A client's consumer of entries: paces deliveries, and passes on acks.
 
-use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
+mod news;
+mod returns;
+mod steering;
 
-use geminga_protocol::{BatchAcks, MessageId, Position, Shape, TopicName};
-use geminga_rpc::{
-    AckError, AckKind, ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, StartPosition, TopicRequest,
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::atomic::Ordering::Relaxed,
+    time::Duration,
 };
+
+use geminga_protocol::{BatchAcks, ChunkedId, LedgerId, MessageId, Shape, TopicName};
+use geminga_rpc::{AckError, AckKind, ConsumerCommand, ConsumerSpec, Delivery};
 use tokio::time::Instant;
 
 use crate::{
+    Bookmark,
     acks::{AckAnswer, AckRefusal},
     held::{Held, Place},
-    inflow::{Inflow, LAST_POSITION, Rewind},
+    inflow::{Inflow, Rewind},
     lanes::{Lanes, News},
     router::{Router, RoutingError},
 };
@@ -41,6 +48,8 @@ pub struct ConsumerOptions {
     pub spec: ConsumerSpec,
     /// If set, `spec.start` is a place in this partition, and the others start at their earliest.
     pub start_partition: Option<u32>,
+    /// If there are any, a reader goes on from one for each partition, and from the earliest in further ones.
+    pub bookmarks: Vec<Bookmark>,
     pub pacing: Pacing,
     pub ack_timeout: Option<Duration>,
     pub nack_delay: Duration,
@@ -48,7 +57,14 @@ pub struct ConsumerOptions {
 
 impl ConsumerOptions {
     pub fn new(spec: ConsumerSpec, pacing: Pacing) -> Self {
-        Self { spec, start_partition: None, pacing, ack_timeout: None, nack_delay: Duration::ZERO }
+        Self {
+            spec,
+            start_partition: None,
+            bookmarks: Vec::new(),
+            pacing,
+            ack_timeout: None,
+            nack_delay: Duration::ZERO,
+        }
     }
 }
 
@@ -64,12 +80,38 @@ pub struct Consumer<T> {
     permits: i64,
     unanswered_acks: usize,
     answers: VecDeque<AckAnswer<T>>,
+    /// The client takes entries as they are stored, as official ones do.
+    takes_entries: bool,
+    /// What it was last given is a suspect.
+    is_isolating: bool,
+    /// All that it holds are chunks of this message.
+    only_chunks_of: Option<ChunkedId>,
+    /// For a set of topics, the lane that each ledger is in, since an id does not say.
+    ledgers: BTreeMap<LedgerId, usize>,
+    /// The lane that is given credit first. A consumer that takes one message and leaves must not starve the others.
+    first_lane: usize,
 }
 
 impl<T> Consumer<T> {
     pub async fn open(router: &Router, topic: &TopicName, options: ConsumerOptions) -> Result<Self, RoutingError> {
-        let mut consumer = Self {
-            lanes: Lanes::new(router, topic, EVENTS_MAX).await?,
+        Self::new(Lanes::new(router, topic, EVENTS_MAX).await?, options).attached().await
+    }
+
+    /// For plain topics and partitions that exist, each with what its subscription is asked. More can be added.
+    pub async fn open_set(
+        router: &Router,
+        topics: Vec<(TopicName, ConsumerSpec)>,
+        options: ConsumerOptions,
+    ) -> Result<Self, RoutingError> {
+        let mut consumer = Self::new(Lanes::for_set(router, EVENTS_MAX), options);
+        topics.into_iter().for_each(|(topic, spec)| consumer.add_topic(topic, spec));
+        consumer.attached().await
+    }
+
+    fn new(lanes: Lanes<Inflow<T>>, options: ConsumerOptions) -> Self {
+        lanes.router.shared.consumers.fetch_add(1, Relaxed);
+        Self {
+            lanes,
             is_open: false,
             is_contested: false,
             ready: VecDeque::new(),
@@ -77,29 +119,44 @@ impl<T> Consumer<T> {
             permits: if let Pacing::Reader(window) = options.pacing { window.into() } else { 0 },
             unanswered_acks: 0,
             answers: VecDeque::new(),
+            takes_entries: false,
+            is_isolating: false,
+            only_chunks_of: None,
+            ledgers: BTreeMap::new(),
+            first_lane: rand::random::<u16>().into(),
             options,
-        };
-        router.shared.consumers.fetch_add(1, Relaxed);
-        while !consumer.lanes.are_all_attached() {
-            match consumer.lanes.next().await? {
-                (_, News::Unreachable(error)) if consumer.lanes.fails_opening(&error) => return Err(error),
-                (lane, news) => consumer.handle(lane, news),
-            }
         }
-        consumer.is_open = true;
-        Ok(consumer)
     }
 
-    pub(crate) fn is_reader(&self) -> bool {
+    async fn attached(mut self) -> Result<Self, RoutingError> {
+        while !self.lanes.are_all_attached() {
+            match self.lanes.next().await? {
+                (_, News::Unreachable(error)) if self.lanes.fails_opening(&error) => return Err(error),
+                (lane, news) => self.handle(lane, news),
+            }
+        }
+        self.is_open = true;
+        Ok(self)
+    }
+
+    pub fn is_reader(&self) -> bool {
         matches!(self.options.pacing, Pacing::Reader(_))
     }
 
     /// How many more messages the client may be sent.
     pub(crate) fn room(&self) -> u64 {
         match self.options.pacing {
+            _ if self.is_isolating && self.is_occupied() => 0,
             Pacing::Window(window) => u64::from(window).saturating_sub(self.held.messages()),
             Pacing::Permits | Pacing::Reader(_) => self.permits.max(0).cast_unsigned(),
         }
+    }
+
+    /// Whether the client has something to finish, and all that it needs for that.
+    fn is_occupied(&self) -> bool {
+        let mut lanes = self.lanes.all.iter().enumerate();
+        self.held.messages() > 0
+            && !(self.takes_entries && lanes.any(|(index, lane)| lane.role.awaits_chunks(index, &self.held)))
     }
 
     /// Whether to take more commands from the client.
@@ -127,7 +184,7 @@ impl<T> Consumer<T> {
 
     /// Whether the topic is terminated, and nothing of it is left for this subscription.
     pub fn is_at_end(&self) -> bool {
-        self.ready.is_empty() && self.lanes.all.iter().all(|lane| lane.role.is_at_end)
+        self.ready.is_empty() && !self.lanes.all.is_empty() && self.lanes.all.iter().all(|lane| lane.role.is_at_end)
     }
 
     /// Whether a consumer of its name has wanted its place since this was last asked.
@@ -146,6 +203,7 @@ impl<T> Consumer<T> {
 
     /// For a client that takes entries as they are stored.
     pub fn next_entry(&mut self) -> Option<(MessageId, Delivery)> {
+        self.takes_entries = true;
         let (place, delivery) = self.take_entry()?;
         self.spend_permits(delivery.permits());
         if let Shape::Batch(_) = delivery.shape {
@@ -160,12 +218,18 @@ impl<T> Consumer<T> {
     /// The caller has it held, and spends the permits.
     pub(crate) fn take_entry(&mut self) -> Option<(Place, Delivery)> {
         loop {
-            let (has_room, is_reader) = (self.room() > 0, self.is_reader());
-            let (lane, delivery) = self.ready.pop_front_if(|_| has_room)?;
+            let (is_suspect, is_reader) = (self.ready.front()?.1.history.is_suspect, self.is_reader());
+            let may_take = self.room() > 0 && !(is_suspect && self.is_occupied());
+            let (lane, delivery) = self.ready.pop_front_if(|_| may_take)?;
             let inflow = &mut self.lanes.all[lane].role;
             inflow.spend(&delivery);
             if !is_reader {
-                inflow.note_given(lane, &delivery, &self.held);
+                inflow.note_given(lane, &delivery, &self.held, self.takes_entries);
+                let is_alone = |of: &ChunkedId| self.held.entry_count() == 0 || self.only_chunks_of == Some(*of);
+                (self.is_isolating, self.only_chunks_of) = (is_suspect, delivery.shape.chunk_of().filter(is_alone));
+                if delivery.history.due.is_some() {
+                    self.held.note_delayed((lane, delivery.position));
+                }
             }
             if delivery.acked.as_ref().is_none_or(|acked| acked.remaining() > 0) {
                 return Some(((lane, delivery.position), delivery));
@@ -188,7 +252,8 @@ impl<T> Consumer<T> {
     pub(crate) fn hold_composite(&mut self, place: Place, delivery: &Delivery) {
         if !self.is_reader() {
             let acked = delivery.acked.as_deref().cloned();
-            self.held.hold_composite(place, acked.unwrap_or_else(|| BatchAcks::none_of(delivery.shape.messages())));
+            let acked = acked.unwrap_or_else(|| BatchAcks::none_of(delivery.shape.messages()));
+            self.held.hold_composite(place, acked, matches!(delivery.shape, Shape::Batch(_)));
         }
     }
 
@@ -229,48 +294,52 @@ impl<T> Consumer<T> {
         is_cumulative: bool,
         tag: Option<T>,
     ) {
-        if !is_cumulative || self.takes_cumulative() {
+        let is_taken = !is_cumulative || self.takes_cumulative();
+        if is_cumulative && is_taken {
+            self.acknowledge_given_before(place);
+            // A new owner may not know yet that it is due, and would spare it.
+            if self.held.is_delayed(place) {
+                self.push_ack(place, AckKind::Individual, part.clone(), None);
+            }
+        }
+        if is_taken {
+            self.note_settled(place);
             part.take_if(|part| self.held.settle(place, part, false));
         }
-        if !is_cumulative && part.is_none() {
+        if is_taken && part.is_none() && (!is_cumulative || self.held.is_delayed(place)) {
             self.held.forget(place);
         }
         self.push_ack(place, if is_cumulative { AckKind::Cumulative } else { AckKind::Individual }, part, tag);
     }
 
-    /// Has the entry sent again after the delay. Does nothing to one that the client does not hold.
-    pub(crate) fn reject_at(&mut self, place: Place, part: Option<&BatchAcks>, tag: Option<T>) {
-        if self.held.reject(place, part) {
-            self.answers.extend(tag.map(|tag| AckAnswer { tag: Some(tag), result: Ok(()) }));
-        } else {
-            self.push_ack(place, AckKind::Check, None, tag);
+    fn acknowledge_given_before(&mut self, place @ (lane, position): Place) {
+        if !self.held.contains(place) {
+            return;
         }
-    }
-
-    /// Has an entry that the client holds sent again at once.
-    pub fn redeliver(&mut self, id: MessageId) {
-        if let Some((lane, position)) = self.place_of(id).filter(|place| self.held.contains(*place)) {
-            self.held.forget((lane, position));
-            self.lanes.all[lane].role.to_redeliver.push(position);
+        let inflow = &mut self.lanes.all[lane].role;
+        let (delayed, undelayed) = inflow.take_given_before(position, self.held.is_delayed(place));
+        if let Some(last) = undelayed.filter(|_| !inflow.awaits_chunks(lane, &self.held)) {
+            self.push_ack((lane, last), AckKind::Cumulative, None, None);
         }
-    }
-
-    /// Does so for all of them. On Exclusive and Failover, the next entry is then the first that is unacknowledged.
-    pub fn redeliver_all(&mut self) {
-        for lane in 0..self.lanes.all.len() {
-            if self.takes_cumulative() {
-                self.forget_deliveries(lane);
-                self.lanes.all[lane].role.rewind.get_or_insert(Rewind::Wanted);
-            } else {
-                self.lanes.all[lane].role.to_redeliver.extend(self.held.all_before(lane, LAST_POSITION).in_lane(lane));
-                self.held.forget_before(lane, LAST_POSITION);
+        for earlier in delayed {
+            if self.held.contains((lane, earlier)) {
+                self.acknowledge_at((lane, earlier), None, false, None);
             }
         }
     }
 
+    fn note_settled(&mut self, (lane, position): Place) {
+        let last = &mut self.lanes.all[lane].role.last_settled;
+        *last = Some(position).max(*last);
+    }
+
     /// `None` if no lane could have given out the id.
     pub(crate) fn place_of(&self, id: MessageId) -> Option<Place> {
-        let lane = if self.lanes.is_partitioned() { id.partition? as usize } else { 0 };
+        let lane = match (self.lanes.is_set(), self.lanes.is_partitioned()) {
+            (true, _) => *self.ledgers.get(&id.position.ledger)?,
+            (_, true) => id.partition? as usize,
+            _ => 0,
+        };
         (lane < self.lanes.all.len()).then_some((lane, id.position))
     }
 
@@ -285,23 +354,25 @@ impl<T> Consumer<T> {
 
     /// Sends acks and tops up the owners' credit. Call it after commands, and after taking messages.
     pub async fn flush(&mut self) {
-        let (room, lanes) = (self.room().min(PERMITS_MAX), self.lanes.all.len());
+        let (room, lanes) = (self.room().min(PERMITS_MAX), self.lanes.all.len().max(1));
         let permits_wanted = room.div_ceil(lanes as u64).max(room.min(LANE_PERMITS_MIN)).cast_signed();
         let shared = &self.lanes.router.shared;
         let share = PREFETCH_BYTES_MAX.min(shared.config.prefetch_bytes / shared.consumers.load(Relaxed).max(1));
         let bytes_wanted = (share / lanes).max(LANE_BYTES_MIN) as i64;
         // A command that an owner does not take is made up for when the lane is reported lost.
-        for lane in self.lanes.all.iter_mut().filter(|lane| lane.is_attached()) {
+        let (last, first) = self.lanes.all.split_at_mut(self.first_lane % lanes);
+        for lane in first.iter_mut().chain(last).filter(|lane| lane.is_attached()) {
             while let Some(acknowledgement) = lane.role.acks.next_to_send() {
                 lane.send(ConsumerCommand::Acknowledge(acknowledgement)).await;
             }
             if !lane.role.to_redeliver.is_empty() {
-                let positions = std::mem::take(&mut lane.role.to_redeliver);
-                lane.send(ConsumerCommand::Redeliver(positions)).await;
+                let returned = std::mem::take(&mut lane.role.to_redeliver);
+                lane.send(ConsumerCommand::Redeliver(returned)).await;
             }
-            if lane.role.rewind == Some(Rewind::Wanted) {
-                lane.role.rewind = Some(Rewind::Sent);
-                lane.send(ConsumerCommand::Rewind).await;
+            if let Some(Rewind::Wanted(returned)) =
+                lane.role.rewind.as_mut().map(|it| std::mem::replace(it, Rewind::Sent))
+            {
+                lane.send(ConsumerCommand::Rewind(returned)).await;
             }
             let (permits, bytes) =
                 ((permits_wanted - lane.role.permits).max(0), (bytes_wanted - lane.role.bytes).max(0));
@@ -326,128 +397,9 @@ impl<T> Consumer<T> {
             next = self.lanes.try_next()?;
         }
         if deadline.is_some() {
-            for (lane, position) in self.held.take_due(Instant::now()) {
-                self.lanes.all[lane].role.to_redeliver.push(position);
-            }
+            self.return_due(Instant::now());
         }
         Ok(())
-    }
-
-    fn handle(&mut self, index: usize, news: News<Inflow<T>>) {
-        match news {
-            News::Wanted => self.add_lane(index),
-            News::Attached(start) => self.lanes.all[index].role.spec.start = StartPosition::At(start),
-            News::Event(ConsumerEvent::Deliver(deliveries)) if self.lanes.all[index].role.rewind.is_some() => {
-                deliveries.iter().for_each(|delivery| self.lanes.all[index].role.spend(delivery));
-            }
-            News::Event(ConsumerEvent::Deliver(deliveries)) => {
-                self.lanes.all[index].role.is_at_end = false;
-                let furthest = &mut self.lanes.all[index].role.furthest;
-                *furthest = deliveries.iter().map(|it| it.position.advanced(1)).fold(*furthest, Position::max);
-                if let Some(last) = deliveries.last().filter(|_| self.is_reader()) {
-                    self.lanes.all[index].role.reached = Some(last.position.advanced(1));
-                    self.push_ack((index, last.position), AckKind::Cumulative, None, None);
-                }
-                self.ready.extend(deliveries.into_iter().map(|delivery| (index, delivery)));
-            }
-            News::Event(ConsumerEvent::Rewound) => {
-                // On a shared subscription only a reset does this, and may have moved it anywhere.
-                if !self.takes_cumulative() {
-                    self.lanes.all[index].role.spec.start = StartPosition::Earliest;
-                }
-                self.lanes.all[index].role.rewind.take_if(|rewind| *rewind == Rewind::Sent);
-                self.forget_deliveries(index);
-            }
-            News::Event(ConsumerEvent::Active(is_active)) => self.lanes.all[index].role.is_active = Some(is_active),
-            News::Event(ConsumerEvent::EndOfTopic) => self.lanes.all[index].role.is_at_end = true,
-            News::Event(ConsumerEvent::Acknowledged { id, refused, mark }) => {
-                let spec = &mut self.lanes.all[index].role.spec;
-                spec.start = mark.map_or(spec.start, StartPosition::At);
-                self.handle_acknowledged(index, id, refused);
-            }
-            News::Event(ConsumerEvent::Contested) => self.is_contested = true,
-            News::Event(ConsumerEvent::Saved { through }) => self.lanes.all[index].role.acks.forget_saved(through),
-            News::Lost => self.handle_lost(index),
-            News::Unreachable(error) => tracing::debug!(%error, "a consumer will attach later"),
-        }
-    }
-
-    fn add_lane(&mut self, index: usize) {
-        let mut spec = self.options.spec.clone();
-        let is_elsewhere =
-            self.lanes.is_partitioned() && self.options.start_partition.is_some_and(|it| it as usize != index);
-        if self.is_open || is_elsewhere {
-            spec.start = StartPosition::Earliest;
-        }
-        self.lanes.add(Inflow::new(spec));
-    }
-
-    fn handle_acknowledged(&mut self, index: usize, id: u64, mut refused: Vec<(usize, AckError)>) {
-        let lane = &mut self.lanes.all[index];
-        let batch = lane.role.acks.take_answered(id, self.options.spec.durable, &refused);
-        let Some(batch) = batch.filter(|batch| !batch.is_answered) else { return };
-        // A cumulative ack also covers messages that may still be there.
-        let may_be_done = batch.is_resent && batch.kind != AckKind::Cumulative;
-        let was_delivered = |index: usize| batch.positions.get(index).is_some_and(|it| *it < lane.role.furthest);
-        refused.retain(|(index, cause)| !(may_be_done && *cause == AckError::NoSuchMessage && was_delivered(*index)));
-        self.unanswered_acks -= batch.positions.len();
-        let kind = batch.kind;
-        for (end, answer) in batch.answers(lane.partition, refused) {
-            if kind == AckKind::Cumulative && answer.result.is_ok() {
-                self.held.forget_before(index, end);
-            }
-            if !self.is_reader() && (answer.tag.is_some() || answer.result.is_err()) {
-                self.answers.push_back(answer);
-            }
-        }
-    }
-
-    fn handle_lost(&mut self, index: usize) {
-        // A subscription that is not durable went with its owner, and starts anew at the first unacknowledged entry.
-        // Only a lone consumer knows which that is.
-        if self.options.spec.kind.is_single_active() {
-            let held = self.held.first(index);
-            let inflow = &mut self.lanes.all[index].role;
-            let known = inflow.to_redeliver.iter().copied().chain(held).chain(inflow.reached).min();
-            inflow.spec.start = known.map_or(inflow.spec.start, StartPosition::At);
-        }
-        self.lanes.all[index].role.acks.resend();
-        if !self.is_reader() {
-            self.ready.retain(|(lane, _)| *lane != index);
-            self.lanes.all[index].role.pack_holdings(index, &mut self.held);
-        }
-        let inflow = &mut self.lanes.all[index].role;
-        (inflow.permits, inflow.bytes, inflow.rewind) = (0, 0, None);
-        for (_, kept) in self.ready.iter().filter(|(lane, _)| *lane == index) {
-            inflow.permits += i64::from(kept.permits());
-            inflow.bytes += kept.cost().cast_signed();
-        }
-        self.lanes.attach(index);
-    }
-
-    /// The owner will send again whatever is unacknowledged.
-    fn forget_deliveries(&mut self, index: usize) {
-        let first_held = self.held.first(index);
-        self.held.forget_before(index, LAST_POSITION);
-        let inflow = &mut self.lanes.all[index].role;
-        inflow.reached = inflow.to_redeliver.drain(..).chain(first_held).chain(inflow.reached).min();
-        self.ready.retain(|(lane, delivery)| {
-            if *lane == index {
-                inflow.spend(delivery);
-            }
-            *lane != index
-        });
-    }
-
-    /// Deletes the subscription, unless it has other consumers and is not forced to. Close the consumer after.
-    pub fn unsubscribe(&self, force: bool) -> impl Future<Output = Result<(), RoutingError>> + use<T> {
-        let request = TopicRequest::DeleteSubscription {
-            name: self.options.spec.subscription.clone(),
-            consumers_max: if force { usize::MAX } else { 1 },
-        };
-        let (router, topics) =
-            (self.lanes.router.clone(), Vec::from_iter(self.lanes.all.iter().map(|it| it.topic.clone())));
-        async move { router.request_each(&topics, &request).await.into_iter().try_for_each(|reply| reply.map(drop)) }
     }
 
     pub async fn close(&mut self) {

@@ -1,0 +1,76 @@
+//! Follows which topics a namespace has, for consumers of a pattern.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use geminga_metadata::CatalogueError;
+use geminga_protocol::{NamespaceName, TopicName};
+use parking_lot::Mutex;
+use regex::{Regex, RegexBuilder};
+use tokio::sync::watch;
+
+use crate::Gateway;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const PATTERN_BYTES_MAX: usize = 1024;
+const COMPILED_BYTES_MAX: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PatternError {
+    #[error("a pattern has at most {PATTERN_BYTES_MAX} bytes")]
+    TooLong,
+    #[error(transparent)]
+    Syntax(#[from] regex::Error),
+}
+
+/// It matches whole names only.
+pub(crate) fn compile(pattern: &str) -> Result<Regex, PatternError> {
+    if pattern.len() > PATTERN_BYTES_MAX {
+        return Err(PatternError::TooLong);
+    }
+    let mut builder = RegexBuilder::new(&format!("^(?:{pattern})$"));
+    Ok(builder.size_limit(COMPILED_BYTES_MAX).dfa_size_limit(COMPILED_BYTES_MAX).build()?)
+}
+
+/// As in Pulsar, a namespace that does not exist has none.
+pub(crate) async fn topics_of(gateway: &Gateway, namespace: &NamespaceName) -> Result<Vec<TopicName>, CatalogueError> {
+    match gateway.catalogue.topics(namespace, false).await {
+        Err(CatalogueError::NotFound(_)) => Ok(Vec::new()),
+        topics => topics,
+    }
+}
+
+/// The namespaces that are watched. Each is polled once, for all its watchers.
+#[derive(Default)]
+pub(crate) struct TopicLists(Mutex<HashMap<NamespaceName, watch::Sender<Arc<[TopicName]>>>>);
+
+pub(crate) fn follow(gateway: &Gateway, namespace: NamespaceName) -> watch::Receiver<Arc<[TopicName]>> {
+    let mut lists = gateway.topic_lists.0.lock();
+    let list = lists.entry(namespace.clone()).or_insert_with(|| {
+        let list = watch::Sender::default();
+        tokio::spawn(poll(gateway.clone(), namespace, list.clone()));
+        list
+    });
+    list.subscribe()
+}
+
+async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<Arc<[TopicName]>>) {
+    // A watcher that has just come may have read a list that this task never sees.
+    let mut is_new = true;
+    loop {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        {
+            let mut lists = gateway.topic_lists.0.lock();
+            if list.receiver_count() == 0 {
+                lists.remove(&namespace);
+                return;
+            }
+        }
+        match topics_of(&gateway, &namespace).await {
+            Ok(topics) if std::mem::take(&mut is_new) || **list.borrow() != topics => {
+                _ = list.send_replace(topics.into())
+            }
+            Ok(_) => {}
+            Err(error) => tracing::debug!(%namespace, %error, "watchers will hear of new topics later"),
+        }
+    }
+}

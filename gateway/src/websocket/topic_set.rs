@@ -1,0 +1,201 @@
+//! Which topics a consumer of several reads, as they come and go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::http::StatusCode;
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use geminga_auth::Need::Consume;
+use geminga_protocol::{Domain, NamespaceName, TopicName};
+use geminga_rpc::ConsumerSpec;
+use geminga_rules::{DeadLetters, Rules, keys};
+use regex::Regex;
+use tokio::{sync::watch, time::Instant};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+
+use super::{parameters::names_consumer, socket::Ending};
+use crate::{
+    Gateway,
+    access::{Caller, Denial, Subject, permit},
+    error::{ApiError, ApiResult},
+    extract::Query,
+    topic_lists::{compile, follow, topics_of},
+};
+
+const LISTED_MAX: usize = 1000;
+const PARTS_MAX: usize = 4096;
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a topic that was passed over stays so, since asking again costs queries.
+const DENIAL_TIME: Duration = Duration::from_secs(30);
+
+/// Plain topics and partitions, each with what its subscription is asked.
+pub(super) type Selection = Arc<BTreeMap<TopicName, ConsumerSpec>>;
+pub(super) type Selections = BoxStream<'static, Result<Selection, Ending>>;
+
+enum Choice {
+    Listed(BTreeSet<TopicName>),
+    /// Of the names within one namespace.
+    Pattern(Domain, Regex),
+}
+
+pub(super) struct TopicSet {
+    gateway: Gateway,
+    caller: Caller,
+    spec: ConsumerSpec,
+    is_named: bool,
+    choice: Choice,
+    selection: Selection,
+    denied: BTreeMap<TopicName, Instant>,
+}
+
+/// Answers with a topic of the namespace and the domain that the pattern is for, and with its regular expression.
+fn split_pattern(pattern: &str) -> ApiResult<(TopicName, &str)> {
+    let path = pattern.split_once("://").map_or(pattern, |(_, path)| path);
+    let expression = path.splitn(3, '/').last().unwrap_or_default();
+    let example = format!("{}topic", &pattern[..pattern.len() - expression.len()]).parse();
+    let reason = "topicsPattern is persistent://tenant/namespace/ and then a regular expression for topics in it";
+    Ok((example.map_err(|_| ApiError::bad_request(reason))?, expression))
+}
+
+impl TopicSet {
+    /// Answers with what it reads at first, and then again and again with all that it should be reading.
+    pub(super) async fn open(
+        gateway: &Gateway,
+        caller: &Caller,
+        query: &Query,
+        spec: ConsumerSpec,
+    ) -> ApiResult<(Vec<(TopicName, ConsumerSpec)>, Selections)> {
+        let (gateway, caller, is_named) = (gateway.clone(), caller.clone(), names_consumer(query));
+        let (choice, (selection, denied)) = (Choice::Listed(BTreeSet::new()), Default::default());
+        let mut set = Self { gateway, caller, spec, is_named, choice, selection, denied };
+        let given = |name| query.text(name).filter(|text| !text.is_empty());
+        let namespaces = match (given("topics"), given("topicsPattern")) {
+            (Some(names), None) => set.choose_listed(names).await?,
+            (None, Some(pattern)) => [set.choose_matching(pattern).await?].into(),
+            _ => return Err(ApiError::bad_request("give either topics or topicsPattern")),
+        };
+        let mut lists = Vec::from_iter(namespaces.into_iter().map(|namespace| follow(&set.gateway, namespace)));
+        // One that others follow too may be newer than what was just read.
+        lists.iter_mut().for_each(watch::Receiver::mark_changed);
+        let first = Vec::from_iter((*set.selection).clone());
+        let later =
+            stream::unfold((set, lists), async |(mut set, mut lists)| Some((set.look(&mut lists).await, (set, lists))));
+        Ok((first, later.boxed()))
+    }
+
+    async fn choose_listed(&mut self, names: &str) -> ApiResult<BTreeSet<NamespaceName>> {
+        if names.split(',').count() > LISTED_MAX {
+            return Err(ApiError::bad_request(format!("topics may name at most {LISTED_MAX}")));
+        }
+        let topics: Result<Vec<TopicName>, _> = names.split(',').map(|name| name.trim().parse()).collect();
+        let topics = topics.map_err(|error| ApiError::bad_request(format!("topics: {error}")))?;
+        // As in Pulsar, all share the dead-letter topic of the first.
+        Rules::complete(&mut self.spec.properties, &topics[0], &self.spec.subscription);
+        for topic in &topics {
+            self.permit(topic).await.map_err(|denial| {
+                let ApiError { status, reason } = denial.into();
+                ApiError::new(status, format!("{topic}: {reason}"))
+            })?;
+            self.spec_for(topic).await?;
+        }
+        let mut parts = Vec::new();
+        for topic in &topics {
+            match self.gateway.router.count_partitions(topic, true).await? {
+                0 => parts.push(topic.clone()),
+                count => parts.extend((0..count).map(|index| topic.partition(index))),
+            }
+        }
+        let namespaces = topics.iter().map(TopicName::namespace).collect();
+        self.choice = Choice::Listed(topics.into_iter().collect());
+        self.select(&parts).await.map(|()| namespaces)
+    }
+
+    /// A caller with no right on the namespace learns nothing of it, unless it may read a topic that matches.
+    async fn choose_matching(&mut self, pattern: &str) -> ApiResult<NamespaceName> {
+        let (example, expression) = split_pattern(pattern)?;
+        let expression =
+            compile(expression).map_err(|error| ApiError::bad_request(format!("topicsPattern: {error}")))?;
+        let namespace = example.namespace();
+        self.choice = Choice::Pattern(example.domain(), expression);
+        self.select(&topics_of(&self.gateway, &namespace).await?).await?;
+        if self.selection.is_empty() {
+            let subject =
+                Subject { subscription: Some(self.spec.subscription.clone()), ..Subject::namespace(namespace.clone()) };
+            permit(&self.gateway, &self.caller, Consume, &subject).await?;
+            self.gateway.catalogue.check_namespace(&namespace).await?;
+            self.spec_for(&example).await?;
+        }
+        Ok(namespace)
+    }
+
+    async fn permit(&self, topic: &TopicName) -> Result<(), Denial> {
+        permit(&self.gateway, &self.caller, Consume, &Subject::topic(topic, Some(&self.spec.subscription))).await
+    }
+
+    async fn spec_for(&self, topic: &TopicName) -> ApiResult<ConsumerSpec> {
+        let mut spec = self.spec.clone();
+        self.gateway.prepare(&self.caller, topic, &mut spec, self.is_named).await?;
+        Ok(spec)
+    }
+
+    fn is_chosen(&self, topic: &TopicName) -> bool {
+        let whole = topic.whole();
+        match &self.choice {
+            Choice::Listed(topics) => topics.contains(topic) || topics.contains(&whole),
+            Choice::Pattern(domain, expression) => {
+                topic.domain() == *domain && expression.is_match(whole.local()) && !self.gets_dead_letters(&whole)
+            }
+        }
+    }
+
+    /// A pattern must not feed a consumer its own dead letters.
+    fn gets_dead_letters(&self, topic: &TopicName) -> bool {
+        let named = self.spec.properties.get(keys::DEAD_LETTER_TOPIC).and_then(|name| name.parse::<TopicName>().ok());
+        named.is_some_and(|named| named.whole() == *topic)
+            || DeadLetters::is_default_topic(topic, &self.spec.subscription)
+    }
+
+    /// `topics` are all that there are now.
+    async fn select(&mut self, topics: &[TopicName]) -> ApiResult<()> {
+        let chosen = BTreeSet::from_iter(topics.iter().filter(|topic| self.is_chosen(topic)));
+        Arc::make_mut(&mut self.selection).retain(|topic, _| chosen.contains(topic));
+        self.denied.retain(|_, time| time.elapsed() < DENIAL_TIME);
+        for topic in chosen {
+            if self.selection.contains_key(topic) || self.denied.contains_key(topic) {
+                continue;
+            }
+            if let Err(denial) = self.permit(topic).await {
+                let Denial::Refused { .. } = denial else { return Err(denial.into()) };
+                self.denied.insert(topic.clone(), Instant::now());
+            } else if self.selection.len() < PARTS_MAX {
+                let spec = self.spec_for(topic).await?;
+                Arc::make_mut(&mut self.selection).insert(topic.clone(), spec);
+            } else {
+                return Err(ApiError::bad_request(format!(
+                    "a consumer reads at most {PARTS_MAX} topics and partitions"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers even when no list has changed, since a topic may have been deleted and made anew between two polls.
+    async fn look(&mut self, lists: &mut [watch::Receiver<Arc<[TopicName]>>]) -> Result<Selection, Ending> {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+        let has_news = lists.iter().any(|list| list.has_changed().unwrap_or(false));
+        if has_news || self.denied.values().any(|time| time.elapsed() >= DENIAL_TIME) {
+            let topics = Vec::from_iter(lists.iter_mut().flat_map(|list| list.borrow_and_update().to_vec()));
+            match self.select(&topics).await {
+                Ok(()) => {}
+                Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {
+                    lists.iter_mut().for_each(watch::Receiver::mark_changed);
+                }
+                Err(error) => return Err(Ending::Close(CloseCode::Policy, error.reason)),
+            }
+        }
+        Ok(self.selection.clone())
+    }
+}

@@ -1,0 +1,132 @@
+//! Makes subscriptions, and changes their properties.
+
+use geminga_protocol::{Properties, SubscriptionName};
+use geminga_rpc::{ConsumerSpec, OwnerError, StartPosition};
+use geminga_rules::{Rules, keys};
+
+use super::Topic;
+use crate::{Offset, cursor::Cursor, offsets, subscription::Subscription};
+
+/// Gateways have checked them, but each only on their own.
+fn rules_in(properties: &Properties) -> Result<Rules, OwnerError> {
+    Rules::read(properties).map_err(|error| OwnerError::Conflict(error.to_string()))
+}
+
+impl Topic {
+    pub(super) fn offset_at(&self, start: StartPosition) -> Offset {
+        match start {
+            StartPosition::Earliest => 0,
+            StartPosition::Latest => self.list.end(),
+            StartPosition::At(position) => self.list.offset_from(position),
+            StartPosition::Time(_) => unreachable!("the caller turns a time into a position"),
+        }
+    }
+
+    pub(super) fn cursor_at(&self, start: StartPosition) -> Cursor {
+        self.without_void(Cursor::starting_at(self.offset_at(start)))
+    }
+
+    /// Acknowledges what is deleted or cancelled.
+    pub(super) fn without_void(&self, mut cursor: Cursor) -> Cursor {
+        self.list.skip_gaps(&mut cursor);
+        offsets::runs(&cursor.unacked_among(self.delays.cancelled.clone())).for_each(|run| cursor.acknowledge(run));
+        cursor
+    }
+
+    pub(super) fn subscribe(
+        &mut self,
+        name: &SubscriptionName,
+        cursor: Cursor,
+        properties: Properties,
+        durable: bool,
+    ) -> Result<(), OwnerError> {
+        let rules = rules_in(&properties)?;
+        let mut subscription = Subscription::new(cursor, properties, rules, durable);
+        if durable {
+            subscription.first_save = self.saver.note_replaced(name, self.now);
+        }
+        self.subscriptions.insert(name.clone(), subscription);
+        Ok(())
+    }
+
+    /// Finds, amends or makes the subscription that a consumer asks for.
+    pub(super) fn prepare_for(&mut self, spec: &ConsumerSpec, is_returning: bool) -> Result<(), OwnerError> {
+        let (name, wish) = (&spec.subscription, rules_in(&spec.properties)?);
+        let mut properties = self.admit_to_broadcast(spec, &wish)?;
+        let Some(subscription) = self.subscriptions.get_mut(name) else {
+            properties.extend(spec.properties.clone());
+            return self.subscribe_for(spec, properties);
+        };
+        subscription.admit(spec)?;
+        if is_returning {
+            return Ok(());
+        }
+        properties.clone_from(subscription.properties());
+        let takes_others = properties.keys().all(|key| key.starts_with(keys::PREFIX));
+        properties.extend(
+            spec.properties.clone().into_iter().filter(|(key, _)| takes_others || key.starts_with(keys::PREFIX)),
+        );
+        if properties != *subscription.properties() {
+            let rules = rules_in(&properties)?;
+            // A filter acknowledges what it skips, so one is never replaced in passing.
+            let is_in_use = subscription.rules().filter.is_some() || subscription.consumer_count() > 0;
+            if subscription.filters_unlike(&rules) && is_in_use {
+                let own = subscription
+                    .rules()
+                    .filter
+                    .as_ref()
+                    .map_or("consumers and no filter".into(), |it| format!("the filter {:?}", it.as_str()));
+                return Err(OwnerError::Conflict(format!(
+                    "subscription {name} has {own}; change its property {} first",
+                    keys::FILTER
+                )));
+            }
+            subscription.set_properties(properties, rules);
+            if subscription.durable {
+                subscription.first_save = self.saver.note_replaced(name, self.now);
+            }
+        }
+        Ok(())
+    }
+
+    /// One that is not durable gets whatever comes due while it lasts, since it may only be coming back.
+    fn subscribe_for(&mut self, spec: &ConsumerSpec, properties: Properties) -> Result<(), OwnerError> {
+        let start = self.offset_at(spec.start);
+        let cursor = match spec.due_after {
+            _ if spec.durable || !spec.obeys_delays => Cursor::starting_at(start),
+            Some(time) => Cursor::starting_with(&self.delays.due_after(time), start),
+            None => Cursor::starting_with(&self.delays.pending, start),
+        };
+        self.subscribe(&spec.subscription, self.without_void(cursor), properties, spec.durable)?;
+        if !spec.durable {
+            self.subscription(&spec.subscription)?.note_start(start, spec);
+        }
+        Ok(())
+    }
+
+    /// On a broadcast, it sets those of every consumer.
+    pub(super) fn set_properties(&mut self, name: &SubscriptionName, given: &Properties) -> Result<(), OwnerError> {
+        let mut changes = Vec::new();
+        for name in self.family(name)? {
+            let (subscription, mut properties) = (self.subscription(&name)?, given.clone());
+            let lasting = subscription
+                .properties()
+                .iter()
+                .filter(|(key, _)| [keys::BROADCAST, keys::BROADCAST_OF].contains(&key.as_str()));
+            properties.extend(lasting.map(|(key, value)| (key.clone(), value.clone())));
+            let rules = rules_in(&properties)?;
+            if rules.is_broadcast != subscription.rules().is_broadcast {
+                return Err(OwnerError::Conflict(format!("subscription {name} was not made as a broadcast")));
+            }
+            if subscription.filters_unlike(&rules) && subscription.consumer_count() > 0 {
+                return Err(OwnerError::InUse(format!(
+                    "close the consumers of subscription {name} to change its filter"
+                )));
+            }
+            changes.push((name, properties, rules));
+        }
+        changes
+            .into_iter()
+            .try_for_each(|(name, properties, rules)| self.edit(&name, |it| it.set_properties(properties, rules)))
+    }
+}
