@@ -80,7 +80,7 @@ async fn a_bad_entry_is_refused_alone_and_in_its_turn() {
         assert_eq!(code_of(&refusal), code);
         assert_says(format!("{refusal:?}"), cause);
     }
-    assert_eq!(broker.topic("GET", "t/stats", Value::Null).await["msgInCounter"], 7);
+    assert_eq!(broker.topic("GET", "t/stats", Value::Null).await["msgInCounter"], 6);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! A whole broker on a simulated disk, which drops and tears unsynced writes, fills up and fails.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use geminga::{Standalone, StandaloneConfig};
 use geminga_gateway::{GatewayConfig, Listeners};
@@ -70,7 +70,8 @@ impl Machine {
 async fn twenty_power_cuts_under_load_lose_and_repeat_nothing() {
     let (mut disk, folder, mut random) = (SimulatedDisk::new(256 << 20), TempDir::new().unwrap(), seeded());
     let mut machine = Machine::boot(&disk, folder.path()).await;
-    let workload = Workload::prepare(&machine.client).await.without_features();
+    // A fast machine would otherwise fill the disk.
+    let workload = Workload::prepare(&machine.client).await.without_features().pausing(Duration::from_millis(8));
     for round in 0..20 {
         let (client, changes) = (machine.client.clone(), random.random_range(1..60));
         let cut = async {

@@ -94,7 +94,11 @@ impl Workload {
 
     /// Keeps the history of a long test short enough to check.
     pub(crate) fn gentle(self) -> Self {
-        Self { topics: self.topics.map(|topic| Topic { pause: Some(Duration::from_millis(50)), ..topic }), ..self }
+        self.pausing(Duration::from_millis(50))
+    }
+
+    pub(crate) fn pausing(self, pause: Duration) -> Self {
+        Self { topics: self.topics.map(|topic| Topic { pause: Some(pause), ..topic }), ..self }
     }
 
     pub(crate) async fn until_consumers_are_gone(&self, client: &Client) {
