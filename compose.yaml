@@ -44,6 +44,13 @@ x-role: &role
 
 x-owner: &owner
   <<: *role
+  environment:
+    <<: *settings
+    GEMINGA_TIER: s3://geminga
+    AWS_ENDPOINT_URL: http://s3:8333
+    AWS_SHARED_CREDENTIALS_FILE: /secrets/s3/credentials
+    AWS_EC2_METADATA_DISABLED: "true"
+  volumes: [cluster-secrets:/secrets/cluster:ro, s3-secrets:/secrets/s3:ro]
   depends_on:
     <<: *needs-servers
     storage-1: { condition: service_started }
@@ -90,7 +97,7 @@ services:
       <<: *health
       test: [CMD-SHELL, "REDISCLI_AUTH=$$(cat /secrets/redis/password) redis-cli -p 6379 ping | grep -q PONG"]
 
-  # Nothing uses it yet: it is for tiered storage, at http://s3:8333.
+  # The tier. It makes the bucket at the first upload.
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped

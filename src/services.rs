@@ -62,6 +62,7 @@ impl Services {
         let owner = TopicOwner::new(self.map.clone(), lease, ledgers, config);
         self.spawn(owner.clone().follow_bundles());
         self.spawn(owner.clone().watch_fences());
+        self.spawn(owner.clone().collect_objects());
         self.spawn(owner.clone().report_load(self.board.clone()));
         owner
     }

@@ -1,6 +1,6 @@
 //! Every service in one process, joined by the same contracts that would cross a network.
 
-use std::{io, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
 use geminga_cluster::Lease;
 use geminga_gateway::{Backend, GatewayConfig, Listeners};
@@ -8,6 +8,7 @@ use geminga_metadata::{Catalogue, CatalogueError, LoadBoard, Location, Member, R
 use geminga_protocol::{MemberId, NodeId, Persistence};
 use geminga_rpc::{Dial, StorageService};
 use geminga_storage_node::{Disk, StorageConfig, StorageNode, StoreError};
+use geminga_tier::{StoreUrl, TierConfig};
 use geminga_topic_owner::{KeyAssignment, OwnerConfig, TopicOwner};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
@@ -22,6 +23,9 @@ pub struct StandaloneConfig {
     pub ledger_bytes: u64,
     pub key_assignment: KeyAssignment,
     pub accept_journal_damage: bool,
+    pub tier: Option<StoreUrl>,
+    /// For the tier if there is no other, and for compactions' scratch files.
+    pub data_dir: PathBuf,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +81,13 @@ impl Standalone {
             buffer_bytes,
             persistence: Persistence::SINGLE,
             key_assignment: config.key_assignment,
+            tier: TierConfig {
+                url: config.tier,
+                own_folder: Some(config.data_dir.join("tier")),
+                cache_bytes: shares.tier_cache,
+            },
+            sorting_bytes: shares.sorted_keys,
+            scratch_dir: config.data_dir,
         };
         let owner = services.topic_owner(lease, ledgers.clone(), owning);
         let local_owner = Arc::new(owner.clone());

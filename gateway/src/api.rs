@@ -40,7 +40,7 @@ pub(crate) struct Route {
     method: HttpMethod,
     path: String,
     tag: &'static str,
-    summary: &'static str,
+    summary: String,
     details: &'static str,
     guard: Guard,
     handler: MethodRouter<Gateway>,
@@ -58,10 +58,10 @@ macro_rules! declare_methods {
             &mut self,
             path: impl ToString,
             need: Need,
-            summary: &'static str,
+            summary: impl ToString,
             handler: impl Handler<T, Gateway>,
         ) -> &mut Route {
-            self.add(HttpMethod::$method, path.to_string(), need, summary, on(MethodFilter::$filter, handler))
+            self.add(HttpMethod::$method, path.to_string(), need, summary.to_string(), on(MethodFilter::$filter, handler))
         }
     )*};
 }
@@ -84,7 +84,7 @@ impl Api {
         method: HttpMethod,
         path: String,
         need: Need,
-        summary: &'static str,
+        summary: String,
         handler: MethodRouter<Gateway>,
     ) -> &mut Route {
         self.routes.push_mut(Route {
@@ -209,7 +209,7 @@ impl Route {
         let operation = OperationBuilder::new()
             .tag(self.tag)
             .operation_id(Some(id))
-            .summary(Some(self.summary))
+            .summary(Some(&self.summary))
             .description(Some(format!("Needs {}. {}", self.guard.need.describe(), self.details).trim_end()))
             .request_body(self.body.clone().map(body))
             .response(self.status.as_str(), success)

@@ -97,9 +97,11 @@ impl From<RoutingError> for ApiError {
                 OwnerError::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
                 OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,
                 OwnerError::Damaged(_) => StatusCode::INTERNAL_SERVER_ERROR,
-                OwnerError::Moved | OwnerError::Unavailable(_) | OwnerError::Terminated(_) => {
-                    StatusCode::SERVICE_UNAVAILABLE
-                }
+                OwnerError::Moved
+                | OwnerError::Unavailable(_)
+                | OwnerError::Terminated(_)
+                | OwnerError::Held(_)
+                | OwnerError::OverQuota(_) => StatusCode::SERVICE_UNAVAILABLE,
             },
             RoutingError::Ended(_) | RoutingError::MissingPartition(_) => StatusCode::NOT_FOUND,
             RoutingError::Publish(_) => StatusCode::SERVICE_UNAVAILABLE,

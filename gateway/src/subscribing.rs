@@ -22,6 +22,8 @@ pub(crate) enum Unfit {
     Rule(#[from] RuleError),
     #[error("a non-persistent topic sends each message once, so it has no dead letters and no back-off")]
     NotPersistent,
+    #[error("only Exclusive, Failover and Broadcast consumers can read compacted")]
+    SharesCompacted,
     #[error("a topic cannot be its own deadLetterTopic")]
     OwnDeadLetters,
     #[error("a Broadcast consumer's subscription is named subscription/consumerName, and {0}")]
@@ -66,7 +68,7 @@ pub(crate) fn reader_spec(
     properties.retain(|key, _| key == keys::FILTER);
     Rules::read(&properties).map_err(Unfit::from)?;
     let spec = ConsumerSpec::new(subscription, SubscriptionType::Exclusive, name, Client::at(address));
-    Ok(ConsumerSpec { durable: false, start, properties, ..spec })
+    Ok(ConsumerSpec { durable: false, start, properties, reads_compacted: query.flag("readCompacted")?, ..spec })
 }
 
 impl Context {
@@ -115,6 +117,9 @@ impl Context {
         spec: &mut ConsumerSpec,
         is_named: bool,
     ) -> Result<(), Unfit> {
+        if spec.reads_compacted && !spec.kind.is_single_active() {
+            return Err(Unfit::SharesCompacted);
+        }
         if spec.kind == SubscriptionType::Broadcast {
             spec.properties.insert(keys::BROADCAST.into(), true.to_string());
         }

@@ -82,10 +82,12 @@ CREATE TABLE topics (
     counters   BYTEA,
     -- Which producer has it for itself, and whether it is terminated.
     admission  BYTEA,
-    -- When an owner should load it to delete what has expired, in milliseconds since the Unix epoch.
+    -- What its compacted ledger holds.
+    compacted  BYTEA,
+    -- When an owner should load it to act on its policies, in milliseconds since the Unix epoch. 0 while it is claimed.
     sweep_at   BIGINT
 );
-CREATE INDEX topics_by_namespace ON topics (namespace);
+CREATE INDEX topics_by_namespace ON topics (namespace, name);
 CREATE INDEX topics_by_parent ON topics (parent) WHERE parent IS NOT NULL;
 CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
 
@@ -93,8 +95,9 @@ CREATE TABLE ledgers (
     id           BIGINT PRIMARY KEY,
     -- No foreign key: a deleted ledger's row is the tombstone that outlives its topic.
     topic_id     BIGINT NOT NULL,
-    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays')),
-    status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'deleted')),
+    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays', 'compacted')),
+    -- One that is leaving is in the tier, and its copies on storage nodes are garbage. Then it is offloaded.
+    status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'leaving', 'offloaded', 'deleted')),
     placement    TEXT   NOT NULL,
     first_offset BIGINT NOT NULL DEFAULT 0,
     entries      BIGINT NOT NULL DEFAULT 0,
@@ -110,7 +113,27 @@ CREATE TABLE ledgers (
 );
 CREATE INDEX ledgers_by_topic ON ledgers (topic_id);
 CREATE INDEX ledgers_to_audit ON ledgers (audit_at) WHERE audit_at IS NOT NULL;
-CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
+CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status IN ('leaving', 'deleted') OR trimmed_to > collected_to;
+
+-- Ledgers in the tier. A row comes before its upload, and goes after its object.
+CREATE TABLE objects (
+    name        TEXT   PRIMARY KEY,
+    topic_id    BIGINT NOT NULL,
+    ledger_id   BIGINT NOT NULL,
+    description TEXT   NOT NULL,
+    -- Set when it is given up: when to delete it from its store.
+    delete_at   BIGINT
+);
+CREATE INDEX objects_by_topic ON objects (topic_id);
+CREATE UNIQUE INDEX objects_by_ledger ON objects (ledger_id) WHERE delete_at IS NULL;
+CREATE INDEX objects_to_delete ON objects (delete_at) WHERE delete_at IS NOT NULL;
+
+-- Namespaces and topics whose policies have changed, until the topics that are not loaded are made due for a sweep.
+CREATE TABLE reviews (
+    scope   TEXT   PRIMARY KEY,
+    -- The config_version of the change.
+    version BIGINT NOT NULL
+);
 
 CREATE TABLE policies (
     -- The name in one of the next three.

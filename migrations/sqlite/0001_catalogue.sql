@@ -70,17 +70,18 @@ CREATE TABLE topics (
     counters   BLOB,
     -- Which producer has it for itself, and whether it is terminated.
     admission  BLOB,
+    compacted  BLOB,
     sweep_at   BIGINT
 );
-CREATE INDEX topics_by_namespace ON topics (namespace);
+CREATE INDEX topics_by_namespace ON topics (namespace, name);
 CREATE INDEX topics_by_parent ON topics (parent) WHERE parent IS NOT NULL;
 CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
 
 CREATE TABLE ledgers (
     id           BIGINT PRIMARY KEY,
     topic_id     BIGINT NOT NULL,
-    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays')),
-    status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'deleted')),
+    kind         TEXT   NOT NULL CHECK (kind IN ('messages', 'state', 'delays', 'compacted')),
+    status       TEXT   NOT NULL CHECK (status IN ('open', 'sealed', 'leaving', 'offloaded', 'deleted')),
     placement    TEXT   NOT NULL,
     first_offset BIGINT NOT NULL DEFAULT 0,
     entries      BIGINT NOT NULL DEFAULT 0,
@@ -93,7 +94,23 @@ CREATE TABLE ledgers (
 );
 CREATE INDEX ledgers_by_topic ON ledgers (topic_id);
 CREATE INDEX ledgers_to_audit ON ledgers (audit_at) WHERE audit_at IS NOT NULL;
-CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status = 'deleted' OR trimmed_to > collected_to;
+CREATE INDEX ledgers_to_collect ON ledgers (id) WHERE status IN ('leaving', 'deleted') OR trimmed_to > collected_to;
+
+CREATE TABLE objects (
+    name        TEXT   PRIMARY KEY,
+    topic_id    BIGINT NOT NULL,
+    ledger_id   BIGINT NOT NULL,
+    description TEXT   NOT NULL,
+    delete_at   BIGINT
+);
+CREATE INDEX objects_by_topic ON objects (topic_id);
+CREATE UNIQUE INDEX objects_by_ledger ON objects (ledger_id) WHERE delete_at IS NULL;
+CREATE INDEX objects_to_delete ON objects (delete_at) WHERE delete_at IS NOT NULL;
+
+CREATE TABLE reviews (
+    scope   TEXT   PRIMARY KEY,
+    version BIGINT NOT NULL
+);
 
 CREATE TABLE policies (
     scope     TEXT NOT NULL,

@@ -1,5 +1,6 @@
 //! The commands, each in a module with its flags.
 
+mod admin;
 mod child;
 mod cluster;
 mod consume;
@@ -50,6 +51,9 @@ enum Command {
     Produce(produce::Flags),
     /// Print a topic's messages
     Consume(consume::Flags),
+    /// Administer a running broker
+    #[command(subcommand)]
+    Admin(admin::Command),
     /// Make keys and tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -77,6 +81,7 @@ impl Program {
                 Command::Controller(role) => role.run().await,
                 Command::Produce(flags) => produce::run(flags).await,
                 Command::Consume(flags) => consume::run(flags).await,
+                Command::Admin(command) => admin::run(command).await,
                 Command::Token(command) => token::run(command),
                 Command::Perf(flags) => perf::run(flags).await,
                 Command::Openapi => Ok(writeln!(io::stdout(), "{}", geminga_gateway::openapi_json()?)?),

@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use clap::Args;
 use geminga_metadata::{LoadBoard, MemoryBoard, RedisBoard};
+use geminga_tier::StoreUrl;
 use geminga_topic_owner::KeyAssignment;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
@@ -47,6 +48,10 @@ pub(super) struct OwnerFlags {
     /// How Key_Shared consumers get their keys: by a hash `ring`, or in equal `ranges`
     #[arg(long, value_name = "WAY", default_value = "ring", value_parser = values::key_assignment)]
     pub(super) key_assignment: KeyAssignment,
+    /// Where offloaded ledgers go: s3://bucket/prefix, with the usual AWS_* variables, or file:///path [default for a
+    /// standalone: a folder in its data folder]
+    #[arg(long, value_name = "URL")]
+    pub(super) tier: Option<StoreUrl>,
 }
 
 impl ServerFlags {

@@ -55,6 +55,8 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
             ledger_bytes: flags.owner.ledger_size,
             key_assignment: flags.owner.key_assignment,
             accept_journal_damage: flags.accept_journal_damage,
+            tier: flags.owner.tier.clone(),
+            data_dir: flags.data_dir.clone(),
         };
         let broker = Standalone::open(Arc::new(disk), listeners, config).await.context("cannot start")?;
         announce(banner(&flags, &gateway, addresses.http, &other_ports(&addresses)?));

@@ -82,7 +82,7 @@ async fn every_documented_route_refuses_no_token_and_another_tenants_token() {
         .extend(Vec::from_iter(twins.map(|(it, path)| (it.clone(), path.replace("/persistent/", "/non-persistent/")))));
     routes.extend(
         ["namespaces/shop/eu", "persistent/shop/eu/orders"]
-            .map(|it| ("GET".into(), format!("/admin/v2/{it}/retention"))),
+            .map(|it| ("GET".into(), format!("/admin/v2/{it}/replicatorDispatchRate"))),
     );
     for (method, path) in &routes {
         for unknown in [&*broker, &forged] {

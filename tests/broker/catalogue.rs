@@ -109,7 +109,7 @@ async fn nothing_is_deleted_from_under_what_it_holds(location: Location) {
     assert!(matches!(catalogue.delete_namespace(&namespace).await, Err(NotEmpty(_))));
     assert!(matches!(catalogue.delete_partitioned_topic(&topic).await, Err(NotEmpty(_))));
     for index in 0..2 {
-        catalogue.delete_topic(&topic.partition(index)).await.unwrap();
+        catalogue.delete_topic(&topic.partition(index), None).await.unwrap();
     }
     catalogue.delete_partitioned_topic(&topic).await.unwrap();
     catalogue.delete_namespace(&namespace).await.unwrap();
@@ -128,7 +128,7 @@ async fn grants_add_up_and_go_with_their_topic(location: Location) {
     let granted = async |role| catalogue.grants(Scope::Topic(&topic), role).await.unwrap().remove("clerk");
     assert_eq!([granted(None).await, granted(Some("other")).await], [Some(&produce | &consume), None]);
 
-    catalogue.delete_topic(&topic).await.unwrap();
+    catalogue.delete_topic(&topic, None).await.unwrap();
     assert!(matches!(catalogue.grant(Scope::Topic(&topic), "clerk", &consume).await, Err(NotFound(_))));
     new_topic(&catalogue, "t", 0).await;
     assert_eq!(granted(Some("clerk")).await, Some(produce));
@@ -173,7 +173,7 @@ async fn garbage_is_only_what_was_given_up(location: Location) {
     };
     assert_eq!(collect().await, [(1, None), (2, Some(5))]);
     assert_eq!(collect().await, []);
-    catalogue.delete_topic(&topic).await.unwrap();
+    catalogue.delete_topic(&topic, None).await.unwrap();
     assert_eq!(collect().await, [(2, None), (3, None)]);
 }
 
@@ -296,7 +296,7 @@ async fn a_schema_version_is_taken_once_and_goes_with_its_topic(location: Locati
     assert_eq!(history.next_version(), SchemaVersion(3));
     assert_eq!(Vec::from_iter(history.records.iter().map(|it| (it.version.0, &it.schema))), [(2, &schema)]);
 
-    catalogue.delete_topic(&topic).await.unwrap();
+    catalogue.delete_topic(&topic, None).await.unwrap();
     assert_eq!(catalogue.schemas(&topic).await.unwrap().next_version(), SchemaVersion(0));
     let homeless = catalogue.add_schema(&"public/none/t".parse().unwrap(), SchemaVersion(0), Some(&schema)).await;
     assert!(matches!(homeless, Err(NotFound(_))), "{homeless:?}");

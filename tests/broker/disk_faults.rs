@@ -25,6 +25,8 @@ struct Machine {
 impl Machine {
     async fn boot(disk: &SimulatedDisk, folder: &Path) -> Self {
         let config = StandaloneConfig {
+            tier: None,
+            data_dir: std::env::temp_dir(),
             catalogue: Location::Sqlite(folder.join("catalogue")),
             board: Arc::new(MemoryBoard::default()),
             cluster: "standalone".into(),

@@ -59,7 +59,7 @@ def test_secrets_are_private_and_distinct_and_made_only_once(composition):
         return files
 
     first = make()
-    assert len(set(first.values())) == len(first) == 7
+    assert len(set(first.values())) == len(first) == 8
     assert {path.stat().st_mode & 0o777 for path in first} == {0o600}
     assert make() == first
     for path in first:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from program import PATIENCE, ROOT
+from program import BINARY, PATIENCE, ROOT
 
 BLOCK = re.compile(r"^```(sh|python|text)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PRINTS = {"sh": "echo '{}'\n", "python": "print('{}')\n"}
@@ -23,12 +23,14 @@ def examples(page, language):
     ]
 
 
-@pytest.mark.parametrize(("page", "kind"), [("delivery.md", "sh"), ("delivery.md", "python"), ("http.md", "sh")])
+@pytest.mark.parametrize(
+    ("page", "kind"), [("delivery.md", "sh"), ("delivery.md", "python"), ("http.md", "sh"), ("storage.md", "sh")]
+)
 def test_each_prints_what_the_page_says(start_broker, page, kind):
     broker, pairs = start_broker(), examples(page, kind)
     assert pairs
     script = "".join(code + PRINTS[kind].format(MARK) for code, _ in pairs).replace("127.0.0.1:8080", broker.address)
-    command = ["bash", "-euc", script] if kind == "sh" else [sys.executable, "-c", script]
+    command = ["bash", "-euc", f'geminga() {{ "{BINARY}" "$@"; }}\n{script}'] if kind == "sh" else [sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
     assert done.returncode == 0, done.stderr
     for (code, expected), printed in zip(pairs, done.stdout.split(MARK), strict=False):

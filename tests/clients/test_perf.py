@@ -50,3 +50,11 @@ def test_delivery_checks_delays_holes_and_filters_and_leaves_no_files(tmp_path):
     for row in ["delayed +600 messages", "due ones +p50", "none twice +301 messages", r"times as fast +[\d.]+"]:
         assert re.search(row, report), report
     assert list(tmp_path.iterdir()) == []
+
+
+def test_storage_checks_the_tier_compaction_and_the_disk_and_leaves_no_files(tmp_path):
+    flags = ["--offloaded", "1MiB", "--keys", 300, "--steady", "2MiB", "--scratch-dir", tmp_path]
+    report = output_of("perf", "storage", *flags, patience=3 * PATIENCE).decode()
+    for row in [r"its share +\d+", "p99 rises by", "read back +300 messages", r"MiB +(\d+, ){7}\d+"]:
+        assert re.search(row, report), report
+    assert list(tmp_path.iterdir()) == []

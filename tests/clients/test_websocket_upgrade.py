@@ -69,13 +69,6 @@ def test_a_subscription_is_exclusive_by_default(topic):
     assert topic.consumer().is_quiet()
 
 
-@pytest.mark.geminga_only("Pulsar has the feature, or ignores the option")
-@pytest.mark.parametrize("role", ["consumer", "reader"])
-def test_what_is_not_built_gets_501_and_is_not_ignored(topic, role):
-    with pytest.raises(RefusedError, match=r"^501 "):
-        getattr(topic, role)(readCompacted="true")
-
-
 @pytest.mark.geminga_only("Pulsar gives no reason")
 def test_a_plain_request_is_told_that_the_route_is_a_websocket(broker, topic):
     answer = broker.request("GET", f"/ws/v2/producer{topic.path}")

@@ -7,10 +7,10 @@ use geminga_metadata::{
     Arbiter, Bundle,
     CatalogueError::{self, ClaimLost, NotFound, Unavailable},
     Claim, ClaimedTopic, ClusterState, Garbage, LedgerChoice, LedgerRecord, Member, NodeState, Revision, Role, Seal,
-    StorageNodeRecord, TopicEdit, TopicRecord, Trim,
+    StorageNodeRecord, SweepChoice, TopicEdit, TopicRecord, Trim,
 };
 use geminga_protocol::{
-    BundleName, HashRange, LedgerId, MemberId, NamespaceName, NodeId, Placement, Timestamp, TopicName,
+    BundleName, HashRange, LedgerId, MemberId, NamespaceName, NodeId, Object, Placement, Timestamp, TopicName,
 };
 use parking_lot::Mutex;
 
@@ -118,6 +118,8 @@ impl Tables {
                     placement: placement.clone(),
                     seal: None,
                     trim: Trim::default(),
+                    object: None,
+                    is_on_nodes: true,
                 };
                 self.ledgers.insert(*id, Ledger { record, is_deleted: false, audit_at: None, topic: name.clone() });
             }
@@ -139,6 +141,9 @@ impl Tables {
             TopicEdit::Counters(bytes) => topic.counters.clone_from(bytes),
             TopicEdit::Admission(bytes) => topic.admission.clone_from(bytes),
             TopicEdit::SweepAt(_) => {}
+            TopicEdit::Object(_) | TopicEdit::DeleteObject(_) | TopicEdit::LeaveNodes(_) | TopicEdit::Compacted(_) => {
+                unreachable!("no simulated topic is offloaded or compacted")
+            }
         }
     }
 }
@@ -244,14 +249,22 @@ impl Arbiter for Connection {
     }
 
     async fn create_topic(&self, name: &TopicName, _: &TopicRecord) -> Result<()> {
-        let (claim, (snapshot, counters, admission, ledgers)) =
+        let (claim, (snapshot, counters, admission, compacted, ledgers)) =
             (Claim { topic_id: name.bundle_hash().into(), epoch: 0, version: 0 }, Default::default());
-        let new =
-            ClaimedTopic { claim, created: Default::default(), end_offset: 0, snapshot, counters, admission, ledgers };
+        let new = ClaimedTopic {
+            claim,
+            created: Default::default(),
+            end_offset: 0,
+            snapshot,
+            counters,
+            admission,
+            compacted,
+            ledgers,
+        };
         self.call(|tables| _ = tables.topics.entry(name.clone()).or_insert(new)).await
     }
 
-    async fn delete_topic(&self, _: &TopicName) -> Result<()> {
+    async fn delete_topic(&self, _: &TopicName, _: Option<Claim>) -> Result<()> {
         unreachable!("no simulated topic is deleted")
     }
 
@@ -267,8 +280,21 @@ impl Arbiter for Connection {
         unreachable!("no simulated topic is partitioned")
     }
 
-    async fn topics_to_sweep(&self, _: Timestamp, after: Option<&TopicName>) -> Result<Vec<TopicName>> {
-        self.call(|tables| tables.topics.keys().filter(|name| Some(*name) > after).cloned().collect()).await
+    async fn topics_to_sweep(&self, choice: SweepChoice, after: Option<&TopicName>) -> Result<Vec<TopicName>> {
+        let is_chosen = |name: &&TopicName| choice == SweepChoice::Claimed && Some(*name) > after;
+        self.call(|tables| tables.topics.keys().filter(is_chosen).cloned().collect()).await
+    }
+
+    async fn review_topics(&self, _: i64) -> Result<()> {
+        Ok(())
+    }
+
+    async fn dead_objects(&self, _: Timestamp) -> Result<Vec<Object>> {
+        unreachable!("no simulated owner collects objects")
+    }
+
+    async fn settle_object(&self, _: &Object, _: Option<Timestamp>) -> Result<()> {
+        unreachable!("no simulated owner collects objects")
     }
 
     async fn claim_topic(&self, name: &TopicName, owner: MemberId) -> Result<ClaimedTopic> {

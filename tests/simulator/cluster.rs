@@ -184,6 +184,9 @@ impl Cluster {
         let (map, address) = (self.map(&process).await, format!("{slot:?}"));
         let lease = Self::join(&process, &map, Role::Owner, address.clone()).await;
         let config = OwnerConfig {
+            tier: Default::default(),
+            sorting_bytes: 0,
+            scratch_dir: Default::default(),
             ledger_bytes: 1024,
             buffer_bytes: 1 << 20,
             persistence: self.persistence,

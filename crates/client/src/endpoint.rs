@@ -10,12 +10,12 @@ use tokio_tungstenite::{
         Error,
         client::IntoClientRequest,
         handshake::client::Response,
-        http::{HeaderValue, Uri, header::AUTHORIZATION},
+        http::{HeaderValue, StatusCode, Uri, header::AUTHORIZATION},
         protocol::WebSocketConfig,
     },
 };
 
-use crate::{ClientError, Consumer, Producer, Socket};
+use crate::{Admin, ClientError, Consumer, Producer, Socket};
 
 /// Longer than the broker takes to give up on loading a topic, so that its reason arrives.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(45);
@@ -32,7 +32,7 @@ pub struct Endpoint {
     authorization: Option<HeaderValue>,
 }
 
-fn encoded(text: &str) -> PercentEncode<'_> {
+pub(crate) fn encoded(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 
@@ -60,6 +60,10 @@ impl Endpoint {
             socket_url,
             authorization: authorization.transpose().map_err(|_| ClientError::Token)?,
         })
+    }
+
+    pub fn admin(&self) -> Result<Admin, ClientError> {
+        Admin::new(self.socket_url.replacen("ws", "http", 1), self.authorization.clone())
     }
 
     pub async fn producer(&self, topic: &TopicName, query: &[(&str, &str)]) -> Result<Producer, ClientError> {
@@ -96,7 +100,9 @@ impl Endpoint {
         let unreachable = |cause: String| ClientError::Unreachable { url: self.url.clone(), cause };
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, connect_async_with_config(request, Some(config), true)).await {
             Ok(Ok((stream, response))) => Ok((Socket::new(stream), response)),
-            Ok(Err(Error::Http(response))) => Err(refusal(&response)),
+            Ok(Err(Error::Http(response))) => {
+                Err(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+            }
             Ok(Err(Error::Io(error))) => Err(unreachable(error.to_string())),
             Ok(Err(error)) => Err(unreachable(error.to_string())),
             Err(_) => Err(unreachable("it did not answer in time".into())),
@@ -104,8 +110,8 @@ impl Endpoint {
     }
 }
 
-fn refusal(response: &Response) -> ClientError {
-    let body = response.body().as_deref().and_then(|body| serde_json::from_slice::<serde_json::Value>(body).ok());
-    let reason = body.as_ref().and_then(|body| body["reason"].as_str()).or(response.status().canonical_reason());
-    ClientError::Refused { status: response.status().as_u16(), reason: reason.unwrap_or_default().into() }
+pub(crate) fn refusal(status: StatusCode, body: &[u8]) -> ClientError {
+    let body = serde_json::from_slice::<serde_json::Value>(body).unwrap_or_default();
+    let reason = body["reason"].as_str().or(status.canonical_reason());
+    ClientError::Refused { status: status.as_u16(), reason: reason.unwrap_or_default().into() }
 }

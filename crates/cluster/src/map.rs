@@ -86,6 +86,14 @@ impl View {
         set_on(topic.as_str()).or_else(of_whole).or_else(|| set_on(topic.namespace().as_str()))
     }
 
+    /// All that apply to a topic.
+    pub fn policies_of(&self, topic: &TopicName) -> Policies {
+        let (whole, namespace) = (topic.whole(), topic.namespace());
+        let scopes = [topic.as_str(), whole.as_str(), namespace.as_str()].into_iter();
+        let paused = Policies { pause: Some(self.pause_of(topic)), ..Policies::default() };
+        scopes.filter_map(|scope| self.policies.get(scope)).fold(paused, Policies::or)
+    }
+
     /// All that is stopped on the topic, on its partitioned topic and on its owner.
     pub fn pause_of(&self, topic: &TopicName) -> Pause {
         let scopes =

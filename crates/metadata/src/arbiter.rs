@@ -2,11 +2,11 @@
 //! stand in for it. Each operation is described where [`Catalogue`] has it.
 
 use async_trait::async_trait;
-use geminga_protocol::{LedgerId, MemberId, NamespaceName, NodeId, Placement, Timestamp, TopicName};
+use geminga_protocol::{LedgerId, MemberId, NamespaceName, NodeId, Object, Placement, Timestamp, TopicName};
 
 use crate::{
     Bundle, Catalogue, Claim, ClaimedTopic, ClusterState, Garbage, LedgerChoice, LedgerRecord, Member, Revision,
-    TopicEdit, TopicRecord, error::Result,
+    SweepChoice, TopicEdit, TopicRecord, error::Result,
 };
 
 macro_rules! arbiter {
@@ -43,11 +43,12 @@ arbiter! {
 
     fn topic(name: &TopicName) -> Result<TopicRecord>;
     fn create_topic(name: &TopicName, record: &TopicRecord) -> Result<()>;
-    fn delete_topic(name: &TopicName) -> Result<()>;
+    fn delete_topic(name: &TopicName, claim: Option<Claim>) -> Result<()>;
     fn partitions(parent: &TopicName) -> Result<Vec<TopicName>>;
     fn create_partitions(parent: &TopicName, count: u32) -> Result<()>;
     fn raise_partition_count(parent: &TopicName, count: u32) -> Result<()>;
-    fn topics_to_sweep(now: Timestamp, after: Option<&TopicName>) -> Result<Vec<TopicName>>;
+    fn topics_to_sweep(choice: SweepChoice, after: Option<&TopicName>) -> Result<Vec<TopicName>>;
+    fn review_topics(version: i64) -> Result<()>;
 
     fn claim_topic(name: &TopicName, owner: MemberId) -> Result<ClaimedTopic>;
     fn new_ledger_id(above: LedgerId) -> Result<LedgerId>;
@@ -59,4 +60,6 @@ arbiter! {
     fn garbage(after: LedgerId) -> Result<Vec<Garbage>>;
     fn garbage_hint() -> ();
     fn forget_garbage(collected: &[(Garbage, Vec<NodeId>)]) -> Result<()>;
+    fn dead_objects(now: Timestamp) -> Result<Vec<Object>>;
+    fn settle_object(object: &Object, again: Option<Timestamp>) -> Result<()>;
 }

@@ -29,16 +29,18 @@ pub struct ClaimedTopic {
     pub created: Timestamp,
     /// The offset after the last entry of the last ledger that was sealed, even if that has been deleted.
     pub end_offset: u64,
-    /// Empty, like the next two, if none was ever committed.
+    /// Empty, like the next three, if none was ever committed.
     pub snapshot: Vec<u8>,
     pub counters: Vec<u8>,
     pub admission: Vec<u8>,
+    pub compacted: Vec<u8>,
     /// Oldest first.
     pub ledgers: Vec<LedgerRecord>,
 }
 
 pub(crate) type Claimant = (TopicName, MemberId);
-type TopicRow = (String, i64, i64, i64, i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
+type TopicRow = (String, i64, i64, i64, i64, i64, Record, Record, Record, Record);
+type Record = Option<Vec<u8>>;
 
 const CLAIMANTS: &str = "topic, space, hash, claimant";
 
@@ -71,7 +73,7 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
             "UPDATE topics SET epoch = epoch + 1, version = version + 1, sweep_at = 0 FROM batch \
              WHERE name = topic AND partitions = 0 AND ",
             is_owner!(),
-            " RETURNING name, created, id, epoch, version, end_offset, snapshot, counters, admission"
+            " RETURNING name, created, id, epoch, version, end_offset, snapshot, counters, admission, compacted"
         );
         let rows: Vec<TopicRow> = with_batch(CLAIMANTS, &owners, sql, bind).fetch_all(&mut *transaction).await?;
         // Asked again now that the rows are locked: the update may have waited for the claim of a bundle's next owner.
@@ -102,9 +104,10 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
 }
 
 fn claimed_topic(row: TopicRow) -> (String, ClaimedTopic) {
-    let (name, created, topic_id, epoch, version, end_offset, snapshot, counters, admission) = row;
+    let (name, created, topic_id, epoch, version, end_offset, snapshot, counters, admission, compacted) = row;
     let (claim, end_offset) = (Claim { topic_id, epoch, version }, end_offset.cast_unsigned());
-    let [snapshot, counters, admission] = [snapshot, counters, admission].map(Option::unwrap_or_default);
+    let [snapshot, counters, admission, compacted] =
+        [snapshot, counters, admission, compacted].map(Option::unwrap_or_default);
     (
         name,
         ClaimedTopic {
@@ -114,6 +117,7 @@ fn claimed_topic(row: TopicRow) -> (String, ClaimedTopic) {
             snapshot,
             counters,
             admission,
+            compacted,
             ledgers: Vec::new(),
         },
     )
@@ -125,8 +129,10 @@ async fn add_ledgers(pool: &AnyPool, topics: &mut HashMap<String, ClaimedTopic>)
     if ids.is_empty() {
         return Ok(());
     }
-    let sql = "SELECT topic_id, id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, \
-               trimmed_bytes FROM ledgers WHERE topic_id IN (SELECT wanted FROM batch) AND status <> 'deleted' ORDER BY id";
+    let sql = "SELECT ledgers.topic_id, id, kind, status, placement, first_offset, entries, bytes, last_time, \
+               trimmed_to, trimmed_bytes, description FROM ledgers \
+               LEFT JOIN objects ON ledger_id = id AND delete_at IS NULL \
+               WHERE ledgers.topic_id IN (SELECT wanted FROM batch) AND status <> 'deleted' ORDER BY id";
     let rows: Vec<LedgerRow<i64>> =
         with_batch("wanted", &ids, sql, |select, id| select.bind(*id)).fetch_all(pool).await?;
     for row in rows {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use geminga_protocol::{LedgerId, LedgerSize, Placement, Timestamp};
-use sqlx::{AnyConnection, AnyPool, query_as};
+use geminga_protocol::{LedgerId, LedgerSize, Object, Placement, Timestamp};
+use sqlx::{AnyConnection, AnyPool, query, query_as};
 
 use crate::{
     Catalogue, Claim, LedgerKind, Seal, Trim,
@@ -22,9 +22,15 @@ pub enum TopicEdit {
     SealState(LedgerId, LedgerSize),
     Trim(LedgerId, Trim),
     Delete(LedgerId),
+    /// Lists an object before its upload, and again with its layout after. A ledger has one at most.
+    Object(Object),
+    DeleteObject(Object),
+    /// Gives up the copies on storage nodes of a ledger whose object is whole.
+    LeaveNodes(LedgerId),
     Snapshot(Vec<u8>),
     Counters(Vec<u8>),
     Admission(Vec<u8>),
+    Compacted(Vec<u8>),
     SweepAt(Option<Timestamp>),
 }
 
@@ -40,6 +46,9 @@ pub(crate) struct Commit {
     snapshot: Vec<u8>,
     counters: Vec<u8>,
     admission: Vec<u8>,
+    compacted: Vec<u8>,
+    /// With its description, or none if it is deleted.
+    objects: Vec<(LedgerId, String, Option<String>)>,
     opened: Vec<(LedgerId, &'static str, String)>,
     changed: BTreeMap<LedgerId, LedgerChange>,
 }
@@ -49,6 +58,7 @@ struct LedgerChange {
     placement: String,
     seal: Option<Seal>,
     trim: Option<Trim>,
+    leaves_nodes: bool,
     is_deleted: bool,
 }
 
@@ -56,12 +66,25 @@ impl Catalogue {
     /// Makes all the edits or none, and returns the claim for the next commit. After an unknown outcome, call it
     /// again with the same claim and edits: they are made once.
     pub async fn commit(&self, claim: Claim, edits: &[TopicEdit]) -> Result<Claim> {
-        let (snapshot, counters, admission, opened, changed) = Default::default();
-        let mut commit =
-            Commit { claim, end_offset: KEPT, sweep_at: KEPT, snapshot, counters, admission, opened, changed };
+        let (snapshot, counters, admission, compacted, objects, opened, changed) = Default::default();
+        let mut commit = Commit {
+            claim,
+            end_offset: KEPT,
+            sweep_at: KEPT,
+            snapshot,
+            counters,
+            admission,
+            compacted,
+            objects,
+            opened,
+            changed,
+        };
         edits.iter().try_for_each(|edit| commit.add(edit))?;
         self.shared.commits.submit(commit).await?;
-        if edits.iter().any(|edit| matches!(edit, TopicEdit::Delete(_) | TopicEdit::Trim(..))) {
+        if edits
+            .iter()
+            .any(|edit| matches!(edit, TopicEdit::Delete(_) | TopicEdit::Trim(..) | TopicEdit::LeaveNodes(_)))
+        {
             self.shared.garbage_made.notify_one();
         }
         Ok(Claim { version: claim.version + 1, ..claim })
@@ -82,11 +105,15 @@ impl Commit {
             TopicEdit::SealState(id, size) => self.change(*id).seal = Some(Seal { first_offset: 0, size: *size }),
             TopicEdit::Trim(id, trim) => self.change(*id).trim = Some(*trim),
             TopicEdit::Delete(id) => self.change(*id).is_deleted = true,
+            TopicEdit::Object(it) => self.objects.push((it.ledger, it.key.clone(), Some(serde_json::to_string(it)?))),
+            TopicEdit::DeleteObject(it) => self.objects.push((it.ledger, it.key.clone(), None)),
+            TopicEdit::LeaveNodes(id) => self.change(*id).leaves_nodes = true,
+            TopicEdit::Compacted(bytes) => self.compacted.clone_from(bytes),
             TopicEdit::Snapshot(bytes) => self.snapshot.clone_from(bytes),
             TopicEdit::Counters(bytes) => self.counters.clone_from(bytes),
             TopicEdit::Admission(bytes) => self.admission.clone_from(bytes),
             TopicEdit::SweepAt(time) => {
-                self.sweep_at = time.map_or(NO_SWEEP, |time| time.0.try_into().unwrap_or(i64::MAX))
+                self.sweep_at = time.map_or(NO_SWEEP, |time| time.0.max(1).try_into().unwrap_or(i64::MAX))
             }
         }
         Ok(())
@@ -114,23 +141,26 @@ pub(crate) async fn commit_all(pool: AnyPool, commits: Vec<Commit>) -> Result<Ve
     }
     open_ledgers(&mut transaction, &winners).await?;
     change_ledgers(&mut transaction, &winners).await?;
+    change_objects(&mut transaction, &winners).await?;
     transaction.commit().await?;
     Ok(outcomes)
 }
 
 async fn advance_topics(connection: &mut AnyConnection, commits: &[Commit]) -> Result<HashSet<(i64, i64, i64)>> {
-    let columns = "topic, old_epoch, old_version, new_end, new_sweep, new_snapshot, new_counters, new_admission";
+    let columns =
+        "topic, old_epoch, old_version, new_end, new_sweep, new_snapshot, new_counters, new_admission, new_compacted";
     let sql = "UPDATE topics SET version = version + 1, \
                end_offset = CASE WHEN new_end > end_offset THEN new_end ELSE end_offset END, \
                sweep_at = CASE new_sweep WHEN -1 THEN sweep_at WHEN -2 THEN NULL ELSE new_sweep END, \
                snapshot = CASE WHEN length(new_snapshot) > 0 THEN new_snapshot ELSE snapshot END, \
                counters = CASE WHEN length(new_counters) > 0 THEN new_counters ELSE counters END, \
-               admission = CASE WHEN length(new_admission) > 0 THEN new_admission ELSE admission END \
+               admission = CASE WHEN length(new_admission) > 0 THEN new_admission ELSE admission END, \
+               compacted = CASE WHEN length(new_compacted) > 0 THEN new_compacted ELSE compacted END \
                FROM batch WHERE id = topic AND epoch = old_epoch AND version = old_version RETURNING id, epoch, version";
     let update = with_batch(columns, commits, sql, |update, commit| {
         let Claim { topic_id, epoch, version } = commit.claim;
         let numbers = [topic_id, epoch, version, commit.end_offset, commit.sweep_at];
-        let records = [&commit.snapshot, &commit.counters, &commit.admission];
+        let records = [&commit.snapshot, &commit.counters, &commit.admission, &commit.compacted];
         records.into_iter().cloned().fold(numbers.into_iter().fold(update, Statement::bind), Statement::bind)
     });
     Ok(update.fetch_all(connection).await?.into_iter().collect())
@@ -152,11 +182,11 @@ async fn open_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> Re
 /// A ledger that is sealed is due for an audit of its copies.
 async fn change_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> Result<()> {
     let changed: Vec<_> = commits.iter().flat_map(|it| it.changed.iter().map(|new| (it.claim.topic_id, new))).collect();
-    let columns =
-        "topic, ledger, goes, new_first, new_entries, new_bytes, new_time, new_trim, new_trim_bytes, new_placement";
+    let columns = "topic, ledger, goes, leaves, new_first, new_entries, new_bytes, new_time, new_trim, new_trim_bytes, new_placement";
     let sql = "UPDATE ledgers SET \
-               status = CASE WHEN goes = 1 THEN 'deleted' WHEN new_entries >= 0 THEN 'sealed' ELSE status END, \
-               audit_at = CASE WHEN new_entries >= 0 THEN 0 ELSE audit_at END, \
+               status = CASE WHEN goes = 1 THEN 'deleted' WHEN leaves = 1 AND status = 'sealed' THEN 'leaving' \
+               WHEN new_entries >= 0 THEN 'sealed' ELSE status END, \
+               audit_at = CASE WHEN leaves = 1 THEN NULL WHEN new_entries >= 0 THEN 0 ELSE audit_at END, \
                first_offset = CASE WHEN new_entries >= 0 THEN new_first ELSE first_offset END, \
                entries = CASE WHEN new_entries >= 0 THEN new_entries ELSE entries END, \
                bytes = CASE WHEN new_entries >= 0 THEN new_bytes ELSE bytes END, \
@@ -170,10 +200,28 @@ async fn change_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> 
             let seal = change.seal.map(|it| [it.first_offset, it.size.entries, it.size.bytes, it.size.last_time.0]);
             let seal = seal.map_or([KEPT; 4], |numbers| numbers.map(u64::cast_signed));
             let trim = change.trim.map_or([KEPT; 2], |trim| [trim.entries, trim.bytes].map(u64::cast_signed));
-            let numbers = [*topic_id, id.0.cast_signed(), change.is_deleted.into()].into_iter().chain(seal).chain(trim);
+            let numbers = [*topic_id, id.0.cast_signed(), change.is_deleted.into(), change.leaves_nodes.into()]
+                .into_iter()
+                .chain(seal)
+                .chain(trim);
             numbers.fold(update, Statement::bind).bind(change.placement.clone())
         });
         update.fetch_all(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+async fn change_objects(connection: &mut AnyConnection, commits: &[&Commit]) -> Result<()> {
+    let put = "INSERT INTO objects (name, topic_id, ledger_id, description) VALUES ($1, $2, $3, $4) \
+               ON CONFLICT (name) DO UPDATE SET description = $4";
+    for commit in commits {
+        for (ledger, key, description) in commit.objects.iter().cloned() {
+            let statement = match description {
+                Some(text) => query(put).bind(key).bind(commit.claim.topic_id).bind(ledger.0.cast_signed()).bind(text),
+                None => query("UPDATE objects SET delete_at = 0 WHERE name = $1").bind(key),
+            };
+            statement.execute(&mut *connection).await?;
+        }
     }
     Ok(())
 }

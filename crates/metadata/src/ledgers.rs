@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use geminga_protocol::{LedgerId, LedgerSize, NodeId, Placement, Timestamp, TopicName};
+use geminga_protocol::{LedgerId, LedgerSize, NodeId, Object, Placement, Timestamp, TopicName};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::{
@@ -19,16 +19,19 @@ pub enum LedgerKind {
     State,
     /// One sorted run of the index of delayed messages.
     Delays,
+    /// The latest message of each key.
+    Compacted,
 }
 
 impl LedgerKind {
-    pub const ALL: [Self; 3] = [Self::Messages, Self::State, Self::Delays];
+    pub const ALL: [Self; 4] = [Self::Messages, Self::State, Self::Delays, Self::Compacted];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Messages => "messages",
             Self::State => "state",
             Self::Delays => "delays",
+            Self::Compacted => "compacted",
         }
     }
 }
@@ -40,6 +43,9 @@ pub struct LedgerRecord {
     pub placement: Placement,
     pub seal: Option<Seal>,
     pub trim: Trim,
+    pub object: Option<Object>,
+    /// If not, its object is its only copy, and its placement means nothing.
+    pub is_on_nodes: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,7 +71,7 @@ pub struct Garbage {
     pub before_entry: Option<u64>,
 }
 
-/// Which of the ledgers that are not deleted.
+/// Which of the ledgers that are not deleted. Only the first finds one that has left its storage nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LedgerChoice {
     One(LedgerId),
@@ -77,10 +83,23 @@ pub enum LedgerChoice {
 }
 
 /// `K` is whatever names the ledger's topic.
-pub(crate) type LedgerRow<K> = (K, i64, String, String, String, i64, i64, i64, i64, i64, i64);
+pub(crate) type LedgerRow<K> = (K, i64, String, String, String, i64, i64, i64, i64, i64, i64, Option<String>);
 
 pub(crate) fn ledger_record<K>(row: LedgerRow<K>) -> Result<(K, LedgerRecord)> {
-    let (topic, id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes) = row;
+    let (
+        topic,
+        id,
+        kind,
+        status,
+        placement,
+        first_offset,
+        entries,
+        bytes,
+        last_time,
+        trimmed_to,
+        trimmed_bytes,
+        object,
+    ) = row;
     let [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes] =
         [id, first_offset, entries, bytes, last_time, trimmed_to, trimmed_bytes].map(i64::cast_unsigned);
     let size = LedgerSize { entries, bytes, last_time: Timestamp(last_time) };
@@ -89,8 +108,10 @@ pub(crate) fn ledger_record<K>(row: LedgerRow<K>) -> Result<(K, LedgerRecord)> {
         id: LedgerId(id),
         kind: known.ok_or_else(|| Unreadable(format!("a ledger of kind {kind:?}")))?,
         placement: serde_json::from_str(&placement)?,
-        seal: (status == "sealed").then_some(Seal { first_offset, size }),
+        seal: (status != "open").then_some(Seal { first_offset, size }),
         trim: Trim { entries: trimmed_to, bytes: trimmed_bytes },
+        object: object.map(|text| serde_json::from_str(&text)).transpose()?,
+        is_on_nodes: matches!(status.as_str(), "open" | "sealed"),
     };
     Ok((topic, record))
 }
@@ -98,8 +119,9 @@ pub(crate) fn ledger_record<K>(row: LedgerRow<K>) -> Result<(K, LedgerRecord)> {
 macro_rules! select_ledgers {
     ($condition:literal) => {
         query_as(concat!(
-            "SELECT name, ledgers.id, kind, status, placement, first_offset, entries, bytes, last_time, trimmed_to, \
-             trimmed_bytes FROM ledgers JOIN topics ON topics.id = topic_id WHERE status <> 'deleted' AND ",
+            "SELECT topics.name, ledgers.id, kind, status, placement, first_offset, entries, bytes, last_time, \
+             trimmed_to, trimmed_bytes, description FROM ledgers JOIN topics ON topics.id = ledgers.topic_id \
+             LEFT JOIN objects ON ledger_id = ledgers.id AND delete_at IS NULL WHERE status <> 'deleted' AND ",
             $condition,
             " AND ledgers.id > $1 ORDER BY ledgers.id LIMIT 256"
         ))
@@ -116,7 +138,9 @@ impl Catalogue {
         };
         let select = match choice {
             LedgerChoice::One(id) => select_ledgers!("ledgers.id = $2").bind(after).bind(id.0.cast_signed()),
-            LedgerChoice::On(node) => select_ledgers!("placement LIKE $2").bind(after).bind(format!("%{}%", node.0)),
+            LedgerChoice::On(node) => {
+                select_ledgers!("status <> 'leaving' AND placement LIKE $2").bind(after).bind(format!("%{}%", node.0))
+            }
             LedgerChoice::Unaudited => due(0..=0),
             LedgerChoice::ScrubDue(now) => due(1..=now.0),
         };
@@ -151,7 +175,7 @@ impl Catalogue {
 
     /// Makes every ledger due for a scrub.
     pub async fn request_scrub(&self) -> Result<()> {
-        Ok(self.execute("UPDATE ledgers SET audit_at = 1 WHERE status <> 'deleted'", &[]).await.map(drop)?)
+        Ok(self.execute("UPDATE ledgers SET audit_at = 1 WHERE status IN ('open', 'sealed')", &[]).await.map(drop)?)
     }
 
     /// How many ledgers await an audit of their copies, and how many a scrub.
@@ -171,14 +195,14 @@ impl Catalogue {
     /// A page of garbage, by ledger id. A catalogue that is halted has none.
     pub async fn garbage(&self, after: LedgerId) -> Result<Vec<Garbage>> {
         let sql = "SELECT id, status, placement, trimmed_to FROM ledgers, catalogue WHERE halted IS NULL \
-                   AND (status = 'deleted' OR trimmed_to > collected_to) AND id > $1 ORDER BY id LIMIT $2";
+                   AND (status IN ('leaving', 'deleted') OR trimmed_to > collected_to) AND id > $1 ORDER BY id LIMIT $2";
         let select = query_as(sql).bind(after.0.cast_signed()).bind(PAGE_ROWS);
         let rows: Vec<(i64, String, String, i64)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
         let garbage = |(id, status, placement, trimmed_to): (i64, String, String, i64)| {
             Ok(Garbage {
                 ledger: LedgerId(id.cast_unsigned()),
                 placement: serde_json::from_str(&placement)?,
-                before_entry: (status != "deleted").then_some(trimmed_to.cast_unsigned()),
+                before_entry: (status != "deleted" && status != "leaving").then_some(trimmed_to.cast_unsigned()),
             })
         };
         rows.into_iter().map(garbage).collect()
@@ -192,21 +216,22 @@ impl Catalogue {
             let mut transaction = self.pool.begin().await?;
             for (garbage, left) in collected {
                 let id = garbage.ledger.0.cast_signed();
-                let statement = match garbage.before_entry {
-                    Some(entry) => {
-                        query("UPDATE ledgers SET collected_to = $2 WHERE id = $1").bind(id).bind(entry.cast_signed())
-                    }
-                    None if left.is_empty() => {
-                        query("DELETE FROM ledgers WHERE id = $1 AND status = 'deleted'").bind(id)
-                    }
-                    None => {
-                        let strays = left.iter().copied().collect();
-                        let placement = Placement { fragments: Vec::new(), strays, ..garbage.placement };
-                        let update = query("UPDATE ledgers SET placement = $2 WHERE id = $1 AND status = 'deleted'");
-                        update.bind(id).bind(serde_json::to_string(&placement)?)
-                    }
-                };
-                statement.execute(&mut *transaction).await?;
+                if let Some(entry) = garbage.before_entry {
+                    let update = query("UPDATE ledgers SET collected_to = $2 WHERE id = $1");
+                    update.bind(id).bind(entry.cast_signed()).execute(&mut *transaction).await?;
+                    continue;
+                }
+                let delete = query("DELETE FROM ledgers WHERE id = $1 AND status = 'deleted'").bind(id);
+                if left.is_empty() && delete.execute(&mut *transaction).await?.rows_affected() > 0 {
+                    continue;
+                }
+                let strays = left.iter().copied().collect();
+                let placement =
+                    serde_json::to_string(&Placement { fragments: Vec::new(), strays, ..garbage.placement })?;
+                let sql = "UPDATE ledgers SET placement = $2, \
+                           status = CASE WHEN status = 'leaving' AND $3 = 0 THEN 'offloaded' ELSE status END \
+                           WHERE id = $1 AND status IN ('leaving', 'deleted')";
+                query(sql).bind(id).bind(placement).bind(left.len() as i64).execute(&mut *transaction).await?;
             }
             Ok(transaction.commit().await?)
         })

@@ -14,10 +14,12 @@ mod grants;
 mod ledgers;
 mod load_board;
 mod members;
+mod objects;
 mod policies;
 mod remembered;
 mod schemas;
 mod state;
+mod sweeps;
 mod tenants;
 mod topics;
 
@@ -35,4 +37,5 @@ pub use members::{Member, NodeState, Role, StorageNodeRecord};
 pub use remembered::Remembered;
 pub use schemas::{SchemaHistory, SchemaRecord};
 pub use state::{ClusterState, Revision};
+pub use sweeps::SweepChoice;
 pub use topics::{PARTITIONS_MAX, TopicRecord};

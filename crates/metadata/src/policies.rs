@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use sqlx::{query, query_as};
 
-use crate::{Catalogue, Scope, catalogue::Statement, error::Result};
+use crate::{Catalogue, Scope, catalogue::Statement, error::Result, sweeps::review_of};
 
 impl Catalogue {
     pub(crate) async fn policies(&self) -> Result<BTreeMap<String, Policies>> {
@@ -21,11 +21,24 @@ impl Catalogue {
     }
 
     pub async fn set_policy<T: Serialize>(&self, scope: Scope<'_>, policy: &Policy<T>, value: Option<T>) -> Result<()> {
-        let statement = match value {
-            Some(value) => setting(scope, policy.name.into(), serde_json::to_string(&value)?),
-            None => clearing(scope.name().to_owned(), policy.name),
-        };
-        self.reconfigure(vec![statement]).await.map(drop)
+        self.set_policies(scope, [(policy, value)]).await
+    }
+
+    /// Sets or clears all of them, or none.
+    pub async fn set_policies<T: Serialize, const N: usize>(
+        &self,
+        scope: Scope<'_>,
+        changes: [(&Policy<T>, Option<T>); N],
+    ) -> Result<()> {
+        let mut statements = Vec::new();
+        for (policy, value) in changes {
+            statements.push(match value {
+                Some(value) => setting(scope, policy.name.into(), serde_json::to_string(&value)?),
+                None => clearing(scope.name().to_owned(), policy.name),
+            });
+            statements.extend(Policies::ON_IDLE_TOPICS.contains(&policy.name).then(|| review_of(scope.name())));
+        }
+        self.reconfigure(statements).await.map(drop)
     }
 
     /// It goes when the owner does.
@@ -50,11 +63,6 @@ impl Catalogue {
         let settings =
             values.into_iter().map(|(name, value)| setting(Scope::Namespace(namespace), name, value.to_string()));
         self.reconfigure(settings.collect()).await.map(drop)
-    }
-
-    pub(crate) async fn clear_policies(&self, scope: Scope<'_>) -> Result<()> {
-        let clear = query("DELETE FROM policies WHERE scope = $1").bind(scope.name().to_owned());
-        self.reconfigure(vec![clear]).await.map(drop)
     }
 }
 

@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 
-use geminga_protocol::{NamespaceName, Properties, Timestamp, TopicName};
-use sqlx::{AnyConnection, query, query_as, query_scalar};
+use geminga_protocol::{NamespaceName, Policies, Properties, Timestamp, TopicName};
+use sqlx::{AnyConnection, query, query_as};
 
 use crate::{
-    Catalogue, Scope,
+    Catalogue, Claim,
     catalogue::{random_id, timed},
     error::{
-        CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
+        CatalogueError::{ClaimLost, Exists, Invalid, NotEmpty, NotFound},
         Result, changed_or, on_foreign_key,
     },
     schemas::DELETE_SCHEMAS,
 };
 
 pub const PARTITIONS_MAX: u32 = 1024;
-const PAGE_ROWS: i64 = 256;
 const PROPERTIES_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -65,14 +64,17 @@ impl Catalogue {
         let properties = encode_properties(&record.properties)?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created) \
-                       VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO NOTHING";
+            // One that is never used is inactive too.
+            let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created, sweep_at) \
+                       VALUES ($1, $2, $3, $4, $5, $6, (SELECT 1 FROM policies WHERE scope = $3 AND name = $7 AND $4 = 0)) \
+                       ON CONFLICT (name) DO NOTHING";
             let namespace = name.namespace();
             let insert = query(sql).bind(name.as_str()).bind(random_id()).bind(namespace.as_str());
             let inserted = insert
                 .bind(i64::from(record.partitions))
                 .bind(properties)
                 .bind(Timestamp::now().0.cast_signed())
+                .bind(Policies::INACTIVE_TOPICS.name)
                 .execute(&mut *transaction)
                 .await;
             let no_namespace = NotFound(format!("namespace {namespace}"));
@@ -115,31 +117,35 @@ impl Catalogue {
         )
     }
 
-    /// Deletes a plain topic or a partition, and leaves tombstones of its ledgers. Only its owner may call this.
-    pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
-        // A topic made anew under the name must not inherit the policies that processes have copies of.
-        self.clear_policies(Scope::Topic(name)).await?;
+    /// Deletes a plain topic or a partition, and leaves tombstones of its ledgers and objects. Only its owner may call
+    /// this, with its claim unless it could not load the topic.
+    pub async fn delete_topic(&self, name: &TopicName, claim: Option<Claim>) -> Result<()> {
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            let delete = query_scalar("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id");
-            let ids: Vec<i64> = delete.bind(name.as_str()).fetch_all(&mut *transaction).await?;
-            let id = *ids.first().ok_or(NotFound(format!("topic {name}")))?;
-            let bury = query("UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1").bind(id);
-            bury.execute(&mut *transaction).await?;
+            // A topic made anew under the name must not inherit the policies that processes have copies of.
+            let sql = "UPDATE catalogue SET config_version = config_version + 1 \
+                       WHERE EXISTS (SELECT 1 FROM policies WHERE scope = $1)";
+            query(sql).bind(name.as_str()).execute(&mut *transaction).await?;
+            let delete = query_as("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id, epoch");
+            let rows: Vec<(i64, i64)> = delete.bind(name.as_str()).fetch_all(&mut *transaction).await?;
+            let (id, epoch) = *rows.first().ok_or(NotFound(format!("topic {name}")))?;
+            if claim.is_some_and(|claim| (claim.topic_id, claim.epoch) != (id, epoch)) {
+                transaction.rollback().await?;
+                return Err(ClaimLost);
+            }
+            for bury in [
+                "UPDATE ledgers SET status = 'deleted' WHERE topic_id = $1",
+                "UPDATE objects SET delete_at = 0 WHERE topic_id = $1 AND delete_at IS NULL",
+            ] {
+                query(bury).bind(id).execute(&mut *transaction).await?;
+            }
             query(DELETE_SCHEMAS).bind(name.as_str()).execute(&mut *transaction).await?;
             Ok(transaction.commit().await?)
         })
         .await?;
+        self.shared.config_changed.notify_one();
         self.shared.garbage_made.notify_one();
         Ok(())
-    }
-
-    /// A page of the topics whose sweep is due, in an order that `after` continues.
-    pub async fn topics_to_sweep(&self, now: Timestamp, after: Option<&TopicName>) -> Result<Vec<TopicName>> {
-        let select = query_scalar("SELECT name FROM topics WHERE sweep_at <= $1 AND name > $2 ORDER BY name LIMIT $3");
-        let select = select.bind(now.0.cast_signed()).bind(after.map_or("", TopicName::as_str)).bind(PAGE_ROWS);
-        let names: Vec<String> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
-        names.iter().map(|name| Ok(name.parse()?)).collect()
     }
 
     /// `edit` runs again if another change gets there first.

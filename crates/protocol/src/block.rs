@@ -159,6 +159,12 @@ impl Block {
         &self.bytes
     }
 
+    /// A copy that keeps nothing else in memory.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { header: self.header, bytes: Bytes::copy_from_slice(&self.bytes) }
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let bytes = self.bytes.slice(BlockHeader::BYTES..BlockHeader::BYTES + self.header.entry_bytes());
         EntryRun { bytes, count: self.header.entry_count, may_hold_batches: true, may_hold_delays: true }.entries()

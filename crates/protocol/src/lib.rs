@@ -8,7 +8,10 @@ mod entry;
 mod frame;
 mod hashing;
 mod ids;
+mod keyed;
+mod lifetime;
 mod names;
+mod object;
 mod placement;
 mod policies;
 mod run;
@@ -34,7 +37,10 @@ pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, 
 pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
 pub use hashing::{HashingScheme, KeyRanges, KeyRangesError, KeySlot};
 pub use ids::{BatchPlace, LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
+pub use keyed::Keyed;
+pub use lifetime::{BacklogQuota, InactiveMode, InactiveTopics, OFFLOAD_LAG_MILLIS, QuotaAction, Retention};
 pub use names::{Domain, NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
+pub use object::{Object, ObjectLayout};
 pub use placement::{Fragment, Persistence, PersistenceError, Placement, WriteSet};
 pub use policies::{
     AccessMode, Action, ClusterData, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo,

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{AutoUpdateStrategy, CompatibilityStrategy, Persistence, Timestamp};
+use crate::{
+    AutoUpdateStrategy, BacklogQuota, CompatibilityStrategy, InactiveTopics, Persistence, Retention, Timestamp,
+};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -19,13 +21,19 @@ pub struct Policy<T> {
 macro_rules! policies {
     ($($constant:ident, $field:ident: $kind:ty = $name:literal;)*) => {
         /// What is set on one namespace or topic.
-        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
         pub struct Policies {
             $(#[serde(rename = $name, skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)*
         }
 
         impl Policies {
             $(pub const $constant: Policy<$kind> = Policy { name: $name, read: |policies| policies.$field };)*
+
+            /// Takes from `wider` what is not set here.
+            #[must_use]
+            pub fn or(self, wider: &Self) -> Self {
+                Self { $($field: self.$field.or(wider.$field),)* }
+            }
         }
     };
 }
@@ -39,6 +47,32 @@ policies! {
     SCHEMA_AUTO_UPDATE, schema_auto_update: bool = "is_allow_auto_update_schema";
     SCHEMA_REQUIRED, schema_required: bool = "schema_validation_enforced";
     PAUSE, pause: Pause = "pause";
+    RETENTION, retention: Retention = "retention_policies";
+    TTL, ttl_seconds: i64 = "message_ttl_in_seconds";
+    SUBSCRIPTION_EXPIRY, subscription_minutes: i64 = "subscription_expiration_time_minutes";
+    INACTIVE_TOPICS, inactive_topics: InactiveTopics = "inactive_topic_policies";
+    SIZE_QUOTA, size_quota: BacklogQuota = "destination_storage";
+    AGE_QUOTA, age_quota: BacklogQuota = "message_age";
+    COMPACTION_THRESHOLD, compaction_threshold: i64 = "compaction_threshold";
+    OFFLOAD_THRESHOLD, offload_threshold: i64 = "offload_threshold";
+    OFFLOAD_SECONDS, offload_seconds: i64 = "offload_threshold_in_seconds";
+    OFFLOAD_LAG, offload_lag_millis: i64 = "offload_deletion_lag_ms";
+}
+
+impl Policies {
+    /// The names of those that act on a topic even while it is not loaded.
+    pub const ON_IDLE_TOPICS: [&str; 10] = [
+        Self::RETENTION.name,
+        Self::TTL.name,
+        Self::SUBSCRIPTION_EXPIRY.name,
+        Self::INACTIVE_TOPICS.name,
+        Self::SIZE_QUOTA.name,
+        Self::AGE_QUOTA.name,
+        Self::COMPACTION_THRESHOLD.name,
+        Self::OFFLOAD_THRESHOLD.name,
+        Self::OFFLOAD_SECONDS.name,
+        Self::OFFLOAD_LAG.name,
+    ];
 }
 
 /// What an operator has stopped for the time being.

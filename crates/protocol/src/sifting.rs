@@ -109,10 +109,14 @@ impl Entry {
         if kept.is_empty() || kept.len() == size as usize {
             return Some(if kept.is_empty() { Sifted::Nothing } else { Sifted::All });
         }
-        metadata.batch_size = Some(kept.len() as i32);
-        let (payload, mut builder) = (pack(&mut metadata, kept.concat().into()).ok()?, EntryRunBuilder::default());
+        Self::batch_of(metadata, kept.len(), kept.concat()).map(Sifted::Some)
+    }
+
+    pub(crate) fn batch_of(mut metadata: MessageMetadata, size: usize, plain: Vec<u8>) -> Option<Self> {
+        metadata.batch_size = Some(size as i32);
+        let (payload, mut builder) = (pack(&mut metadata, plain.into()).ok()?, EntryRunBuilder::default());
         builder.push(&metadata, &payload);
-        builder.take()?.entries().next().map(Sifted::Some)
+        builder.take()?.entries().next()
     }
 
     /// The chosen messages of a batch. Any other entry, and a batch that cannot be read, is given whole.

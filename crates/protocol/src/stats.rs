@@ -14,7 +14,10 @@ pub struct TopicStats {
     pub inbound: Inbound,
     #[serde(flatten)]
     pub outbound: Outbound,
+    /// Of all its messages, wherever they are.
     pub storage_size: u64,
+    /// The part of that which is in the tier.
+    pub offloaded_storage_size: u64,
     /// The largest backlog of a durable subscription, estimated from the ledgers' mean entry size.
     pub backlog_size: u64,
     pub publishers: Vec<PublisherStats>,
@@ -32,6 +35,51 @@ pub struct TopicStats {
     /// What has been read from storage for consumers.
     pub bytes_read_counter: u64,
     pub paused: Pause,
+    /// In bytes, or -1.
+    pub backlog_quota_limit_size: i64,
+    /// In seconds, or -1.
+    pub backlog_quota_limit_time: i64,
+    /// Why producers are held or refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog_quota_error: Option<String>,
+    /// Why consumers wait for older messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum JobState {
+    /// Not since the topic was loaded.
+    #[default]
+    NotRun,
+    Running,
+    Success,
+    Error,
+}
+
+/// How a topic's last compaction or offload stands.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobStatus {
+    pub status: JobState,
+    pub last_error: String,
+    /// How much of `totalBytes` it has read.
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl JobStatus {
+    /// Adds one partition's to that of its partitioned topic.
+    pub fn add(&mut self, partition: Self) {
+        let order = [JobState::Running, JobState::Error, JobState::Success];
+        self.status = order.into_iter().find(|it| [self.status, partition.status].contains(it)).unwrap_or_default();
+        self.done_bytes += partition.done_bytes;
+        self.total_bytes += partition.total_bytes;
+        if self.last_error.is_empty() {
+            self.last_error = partition.last_error;
+        }
+    }
 }
 
 /// The messages of a non-persistent topic that no consumer could take.
@@ -121,6 +169,11 @@ pub struct SubscriptionStats {
     pub dropped: Dropped,
     /// The entries that its filter has skipped whole.
     pub filter_rejected_msg_count: u64,
+    pub msg_rate_expired: f64,
+    /// The entries that the TTL has acknowledged.
+    pub total_msg_expired: u64,
+    /// The entries that a backlog quota has acknowledged.
+    pub total_msg_evicted: u64,
     pub dead_letter_counter: u64,
     /// Why dead letters wait to be stored.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -171,17 +224,23 @@ pub struct InternalStats {
     pub last_confirmed_entry: String,
     pub state: String,
     pub ledgers: Vec<LedgerStats>,
+    /// Its id is -1 if the topic has not been compacted.
+    pub compacted_ledger: LedgerStats,
     pub cursors: BTreeMap<String, CursorStats>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LedgerStats {
-    pub ledger_id: u64,
+    pub ledger_id: i64,
     pub entries: u64,
     pub size: u64,
     /// The broker's time at the last entry.
     pub timestamp: u64,
+    /// All of it is in the tier.
+    pub offloaded: bool,
+    /// It is no longer on storage nodes.
+    pub bookkeeper_deleted: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -231,6 +290,11 @@ impl TopicStats {
         self.paused.writes |= partition.paused.writes;
         self.paused.reads |= partition.paused.reads;
         self.storage_size += partition.storage_size;
+        self.offloaded_storage_size += partition.offloaded_storage_size;
+        self.backlog_quota_limit_size = partition.backlog_quota_limit_size;
+        self.backlog_quota_limit_time = partition.backlog_quota_limit_time;
+        self.backlog_quota_error = self.backlog_quota_error.take().or(partition.backlog_quota_error);
+        self.read_error = self.read_error.take().or(partition.read_error);
         self.backlog_size += partition.backlog_size;
         let created = [self.topic_creation_time_stamp, partition.topic_creation_time_stamp];
         self.topic_creation_time_stamp = created.into_iter().filter(|time| *time > 0).min().unwrap_or(0);
@@ -251,6 +315,9 @@ impl SubscriptionStats {
         self.msg_delayed += partition.msg_delayed;
         self.dropped.add(partition.dropped);
         self.filter_rejected_msg_count += partition.filter_rejected_msg_count;
+        self.msg_rate_expired += partition.msg_rate_expired;
+        self.total_msg_expired += partition.total_msg_expired;
+        self.total_msg_evicted += partition.total_msg_evicted;
         self.dead_letter_counter += partition.dead_letter_counter;
         self.dead_letter_error = self.dead_letter_error.take().or(partition.dead_letter_error);
         for (name, BroadcastConsumerStats { msg_backlog, expires }) in partition.broadcast_consumers {

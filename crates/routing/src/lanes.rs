@@ -294,7 +294,7 @@ impl<R: Role> Lanes<R> {
                 Err(
                     error @ (RoutingError::TimedOut
                     | RoutingError::Catalogue(CatalogueError::Unavailable(_) | CatalogueError::Invalid(_))
-                    | RoutingError::Owner(OwnerError::Moved | OwnerError::Unavailable(_))),
+                    | RoutingError::Owner(OwnerError::Moved | OwnerError::Unavailable(_) | OwnerError::Held(_))),
                 ),
                 _,
             ) => Some((index, News::Unreachable(error))),

@@ -7,7 +7,7 @@ use geminga_protocol::{
     AccessMode, CheckedEntry, EntryRun, EntryRunBuilder, HashingScheme, MessageId, Policies, Position, SessionId,
     TopicName, proto::MessageMetadata,
 };
-use geminga_rpc::{DetachReason, EventSink, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use geminga_rpc::{DetachReason, EventSink, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
 use tokio::time::Instant;
 
 use crate::{
@@ -87,6 +87,7 @@ struct Outflow<T> {
     is_queued: bool,
     deduplicates: bool,
     is_paused: bool,
+    is_held: bool,
     builder: EntryRunBuilder,
     tags: Vec<T>,
     next_number: u64,
@@ -202,6 +203,11 @@ impl<T> Producer<T> {
     /// Whether it still waits for other producers to leave.
     pub fn is_queued(&self) -> bool {
         self.lanes.all.iter().any(|lane| lane.role.is_queued)
+    }
+
+    /// Whether it waits for a backlog to shrink.
+    pub fn is_held(&self) -> bool {
+        self.lanes.all.iter().any(|lane| lane.role.is_held)
     }
 
     /// Under which it has a plain topic for itself.
@@ -366,6 +372,7 @@ impl<T> Producer<T> {
                     is_queued,
                     deduplicates,
                     is_paused: false,
+                    is_held: false,
                     builder,
                     tags,
                     next_number,
@@ -375,14 +382,18 @@ impl<T> Producer<T> {
                 });
             }
             News::Attached(_) => {
-                self.lanes.all[index].role.obstacle = None;
-                self.lanes.all[index].role.spec.is_returning = true;
+                let outflow = &mut self.lanes.all[index].role;
+                (outflow.obstacle, outflow.is_held, outflow.spec.is_returning) = (None, false, true);
                 let is_stale = |batch: &Batch<T>| batch.is_resent && batch.since.elapsed() > RESEND_TIME_MAX;
                 self.fail_unsent(index, "the topic had no owner for too long", is_stale);
             }
             News::Event(ProducerEvent::Stored { first, count }) => self.answer_sent(index, count, Ok(first)),
             News::Event(ProducerEvent::Failed { error, count }) => self.answer_sent(index, count, Err(error)),
             News::Event(ProducerEvent::Queued) => self.lanes.all[index].role.is_queued = true,
+            News::Event(ProducerEvent::Held(reason)) => {
+                let outflow = &mut self.lanes.all[index].role;
+                (outflow.sent, outflow.may_send, outflow.is_held, outflow.obstacle) = (0, false, true, Some(reason));
+            }
             News::Event(ProducerEvent::Granted { epoch }) => {
                 let outflow = &mut self.lanes.all[index].role;
                 (outflow.may_send, outflow.is_queued, outflow.spec.epoch) = (true, false, Some(epoch));
@@ -392,7 +403,11 @@ impl<T> Producer<T> {
                 self.lanes.attach(index);
             }
             News::Gone => {}
-            News::Unreachable(error) => self.lanes.all[index].role.obstacle = Some(error.to_string()),
+            News::Unreachable(error) => {
+                let (outflow, is_held) =
+                    (&mut self.lanes.all[index].role, matches!(error, RoutingError::Owner(OwnerError::Held(_))));
+                (outflow.obstacle, outflow.is_held) = (Some(error.to_string()), is_held);
+            }
         }
     }
 

@@ -40,6 +40,10 @@ pub struct ConsumerSpec {
     pub obeys_delays: bool,
     /// Its client keeps a queue, and empties it only when the consumer is closed.
     pub ends_on_reset: bool,
+    /// Of what has been compacted, it is sent only the latest message of each key. The first consumer decides.
+    pub reads_compacted: bool,
+    /// From its last greeting, so that one that is not durable leaves the view where it would have.
+    pub compacted_until: Option<u64>,
 }
 
 impl ConsumerSpec {
@@ -58,6 +62,8 @@ impl ConsumerSpec {
             due_after: None,
             obeys_delays: true,
             ends_on_reset: false,
+            reads_compacted: false,
+            compacted_until: None,
         }
     }
 }

@@ -35,8 +35,8 @@ pub trait OwnerService: Send + Sync {
     /// A change is durable when it is answered.
     async fn request(&self, topic: &TopicName, request: TopicRequest) -> Result<TopicReply, OwnerError>;
 
-    /// Unloads the topics whose bundles are no longer this owner's, and pauses or resumes the others as the catalogue
-    /// says. It would do so by itself a moment later.
+    /// Unloads the topics whose bundles are no longer this owner's, and gives the others the policies that the
+    /// catalogue has. It would do so by itself a moment later.
     async fn release(&self) -> Result<(), OwnerError>;
 
     // The rest concern the connection, and an owner in the same process has none.
@@ -76,6 +76,8 @@ pub struct Greeting {
     pub start: Position,
     /// For a consumer, some of what follows the place that it asked for may have been deleted.
     pub has_gap: bool,
+    /// For a consumer that reads compacted, to bring to the next owner.
+    pub compacted_until: Option<u64>,
     /// What is passed over for being delayed is due after this.
     pub due_until: Timestamp,
     /// For a producer, the last that was stored under its name, if that was deduplicated.
@@ -105,6 +107,12 @@ pub enum OwnerError {
     KeysTaken(u16),
     #[error("topic {0} is terminated, and takes no more messages")]
     Terminated(TopicName),
+    /// A backlog quota wants producers to wait.
+    #[error("{0}")]
+    Held(String),
+    /// A backlog quota wants producers to fail.
+    #[error("{0}")]
+    OverQuota(String),
     /// Deleting needs `force`.
     #[error("{0}")]
     InUse(String),

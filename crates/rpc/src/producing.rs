@@ -51,6 +51,8 @@ pub enum ProducerEvent {
     },
     /// It wants the topic for itself, and waits for others to leave.
     Queued,
+    /// A backlog quota holds it back, for this reason. None of its unanswered sends is stored, and the attachment ends.
+    Held(String),
     /// It has the topic for itself, and may send. The epoch rises with each producer that does.
     Granted {
         epoch: u64,
@@ -67,4 +69,6 @@ pub enum PublishError {
     Terminated,
     #[error("not stored: an operator has paused writes to the topic")]
     Paused,
+    #[error("not stored: {0}")]
+    OverQuota(String),
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use geminga_protocol::{
     BatchAcks, Entry, MessageId, Position, Properties, Shape, SubscriptionName, Timestamp,
-    stats::{InternalStats, TopicStats},
+    stats::{InternalStats, JobStatus, TopicStats},
 };
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +86,16 @@ pub enum TopicRequest {
     Cancel(Position),
     /// The topic takes no more messages, for good.
     Terminate,
+    /// Every subscription acknowledges all that the topic holds, and that is deleted whatever the retention.
+    Truncate,
+    /// Deletes now what would be deleted soon.
+    Trim,
+    /// These two only begin the work.
+    Compact,
+    /// The ledgers that end before a place.
+    Offload(StartPosition),
+    CompactionStatus,
+    OffloadStatus,
     Unload,
     /// Lets go of what has expired, and seals what a crash left open. A topic that is not in use is unloaded after.
     Sweep,
@@ -99,7 +109,8 @@ impl TopicRequest {
     pub(crate) fn is_repeatable(&self) -> bool {
         use TopicRequest::{Cancel, Fetch, InternalStats, Last, Settle, SizeFrom, Stats, Subscriptions};
         matches!(self, Stats | InternalStats | Subscriptions | Fetch(_) | SizeFrom(_) | Last { .. } | Cancel(_))
-            || matches!(self, Self::Terminate | Self::Unload | Self::Sweep)
+            || matches!(self, Self::Terminate | Self::Unload | Self::Sweep | Self::Trim)
+            || matches!(self, Self::CompactionStatus | Self::OffloadStatus)
             || matches!(self, Settle { settlement: Settlement::Acknowledge, .. })
     }
 }
@@ -112,6 +123,8 @@ pub enum TopicReply {
     Subscriptions(Vec<(SubscriptionName, Properties)>),
     Entry(Position, Entry),
     Size(u64),
+    /// For an offload, with the first entry that is not in the tier.
+    Status(JobStatus, Option<Position>),
     Unknown(Vec<usize>),
     Last {
         /// `None` if the topic holds nothing.

@@ -228,7 +228,8 @@ impl<'a> Session<'a> {
                     }
                     let refusal = Refusal::new(ErrorCode::Persistence, &error);
                     // Of these, clients hear when they come back.
-                    let is_told_later = matches!(error, PublishError::Terminated | PublishError::Paused);
+                    let is_told_later =
+                        matches!(error, PublishError::Terminated | PublishError::Paused | PublishError::OverQuota(_));
                     if let Some(sequence) = tags.first().filter(|_| !is_told_later) {
                         self.refuse(*sequence, refusal.clone());
                     }
@@ -240,6 +241,10 @@ impl<'a> Session<'a> {
                 let receipt = PublishReceipt { producer_id: self.id, sequence_id, message_id, highest_sequence_id };
                 self.client.outbox.answer(Command::PublishReceipt(receipt));
             }
+        }
+        // Its sends would fill the connection, which the acks that end the wait may share.
+        if self.producer.is_held() {
+            return Err(Ending::Failed(Refusal::new(ErrorCode::ProducerBlocked, "the backlog is over its quota")));
         }
         Ok(waited?)
     }

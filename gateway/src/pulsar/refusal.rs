@@ -82,6 +82,8 @@ impl From<RoutingError> for Refusal {
                 OwnerError::Fenced(_) => ErrorCode::ProducerFenced,
                 OwnerError::KeysTaken(_) => ErrorCode::ConsumerAssign,
                 OwnerError::Terminated(_) => ErrorCode::TopicTerminated,
+                OwnerError::Held(_) => ErrorCode::ProducerBlocked,
+                OwnerError::OverQuota(_) => ErrorCode::ProducerRefused,
                 OwnerError::InUse(_) => ErrorCode::Metadata,
                 OwnerError::SubscriptionExists(_)
                 | OwnerError::NoSuchMessage

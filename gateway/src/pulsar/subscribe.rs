@@ -54,10 +54,6 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
     if asked.replicated() {
         return Err(Refusal::unbuilt("replicated subscriptions"));
     }
-    // No topic is compacted, so for the other types it is the same as reading all.
-    if asked.read_compacted() && !kind.is_single_active() {
-        return Err(Refusal::not_allowed("only Exclusive and Failover consumers can read compacted"));
-    }
     // Go's client sends ranges with any type, and what a filter leaves out is acknowledged.
     let is_reader = kind == SubscriptionType::Exclusive && !asked.durable();
     let sticky =
@@ -74,6 +70,8 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
         due_after: None,
         // Official readers know their place by the last id alone, and drop what comes from before it.
         obeys_delays: asked.durable() || asked.start.is_none(),
+        reads_compacted: asked.read_compacted(),
+        compacted_until: None,
         priority: asked.priority().max(0).cast_unsigned(),
         name: name(asked.name, "consumer")?,
         client: client.described(asked.properties)?,

@@ -4,17 +4,19 @@ mod backlogs;
 mod brokers;
 mod bundles;
 mod clusters;
-mod deduplication;
 mod entries;
+mod lifetimes;
 mod lookup;
 mod messages;
 mod namespaces;
+mod offload_policies;
 mod owners;
 mod partitions;
 mod pauses;
 mod permissions;
 mod persistence;
 mod place;
+mod policy_routes;
 mod produce;
 mod schema_policies;
 mod schemas;
@@ -24,6 +26,7 @@ mod subscriptions;
 mod tenants;
 mod topics;
 mod unknown;
+mod upkeep;
 
 use axum::{
     extract::{FromRequestParts, RawPathParams},
@@ -54,7 +57,8 @@ pub(crate) fn add_routes(api: &mut Api) {
     namespaces::add_routes(api);
     bundles::add_routes(api);
     persistence::add_routes(api);
-    deduplication::add_routes(api);
+    lifetimes::add_routes(api);
+    offload_policies::add_routes(api);
     schema_policies::add_routes(api);
     permissions::add_routes(api);
     topics::add_routes(api);
@@ -63,6 +67,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     stats::add_routes(api);
     subscriptions::add_routes(api);
     backlogs::add_routes(api);
+    upkeep::add_routes(api);
     messages::add_routes(api);
     produce::add_routes(api);
     schemas::add_routes(api);

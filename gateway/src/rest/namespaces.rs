@@ -6,15 +6,21 @@ use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_metadata::Scope;
 use geminga_protocol::{
-    Action, AutoUpdateStrategy, CompatibilityStrategy, Domain, NamespaceName, Policies, SubscriptionName, TenantName,
-    check_label,
+    Action, AutoUpdateStrategy, BacklogQuota, CompatibilityStrategy, Domain, NamespaceName, Policies, SubscriptionName,
+    TenantName, check_label,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::{
-    DONE, NAMESPACE, bundles::BundlesData, partitions, permissions::check_enforced, persistence::PersistenceBody,
+    DONE, NAMESPACE,
+    bundles::BundlesData,
+    lifetimes::{QuotaBody, QuotaMap, check_together, quota_map},
+    offload_policies::OffloadPolicies,
+    partitions,
+    permissions::check_enforced,
+    persistence::PersistenceBody,
     texts, topics,
 };
 use crate::{
@@ -26,15 +32,19 @@ use crate::{
 };
 
 /// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
-const UNBUILT_POLICIES: &str = "allowed_ anti auto backlog_ cluster compaction_ deduplicationSnapshot delayed_ dispatcher entryFilters \
-                                inactive_ latency_ max_ message_ migrated offload_ pause properties publish replicat resource_ \
-                                retention_ subscription topicDispatch";
+const UNBUILT_POLICIES: &str = "allowed_ anti auto cluster deduplicationSnapshot delayed_ dispatcher entryFilters latency_ max_ \
+                                migrated pause properties publish replicat resource_ subscriptionD subscription_auth \
+                                subscription_types topicDispatch";
 
 #[derive(Serialize, ToSchema)]
 struct NamespacePolicies {
     auth_policies: AuthPolicies,
     replication_clusters: Vec<String>,
     bundles: BundlesData,
+    #[schema(value_type = BTreeMap<String, geminga_protocol::BacklogQuota>)]
+    backlog_quota_map: QuotaMap,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offload_policies: Option<OffloadPolicies>,
     #[serde(flatten)]
     set: Policies,
 }
@@ -105,7 +115,16 @@ async fn show(
     let (bundles, view) = (BundlesData::of(&gateway, &namespace).await?, gateway.map().refresh().await?);
     let (set, replication_clusters) =
         (view.policies_set_on(namespace.as_str()).cloned().unwrap_or_default(), vec![catalogue.cluster().to_owned()]);
-    Ok(Json(NamespacePolicies { auth_policies, replication_clusters, bundles, set }))
+    let (backlog_quota_map, offload_policies) = (quota_map(&set), OffloadPolicies::of(&set));
+    let set = Policies { size_quota: None, age_quota: None, ..set };
+    Ok(Json(NamespacePolicies {
+        auth_policies,
+        replication_clusters,
+        bundles,
+        backlog_quota_map,
+        offload_policies,
+        set,
+    }))
 }
 
 /// Some clients send a whole policies object with nothing set in it.
@@ -126,7 +145,7 @@ async fn create(
     Body(policies): Body<Option<BTreeMap<String, Value>>>,
 ) -> ApiResult<StatusCode> {
     let (mut bundles, mut persistence, mut others) = (BundlesData::default(), None, serde_json::Map::new());
-    let mut grants = AuthPolicies::default();
+    let (mut grants, mut offload) = (AuthPolicies::default(), Policies::default());
     let is_set = |(policy, value): &(String, Value)| match policy.as_str() {
         "is_allow_auto_update_schema" | "deduplicationEnabled" => !value.is_null(),
         // As in Pulsar, a name that is none of an enum's is no value.
@@ -146,6 +165,21 @@ async fn create(
                 let body: PersistenceBody = serde_json::from_value(value).map_err(malformed)?;
                 persistence = Some(body.checked(&gateway).await?);
             }
+            "offload_policies" => {
+                offload = serde_json::from_value::<OffloadPolicies>(value).map_err(malformed)?.checked()?
+            }
+            "backlog_quota_map" => {
+                let quotas: BTreeMap<String, QuotaBody> = serde_json::from_value(value).map_err(malformed)?;
+                for (kind, quota) in quotas {
+                    if ![Policies::SIZE_QUOTA.name, Policies::AGE_QUOTA.name].contains(&kind.as_str()) {
+                        return Err(ApiError::bad_request(format!(
+                            "there is no backlog quota of type {}",
+                            quoted(&kind)
+                        )));
+                    }
+                    others.insert(kind, json!(BacklogQuota::from(quota)));
+                }
+            }
             _ if UNBUILT_POLICIES.split_whitespace().any(|start| policy.starts_with(start)) => {
                 return Err(ApiError::unbuilt(format_args!("the policy {}", quoted(&policy))));
             }
@@ -153,7 +187,8 @@ async fn create(
         }
     }
     let others = serde_json::from_value(others.into()).map_err(|error| format!("a policy is malformed: {error}"));
-    let policies = Policies { persistence, ..others.map_err(ApiError::bad_request)? };
+    let policies = Policies { persistence, ..others.map_err(ApiError::bad_request)? }.or(&offload);
+    check_together(&policies)?;
     gateway.catalogue.create_namespace(&namespace, &bundles.ranges()?).await?;
     gateway.catalogue.add_policies(&namespace, &policies).await?;
     grants.apply(&gateway, &namespace).await?;

@@ -45,21 +45,11 @@ async fn pause(
     place: Place,
     Body(pause): Body<Option<Pause>>,
 ) -> ApiResult<StatusCode> {
-    switch(&gateway, &place, pause.or(Some(EVERYTHING))).await
+    place.set(&gateway, &Policies::PAUSE, pause.or(Some(EVERYTHING))).await
 }
 
 async fn resume(State(gateway): State<Gateway>, place: Place) -> ApiResult<StatusCode> {
-    switch(&gateway, &place, None).await
-}
-
-async fn switch(gateway: &Gateway, place: &Place, pause: Option<Pause>) -> ApiResult<StatusCode> {
-    place.set(gateway, &Policies::PAUSE, pause).await?;
-    let view = gateway.map().view();
-    await_owners(
-        gateway,
-        view.owned_bundles().filter(|it| it.name.namespace == place.namespace).filter_map(|it| it.owner),
-    )
-    .await
+    place.set(&gateway, &Policies::PAUSE, None).await
 }
 
 async fn find_owner(gateway: &Gateway, name: &str) -> ApiResult<MemberId> {

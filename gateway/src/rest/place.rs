@@ -5,9 +5,10 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use geminga_metadata::{CatalogueError, Scope};
-use geminga_protocol::{NamespaceName, Policy, TopicName};
+use geminga_protocol::{NamespaceName, Policies, Policy, TopicName};
 use serde::Serialize;
 
+use super::owners::await_owners;
 use crate::{
     Gateway,
     access::Named,
@@ -44,7 +45,17 @@ impl Place {
 
     /// What is set here, and not above.
     pub(super) async fn own<T>(&self, gateway: &Gateway, policy: &Policy<T>) -> ApiResult<Option<T>> {
-        Ok(gateway.map().refresh().await?.policies_set_on(self.scope().name()).and_then(policy.read))
+        Ok((policy.read)(&self.all_own(gateway).await?))
+    }
+
+    pub(super) async fn all_own(&self, gateway: &Gateway) -> ApiResult<Policies> {
+        Ok(gateway.map().refresh().await?.policies_set_on(self.scope().name()).cloned().unwrap_or_default())
+    }
+
+    /// What is set here or above.
+    pub(super) async fn applied(&self, gateway: &Gateway) -> ApiResult<Policies> {
+        let own = self.all_own(gateway).await?;
+        Ok(self.topic.as_ref().map_or(own, |topic| gateway.map().view().policies_of(topic)))
     }
 
     /// The same, unless a topic is asked what is `applied` to it.
@@ -62,7 +73,7 @@ impl Place {
         })
     }
 
-    /// This gateway enforces it from the answer on, and other processes a moment later.
+    /// This gateway and the owners enforce it from the answer on, and other gateways a moment later.
     pub(super) async fn set<T: Serialize>(
         &self,
         gateway: &Gateway,
@@ -70,8 +81,13 @@ impl Place {
         value: Option<T>,
     ) -> ApiResult<StatusCode> {
         gateway.catalogue.set_policy(self.scope(), policy, value).await?;
-        gateway.map().refresh().await?;
-        super::DONE
+        self.announce(gateway).await
+    }
+
+    pub(super) async fn announce(&self, gateway: &Gateway) -> ApiResult<StatusCode> {
+        let view = gateway.map().refresh().await?;
+        let bundles = view.owned_bundles().filter(|bundle| bundle.name.namespace == self.namespace);
+        await_owners(gateway, bundles.filter_map(|bundle| bundle.owner)).await
     }
 }
 

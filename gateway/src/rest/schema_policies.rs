@@ -11,7 +11,7 @@ use geminga_protocol::{AutoUpdateStrategy, CompatibilityStrategy, Policies, Poli
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{NAMESPACE, TOPIC, if_set, place::Place};
+use super::{NAMESPACE, TOPIC, if_set, place::Place, policy_routes::APPLIED};
 use crate::{
     Gateway,
     api::Api,
@@ -20,7 +20,6 @@ use crate::{
 };
 
 const UNDEFINED: &str = "UNDEFINED";
-const APPLIED: &str = "Fall back on its namespace's, and then on the default.";
 
 /// Go's admin client sends some as strings.
 #[derive(Deserialize)]

@@ -21,16 +21,15 @@ use crate::{
     server::Peer,
 };
 
-const UNBUILT_POLICIES: &str = "antiAffinity autoSubscriptionCreation autoTopicCreation backlogQuotaMap compactionThreshold \
-    deduplicationSnapshotInterval delayedDelivery dispatchRate inactiveTopicPolicies \
+const UNBUILT_POLICIES: &str = "antiAffinity autoSubscriptionCreation autoTopicCreation \
+    deduplicationSnapshotInterval delayedDelivery dispatchRate \
     maxConsumers maxConsumersPerSubscription maxConsumersPerTopic maxMessageSize maxProducers maxProducersPerTopic \
     maxSubscriptionsPerTopic maxTopicsPerNamespace maxUnackedMessagesOnConsumer maxUnackedMessagesOnSubscription \
-    maxUnackedMessagesPerConsumer maxUnackedMessagesPerSubscription messageTTL offloadDeletionLagMs offloadPolicies \
-    offloadThreshold offloadThresholdInSeconds publishRate replication replicatorDispatchRate retention subscribeRate \
-    subscriptionAuthMode subscriptionDispatchRate subscriptionExpirationTime subscriptionTypesEnabled";
+    maxUnackedMessagesPerConsumer maxUnackedMessagesPerSubscription \
+    publishRate replication replicatorDispatchRate subscribeRate \
+    subscriptionAuthMode subscriptionDispatchRate subscriptionTypesEnabled";
 /// How the segments that follow a namespace, a topic or a subscription begin in the other routes that are not built.
-const UNBUILT_ROUTES: &str = "0x backlog clusterSubscribeRate compaction dispatch offload persistence propert \
-    removeOffloadPolicies replicat subscription trim truncate";
+const UNBUILT_ROUTES: &str = "0x clusterSubscribeRate dispatch persistence propert replicat subscription";
 
 fn is_unbuilt_policy(segment: &str) -> bool {
     UNBUILT_POLICIES.split_whitespace().any(|name| name == segment)

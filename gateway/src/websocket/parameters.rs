@@ -113,7 +113,6 @@ pub(super) fn producer(query: &Query, address: String) -> ApiResult<ProducerPara
 }
 
 pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: String) -> ApiResult<ConsumerOptions> {
-    query.refuse("readCompacted", "compaction")?;
     let ack_timeout = millis(query, "ackTimeoutMillis")?.filter(|timeout| !timeout.is_zero());
     if ack_timeout.is_some_and(|timeout| timeout < ACK_TIMEOUT_MIN) {
         return Err(ApiError::bad_request("ackTimeoutMillis must be at least 1000, or 0 for none"));
@@ -125,6 +124,7 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
         start: query.choice("subscriptionInitialPosition", &starts)?,
         priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
         properties: rules_in(query),
+        reads_compacted: query.flag("readCompacted")?,
         ..ConsumerSpec::new(subscription, kind, name(query, "consumerName", "consumer")?, Client::at(address))
     };
     let window = window(query)?;
@@ -140,7 +140,6 @@ pub(super) fn names_consumer(query: &Query) -> bool {
 
 /// Also answers with the index at which it starts, if that is within a batch.
 pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
-    query.refuse("readCompacted", "compaction")?;
     let (is_inclusive, mut start_within) = (query.flag("inclusive")?, None);
     let (start, start_partition) = match (query.text("messageId"), query.time("startTime")?) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),

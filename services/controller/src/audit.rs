@@ -30,6 +30,9 @@ impl Controller {
 
     /// Answers whether nothing is left to do. Of an open ledger it only mends damage; its owner sees to the rest.
     pub(crate) async fn audit(&self, ledger: &mut LedgerRecord, depth: Depth) -> Result<bool, WorkError> {
+        if !ledger.is_on_nodes {
+            return Ok(true);
+        }
         let mut is_complete = ledger.seal.is_none() || self.replace_unwanted(ledger).await?;
         let members = ledger.placement.members();
         let is_up = |node: &NodeId| self.ledgers.health(*node) != Health::Down;

@@ -72,7 +72,8 @@ impl Controller {
     /// Does all but judge other processes, which is all that a standalone needs.
     pub async fn act(&self) -> Infallible {
         let storage = [self.collect_garbage().boxed(), self.repair().boxed(), self.scrub().boxed()];
-        select_all(storage.into_iter().chain([self.shed_load().boxed(), self.sweep().boxed()])).await.0
+        let topics = [self.shed_load().boxed(), self.sweep_claimed().boxed(), self.sweep_due().boxed()];
+        select_all(storage.into_iter().chain(topics)).await.0
     }
 }
 

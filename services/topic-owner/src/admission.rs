@@ -1,4 +1,4 @@
-//! What the topic's row says of who may publish: a version byte, then protobuf.
+//! What the topic's row says of who may publish, and of what is pending: a version byte, then protobuf.
 
 use prost::Message;
 
@@ -22,6 +22,12 @@ pub(crate) struct Admission {
     /// That producer's session, until it leaves.
     #[prost(fixed64, optional, tag = "3")]
     pub(crate) holder: Option<u64>,
+    /// Since when it has had no client, while a policy asks to delete inactive topics.
+    #[prost(uint64, optional, tag = "4")]
+    pub(crate) idle_since: Option<u64>,
+    /// A compaction has been asked for, and has not succeeded yet.
+    #[prost(bool, tag = "5")]
+    pub(crate) owes_compaction: bool,
 }
 
 impl Admission {
@@ -44,7 +50,7 @@ mod tests {
 
     #[test]
     fn version_one_still_opens_and_a_later_one_is_refused_by_name() {
-        let admission = Admission { is_terminated: true, epoch: Some(0), holder: Some(7) };
+        let admission = Admission { is_terminated: true, epoch: Some(0), holder: Some(7), ..Admission::default() };
         let stored = b"\x01\x08\x01\x10\0\x19\x07\0\0\0\0\0\0\0";
         assert_eq!((admission.to_bytes(), Admission::read(stored).unwrap()), (stored.to_vec(), admission));
         assert!(Admission::read(b"\x02").unwrap_err().to_string().contains("format version 2"));

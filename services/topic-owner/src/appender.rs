@@ -4,7 +4,7 @@
 //! on from there. It is settled when all its blocks are confirmed or, after a failure, when its seal is committed.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -85,7 +85,8 @@ pub(crate) struct Appender {
     pub(crate) last_time: Timestamp,
     /// Only entries that were stored before get an id.
     pub(crate) is_terminated: bool,
-    is_paused: bool,
+    /// For every entry that was not stored before.
+    refusal: Option<PublishError>,
     refuses_delays: bool,
 }
 
@@ -103,7 +104,7 @@ impl Appender {
             counters,
             last_time,
             is_terminated,
-            is_paused: false,
+            refusal: None,
             refuses_delays: false,
         }
     }
@@ -118,11 +119,17 @@ impl Appender {
     }
 
     /// A refusal is lifted only once all are answered, so that a producer that must stop at one has stopped.
-    pub(crate) fn set_refusals(&mut self, is_paused: bool, refuses_delays: bool) {
+    pub(crate) fn set_refusals(&mut self, refusal: Option<PublishError>, refuses_delays: bool) {
         let mut answers = self.in_flight.iter().flat_map(|(answers, _)| answers);
-        let is_unanswered = (self.is_paused || self.refuses_delays) && answers.any(|answer| answer.first.is_err());
-        self.is_paused = is_paused || self.is_paused && is_unanswered;
+        let is_unanswered =
+            (self.refusal.is_some() || self.refuses_delays) && answers.any(|answer| answer.first.is_err());
+        self.refusal = refusal.or(self.refusal.take().filter(|_| is_unanswered));
         self.refuses_delays = refuses_delays || self.refuses_delays && is_unanswered;
+    }
+
+    /// Those with sends that are not written, once all that is written has been answered.
+    pub(crate) fn waiting_producers(&self) -> BTreeSet<AttachmentId> {
+        self.queued.iter().take_while(|_| self.in_flight.is_empty()).map(|send| send.producer).collect()
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -236,8 +243,8 @@ impl Appender {
                 Known::New if self.is_terminated => {
                     (run.split_off_front(u64::MAX).count(), Err(PublishError::Terminated), 0, 0)
                 }
-                Known::New if self.is_paused => {
-                    (run.split_off_front(u64::MAX).count(), Err(PublishError::Paused), 0, 0)
+                Known::New if let Some(refusal) = &self.refusal => {
+                    (run.split_off_front(u64::MAX).count(), Err(refusal.clone()), 0, 0)
                 }
                 Known::New if self.refuses_delays && run.may_hold_delays() => {
                     let error =

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use geminga_protocol::{Block, Entry, Position, Shape};
+use geminga_protocol::{Block, Entry, Position, Shape, Timestamp};
 
 use crate::Offset;
 
@@ -29,6 +29,8 @@ pub(crate) struct Page {
     pub(crate) bytes: usize,
     /// If not, every entry is for every subscription.
     pub(crate) may_name_recipients: bool,
+    /// When its entries were stored, if they come from a block.
+    pub(crate) time: Option<Timestamp>,
 }
 
 impl Page {
@@ -36,7 +38,8 @@ impl Page {
     pub(crate) fn of_block(block: &Block, ledger_offset: Offset) -> Self {
         let start = block.header().start;
         let first = Position { ledger: start.ledger, entry: start.first_entry };
-        Self::of_entries(block.entries(), block.bytes().len(), first, ledger_offset + start.first_entry)
+        let page = Self::of_entries(block.entries(), block.bytes().len(), first, ledger_offset + start.first_entry);
+        Self { time: Some(start.time), ..page }
     }
 
     pub(crate) fn of_entries(
@@ -54,11 +57,11 @@ impl Page {
         };
         let entries: Vec<_> = entries.map(with_shape).collect();
         let bytes = PAGE_OVERHEAD_BYTES + bytes + size_of_val(entries.as_slice());
-        Self { offsets: offset..offset + entries.len() as u64, first, entries, bytes, may_name_recipients }
+        Self { offsets: offset..offset + entries.len() as u64, first, entries, bytes, may_name_recipients, time: None }
     }
 
     pub(crate) fn damaged(offsets: Range<Offset>, first: Position) -> Self {
-        Self { offsets, first, entries: Vec::new(), bytes: PAGE_OVERHEAD_BYTES, may_name_recipients: false }
+        Self { offsets, first, entries: Vec::new(), bytes: PAGE_OVERHEAD_BYTES, may_name_recipients: false, time: None }
     }
 
     /// The offset must be one of the page's.
@@ -110,6 +113,10 @@ impl BufferBudget {
     pub(crate) fn new(bytes: usize) -> Arc<Self> {
         Arc::new(Self { bytes, buffers: AtomicUsize::new(0) })
     }
+
+    pub(crate) fn share(&self) -> usize {
+        (self.bytes / self.buffers.load(Relaxed).max(1)).clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX)
+    }
 }
 
 #[derive(Debug)]
@@ -127,7 +134,7 @@ impl Buffer {
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        (self.budget.bytes / self.budget.buffers.load(Relaxed).max(1)).clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX)
+        self.budget.share()
     }
 
     pub(crate) fn has_room(&self, bytes: usize) -> bool {

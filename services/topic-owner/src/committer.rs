@@ -44,6 +44,10 @@ impl Committer {
         self.claim
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.edits.is_empty() && self.commit.is_none()
+    }
+
     pub(crate) fn busy_since(&self) -> Option<Instant> {
         self.commit.as_ref().map(|(_, since)| *since)
     }

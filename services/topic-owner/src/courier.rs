@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use geminga_ledger::LedgerError;
 use geminga_protocol::{
     BatchAcks, BatchPlace, Entry, MessageId, Policies, Sifted, SubscriptionName, TopicName, Unpacked,
     proto::{KeyValue, MessageMetadata},
@@ -13,7 +12,7 @@ use geminga_routing::{Producer, ProducerOptions, Receipt, RoutingError};
 use geminga_rpc::ProducerSpec;
 use geminga_rules::{Selector, letters};
 
-use crate::{Offset, buffer::Page, ledger_list::Extent, topic::Services};
+use crate::{Offset, buffer::Page, ledger_list::Extent, reader::ReadError, topic::Services};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_CAPACITY: usize = 256 << 10;
@@ -21,7 +20,7 @@ const READ_CAPACITY: usize = 256 << 10;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CourierError {
     #[error(transparent)]
-    Read(#[from] LedgerError),
+    Read(#[from] ReadError),
     #[error(transparent)]
     Routing(#[from] RoutingError),
     #[error("the owner is not ready to publish")]

@@ -101,17 +101,7 @@ impl Cursor {
 
     /// The first unacknowledged offset at or after `from`.
     pub(crate) fn next_unacked(&self, from: Offset) -> Offset {
-        let mut next = from.max(self.mark);
-        // Strides double along a run of acks, so a long run costs its logarithm.
-        let mut stride = 1;
-        while self.acked.contains(next) {
-            while !self.acked.contains_range(next..next + stride) {
-                stride /= 2;
-            }
-            next += stride;
-            stride *= 2;
-        }
-        next
+        offsets::first_absent(&self.acked, from.max(self.mark))
     }
 
     pub(crate) fn unacked_in(&self, range: Range<Offset>) -> u64 {
@@ -136,13 +126,7 @@ impl Cursor {
 
     /// The runs of acknowledged offsets after the mark.
     pub(crate) fn acked_runs(&self) -> impl Iterator<Item = Range<Offset>> {
-        let mut offsets = self.acked.iter();
-        std::iter::from_fn(move || {
-            let start = offsets.next()?;
-            let end = self.next_unacked(start);
-            offsets.advance_to(end);
-            Some(start..end)
-        })
+        offsets::runs(&self.acked)
     }
 
     pub(crate) fn acknowledge(&mut self, range: Range<Offset>) {
@@ -180,6 +164,10 @@ impl Cursor {
 
     pub(crate) fn acked_part(&self, offset: Offset) -> Option<&BatchAcks> {
         self.parts.get(&offset)
+    }
+
+    pub(crate) fn forget_part(&mut self, offset: Offset) {
+        self.parts.remove(&offset);
     }
 
     /// The indexes of batches are about to mean other messages. The cursor must then be saved whole.

@@ -24,12 +24,12 @@ impl TopicOwner {
         std::future::pending().await
     }
 
-    /// Unloads topics as their bundles go to others, and pauses them when told to.
+    /// Unloads topics as their bundles go to others, and tells them of their policies.
     pub async fn follow_bundles(self) -> Infallible {
         let mut view = self.services.map.view();
         loop {
             view = self.services.map.changed(&view).await;
-            self.apply_pauses();
+            self.apply_policies();
             self.unload_moved(&view).await;
         }
     }

@@ -25,7 +25,7 @@ pub(crate) enum Message {
         ends_session: bool,
     },
     CheckFences,
-    /// What is paused has changed.
+    /// Its policies have changed.
     Nudge,
     Call(Box<Call>),
 }
@@ -43,8 +43,16 @@ pub(crate) enum Call {
     LocateBefore(Position, Reply<Option<Extent>>),
     /// Holds no time either.
     Locate(Locator, Reply<Extent>),
-    /// Answers with the last entry, and with the first position that the subscription has not acknowledged.
-    LocateLast(Option<SubscriptionName>, Reply<(Option<Extent>, Position)>),
+    LocateLast(Option<SubscriptionName>, Reply<Last>),
+}
+
+/// The last entry that a subscription can be sent.
+pub(crate) struct Last {
+    pub(crate) in_log: Option<Extent>,
+    /// It counts if the log has none: its segment, its position, and whether it is sent with its blanks.
+    pub(crate) in_view: Option<(Extent, Position, bool)>,
+    /// The first position that the subscription has not acknowledged.
+    pub(crate) mark: Position,
 }
 
 /// A producer that asks to attach.

@@ -3,9 +3,11 @@
 //! It stores nothing itself. One task owns each loaded topic, and drives state machines that do no I/O.
 
 mod admission;
+mod aging;
 mod appender;
 mod buffer;
 mod committer;
+mod compaction;
 mod counters;
 mod courier;
 mod cursor;
@@ -15,9 +17,12 @@ mod duties;
 mod inbox;
 mod ledger_list;
 mod meter;
+mod numbering;
+mod offload;
 mod offsets;
 mod owner;
 mod reader;
+mod retention;
 mod sequences;
 mod state;
 mod subscription;

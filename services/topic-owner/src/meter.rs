@@ -1,12 +1,44 @@
 //! Counts messages and bytes, and gives their recent rates without a timer.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use geminga_protocol::{
     Timestamp,
     stats::{Dropped, Inbound, Outbound},
 };
+use parking_lot::Mutex;
 
 const PERIOD_MILLIS: u64 = 5_000;
 const BYTES_PER_UNIT_OF_WORK: u64 = 1024;
+
+/// How far a task has got, for its topic to show.
+#[derive(Default)]
+pub(crate) struct Progress {
+    bytes: AtomicU64,
+    obstacle: Mutex<Option<String>>,
+}
+
+impl Progress {
+    pub(crate) fn add(&self, bytes: u64) {
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn note_obstacle(&self, cause: impl ToString) {
+        *self.obstacle.lock() = Some(cause.to_string());
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        self.obstacle.lock().clone()
+    }
+
+    pub(crate) fn begin_again(&self) {
+        self.bytes.store(0, Relaxed);
+    }
+}
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Tally {

@@ -13,14 +13,27 @@ pub(crate) fn spanning(range: Range<Offset>) -> RoaringTreemap {
 }
 
 pub(crate) fn runs(offsets: &RoaringTreemap) -> impl Iterator<Item = Range<Offset>> {
-    let mut offsets = offsets.iter().peekable();
+    let mut rest = offsets.iter();
     std::iter::from_fn(move || {
-        let mut run = offsets.next().map(|first| first..first + 1)?;
-        while offsets.next_if_eq(&run.end).is_some() {
-            run.end += 1;
-        }
-        Some(run)
+        let start = rest.next()?;
+        let end = first_absent(offsets, start);
+        rest.advance_to(end);
+        Some(start..end)
     })
+}
+
+/// The first offset at or after `from` that is not in the set.
+pub(crate) fn first_absent(offsets: &RoaringTreemap, mut from: Offset) -> Offset {
+    // Strides double along a run, so a long one costs its logarithm.
+    let mut stride = 1;
+    while offsets.contains(from) {
+        while !offsets.contains_range(from..from + stride) {
+            stride /= 2;
+        }
+        from += stride;
+        stride *= 2;
+    }
+    from
 }
 
 /// In Roaring's portable format.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,6 +18,7 @@ use geminga_rpc::{
     Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, Locator, OwnerError,
     OwnerService, ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
 };
+use geminga_tier::{Tier, TierConfig};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -24,18 +26,21 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AttachmentId, KeyAssignment,
     buffer::BufferBudget,
-    inbox::{Arrival, Call, Command, Link, Message, ProducerArrival, Reply},
+    inbox::{Arrival, Call, Command, Last, Link, Message, ProducerArrival, Reply},
     reader::Reader,
-    topic::{self, Services, Vitals, unavailable},
+    topic::{self, Services, Vitals, read_segment, unavailable},
 };
 
 const INBOX_MESSAGES: usize = 1024;
 const CONCURRENT_LOADS: usize = 128;
 /// A topic pauses from its unload until its next load, so few go at a time.
 const CONCURRENT_UNLOADS: usize = 16;
+/// Each holds a part in memory.
+const CONCURRENT_UPLOADS: usize = 2;
+const CONCURRENT_COMPACTIONS: usize = 2;
 const CALL_ATTEMPTS: usize = 5;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct OwnerConfig {
     /// The size at which a topic moves on to a new ledger.
     pub ledger_bytes: u64,
@@ -44,6 +49,11 @@ pub struct OwnerConfig {
     /// For topics with no policy.
     pub persistence: Persistence,
     pub key_assignment: KeyAssignment,
+    pub tier: TierConfig,
+    /// The memory in which each compaction sorts keys.
+    pub sorting_bytes: usize,
+    /// Where it sorts those that do not fit.
+    pub scratch_dir: PathBuf,
 }
 
 /// Cheap to clone.
@@ -86,13 +96,17 @@ impl Drop for Registration {
 
 impl TopicOwner {
     pub fn new(map: ClusterMap, lease: Lease, ledgers: LedgerClient, config: OwnerConfig) -> Self {
+        let tier = Arc::new(Tier::new(config.tier.clone()));
         let services = Arc::new(Services {
             id: lease.member().id,
-            reader: Reader::new(ledgers.clone(), map.catalogue().clone()),
+            reader: Reader::new(ledgers.clone(), tier.clone(), map.catalogue().clone()),
             map,
             ledgers,
             buffers: BufferBudget::new(config.buffer_bytes),
             loads: Semaphore::new(CONCURRENT_LOADS),
+            uploads: Semaphore::new(CONCURRENT_UPLOADS),
+            compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
+            tier,
             router: Mutex::default(),
             config,
         });
@@ -118,12 +132,13 @@ impl TopicOwner {
     }
 
     /// Holds from the next command that any topic takes.
-    pub(crate) fn apply_pauses(&self) {
+    pub(crate) fn apply_policies(&self) {
         let registry = self.registry.lock();
         let view = self.services.map.view();
         for (topic, handle) in &registry.topics {
-            let pause = view.pause_of(topic);
-            if std::mem::replace(&mut *handle.vitals.pause.lock(), pause) != pause {
+            let (policies, mut known) = (view.policies_of(topic), handle.vitals.policies.lock());
+            if **known != policies {
+                *known = Arc::new(policies);
                 // A topic whose inbox is full is awake.
                 handle.inbox.try_send(Message::Nudge).ok();
             }
@@ -162,7 +177,8 @@ impl TopicOwner {
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
             let view = self.services.map.view();
             let bundle_epoch = view.bundle_of(topic).map(|bundle| bundle.epoch);
-            let vitals = Arc::new(Vitals { pause: view.pause_of(topic).into(), work: AtomicU64::new(0) });
+            let vitals =
+                Arc::new(Vitals { policies: Arc::new(view.policies_of(topic)).into(), work: AtomicU64::new(0) });
             let handle = Handle { inbox, bundle_epoch, vitals, ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
             (handle, messages)
@@ -266,10 +282,17 @@ impl TopicOwner {
     }
 
     async fn last(&self, topic: &TopicName, name: Option<SubscriptionName>) -> Result<TopicReply, OwnerError> {
-        let (extent, mark) = self.call(topic, |reply| Call::LocateLast(name.clone(), reply)).await?;
-        let Some(extent) = extent else { return Ok(TopicReply::Last { entry: None, mark }) };
-        let entry = self.services.reader.first_entry(&extent).await.map_err(unavailable)?;
-        Ok(TopicReply::Last { entry: Some((extent.start(), entry.map(|it| it.shape()).unwrap_or_default())), mark })
+        let Last { in_log, in_view, mark } = self.call(topic, |reply| Call::LocateLast(name.clone(), reply)).await?;
+        let reader = &self.services.reader;
+        let (position, entry) = match (in_log, in_view) {
+            (Some(extent), _) => (extent.start(), reader.first_entry(&extent).await.map_err(unavailable)?),
+            (None, Some((segments, position, keeps_blanks))) => {
+                let last = read_segment(reader, &segments).await.map_err(unavailable)?.and_then(|mut it| it.pop());
+                (position, last.map(|(_, it)| if keeps_blanks { it } else { it.clone().without_blanks(it.shape()) }))
+            }
+            (None, None) => return Ok(TopicReply::Last { entry: None, mark }),
+        };
+        Ok(TopicReply::Last { entry: Some((position, entry.map(|it| it.shape()).unwrap_or_default())), mark })
     }
 }
 
@@ -314,7 +337,7 @@ impl OwnerService for TopicOwner {
 
     async fn release(&self) -> Result<(), OwnerError> {
         let view = self.services.map.refresh().await.map_err(unavailable)?;
-        self.apply_pauses();
+        self.apply_policies();
         self.unload_moved(&view).await;
         Ok(())
     }

@@ -127,7 +127,8 @@ impl LocalCluster {
             .map(|number| vec!["--data-dir".into(), self.folder.join(format!("node-{number}")).into()]);
         self.start("storage-node", Vec::from_iter(folders)).await?;
         self.start("controller", [Vec::new()]).await?;
-        self.start("topic-owner", vec![Vec::new(); owners.into()]).await?;
+        let tier = format!("--tier=file://{}", std::path::absolute(self.folder.join("tier"))?.display());
+        self.start("topic-owner", vec![vec![tier.into()]; owners.into()]).await?;
         self.start("gateway", [gateway]).await
     }
 

@@ -9,6 +9,7 @@ use geminga_metadata::{Catalogue, CatalogueError, Role};
 use geminga_protocol::Persistence;
 use geminga_rpc::socket::{self, Service};
 use geminga_storage_node::{Disk, Folder, SplitFolder, StorageConfig, StorageNode, StoreError};
+use geminga_tier::TierConfig;
 use geminga_topic_owner::OwnerConfig;
 use tokio_util::sync::CancellationToken;
 
@@ -91,6 +92,9 @@ impl TopicOwner {
                 key_assignment: self.owner.key_assignment,
                 buffer_bytes: shares.dispatch_buffers,
                 persistence: Persistence::REPLICATED,
+                tier: TierConfig { url: self.owner.tier.clone(), own_folder: None, cache_bytes: shares.tier_cache },
+                sorting_bytes: shares.sorted_keys,
+                scratch_dir: std::env::temp_dir(),
             };
             let (id, owner) = (lease.member().id, services.topic_owner(lease, ledgers, config));
             let owners = services.owners(dialer.owners());

@@ -9,13 +9,13 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use geminga_client::{Consumer, Event, Outgoing, Producer};
+use geminga_client::{Event, Outgoing};
 use geminga_protocol::{Properties, Timestamp};
 use tokio::time::Instant;
 
 use super::{
     ScratchFlags,
-    load::{self, Extent, Latency, Load},
+    load::{self, Extent, Latency, Load, spread},
     servers::Server,
 };
 use crate::process::note;
@@ -60,15 +60,6 @@ pub(super) async fn run(Flags { delayed, holes, filtered, scratch }: Flags) -> a
 }
 
 impl Server {
-    async fn producer(&self, topic: &str) -> anyhow::Result<Producer> {
-        Ok(self.endpoint.producer(&topic.parse()?, &[]).await?)
-    }
-
-    async fn consumer(&self, topic: &str, subscription: &str, query: &[(&str, &str)]) -> anyhow::Result<Consumer> {
-        let query = [query, &[("subscriptionInitialPosition", "Earliest")]].concat();
-        Ok(self.endpoint.consumer(&topic.parse()?, &subscription.parse()?, &query).await?)
-    }
-
     /// The rate from the first publish to the last delivery.
     async fn pass_through(&self, topic: &str, count: u64) -> anyhow::Result<f64> {
         let (producer, consumer) = (self.producer(topic).await?, self.consumer(topic, "perf", &[SHARED]).await?);
@@ -76,13 +67,6 @@ impl Server {
         let consume = load::consume(consumer, Extent::of(count), |_, _| Ok(()));
         Ok(tokio::try_join!(load.publish(producer, Extent::of(count)), consume)?.1.rate())
     }
-}
-
-/// The median, and the range.
-fn spread(mut figures: Vec<f64>, digits: usize) -> String {
-    figures.sort_by(f64::total_cmp);
-    let [low, median, high] = [0, figures.len() / 2, figures.len() - 1].map(|index| figures[index]);
-    format!("{median:.digits$} ({low:.digits$} to {high:.digits$})")
 }
 
 fn distant() -> Outgoing<'static> {

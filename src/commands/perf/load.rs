@@ -47,6 +47,13 @@ impl fmt::Display for Flow {
     }
 }
 
+/// The median, and the range.
+pub(super) fn spread(mut figures: Vec<f64>, digits: usize) -> String {
+    figures.sort_by(f64::total_cmp);
+    let [low, median, high] = [0, figures.len() / 2, figures.len() - 1].map(|index| figures[index]);
+    format!("{median:.digits$} ({low:.digits$} to {high:.digits$})")
+}
+
 pub(super) struct Latency(Histogram<u64>);
 
 impl Latency {

@@ -1,11 +1,13 @@
 //! `geminga perf`
 
 mod backlog;
+mod binary;
 mod cluster;
 mod delivery;
 mod limits;
 mod load;
 mod servers;
+mod storage;
 mod storage_free;
 
 use std::{
@@ -66,6 +68,8 @@ enum Command {
     Cluster(cluster::Flags),
     /// Start brokers, and measure delays, holes between acks and filters at scale
     Delivery(delivery::Flags),
+    /// Start brokers, and measure the tier, compaction and disk use
+    Storage(storage::Flags),
     #[command(hide = true)]
     StorageFreeServer,
 }
@@ -128,6 +132,7 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         Some(Command::Backlog(flags)) => backlog::run(flags).await,
         Some(Command::Cluster(flags)) => cluster::run(flags).await,
         Some(Command::Delivery(flags)) => delivery::run(flags).await,
+        Some(Command::Storage(flags)) => storage::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, load, extent, broker }) => {
             let producer = broker.endpoint()?.producer(&topic, &[]).await?;

@@ -1,7 +1,7 @@
 //! Runs the servers under measurement as processes of their own, as they would run in use.
 
 use anyhow::Context;
-use geminga_client::Endpoint;
+use geminga_client::{Consumer, Endpoint, Producer};
 use tempfile::TempDir;
 
 use super::ScratchFlags;
@@ -17,6 +17,8 @@ impl ScratchFlags {
 pub(super) struct Server {
     pub(super) endpoint: Endpoint,
     pub(super) child: ChildServer,
+    /// Where a broker takes the binary protocol.
+    pub(super) binary: String,
     data: Option<TempDir>,
 }
 
@@ -28,7 +30,9 @@ impl Server {
     async fn broker_on(data: TempDir, flags: &[&str]) -> anyhow::Result<Self> {
         let mut command = geminga(["standalone", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0", "--log-level=warn"])?;
         command.args(flags).arg("--data-dir").arg(data.path());
-        Self::of(ChildServer::start("the broker", command).await?, Some(data))
+        let mut child = ChildServer::start("the broker", command).await?;
+        let binary = child.next_line().await?.split_once("pulsar://").context("no binary port")?.1.trim().into();
+        Ok(Self { binary, ..Self::of(child, Some(data))? })
     }
 
     pub(super) async fn kill_and_start(mut self, flags: &[&str]) -> anyhow::Result<Self> {
@@ -41,7 +45,25 @@ impl Server {
     }
 
     fn of(child: ChildServer, data: Option<TempDir>) -> anyhow::Result<Self> {
-        Ok(Self { endpoint: Endpoint::new(&child.address, None)?, child, data })
+        Ok(Self { endpoint: Endpoint::new(&child.address, None)?, child, binary: String::new(), data })
+    }
+
+    pub(super) async fn producer(&self, topic: &str) -> anyhow::Result<Producer> {
+        Ok(self.endpoint.producer(&topic.parse()?, &[]).await?)
+    }
+
+    pub(super) async fn consumer(
+        &self,
+        topic: &str,
+        subscription: &str,
+        query: &[(&str, &str)],
+    ) -> anyhow::Result<Consumer> {
+        let query = [query, &[("subscriptionInitialPosition", "Earliest")]].concat();
+        Ok(self.endpoint.consumer(&topic.parse()?, &subscription.parse()?, &query).await?)
+    }
+
+    pub(super) fn data_dir(&self) -> Option<&std::path::Path> {
+        self.data.as_ref().map(TempDir::path)
     }
 
     /// Waits for the process to end before its files are removed.

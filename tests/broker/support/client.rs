@@ -54,6 +54,54 @@ impl Client {
         self.request(method, &format!("/api/v1/topics/persistent/public/default/{path}"), body).await
     }
 
+    /// Sets a policy of `public/default`.
+    pub(crate) async fn policy(&self, method: &str, name: &str, body: Value) {
+        self.admin(method, &format!("namespaces/public/default/{name}"), body).await;
+    }
+
+    pub(crate) async fn subscribe(&self, topic: &str, subscription: &str) {
+        self.topic("PUT", &format!("{topic}/subscription/{subscription}"), Value::Null).await;
+    }
+
+    pub(crate) async fn stats(&self, topic: &str) -> Value {
+        self.topic("GET", &format!("{topic}/stats"), Value::Null).await
+    }
+
+    pub(crate) async fn internal_stats(&self, topic: &str) -> Value {
+        self.topic("GET", &format!("{topic}/internalStats"), Value::Null).await
+    }
+
+    /// How many the topic holds.
+    pub(crate) async fn entries(&self, topic: &str) -> u64 {
+        self.internal_stats(topic).await["numberOfEntries"].as_u64().unwrap()
+    }
+
+    /// Of a `compaction` or an `offload`.
+    pub(crate) async fn until_status(&self, topic: &str, job: &str, wanted: &str) -> Value {
+        let mut status = Value::Null;
+        eventually(&format!("the {job} of {topic} to show {wanted}"), async || {
+            status = self.topic("GET", &format!("{topic}/{job}"), Value::Null).await;
+            status["status"] == wanted
+        })
+        .await;
+        status
+    }
+
+    pub(crate) async fn run_job(&self, topic: &str, job: &str) -> Value {
+        self.topic("PUT", &format!("{topic}/{job}"), Value::Null).await;
+        self.until_status(topic, job, "SUCCESS").await
+    }
+
+    /// Each in a block of its own.
+    pub(crate) async fn publish_singly(&self, topic: &str, payloads: &[String]) -> Vec<MessageId> {
+        let (mut producer, mut ids) = (self.producer(topic).await, Vec::new());
+        for payload in payloads {
+            ids.extend(producer.publish([json!({"payload": payload})]).await);
+        }
+        producer.close().await;
+        ids
+    }
+
     pub(crate) async fn until_backlog_is(&self, topic: &str, subscription: &str, count: u64) {
         eventually("the backlog to settle", async || self.backlog(topic, subscription).await == count).await;
     }

@@ -79,7 +79,10 @@ impl Cluster {
             Slot::Node(_) => {
                 command.args(["storage-node", "--listen", &self.address(slot), "--data-dir"]).arg(self.data_dir(slot))
             }
-            Slot::Owner(_) => command.args(["topic-owner", "--listen", &self.address(slot), "--ledger-size=256KiB"]),
+            Slot::Owner(_) => {
+                let tier = format!("--tier=file://{}", self.folder.path().join("tier").display());
+                command.args(["topic-owner", "--listen", &self.address(slot), "--ledger-size=256KiB", &tier])
+            }
             Slot::Controller => command.arg("controller"),
             Slot::Gateway(_) => command.args(["gateway", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0"]),
         };

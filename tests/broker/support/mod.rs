@@ -1,22 +1,26 @@
 //! What the tests share: processes, clients and the checker of histories.
 
+mod bucket;
 mod client;
 mod cluster;
 mod features;
 mod history;
 mod postgres;
 mod process;
+mod relay;
 mod servers;
 mod wire;
 
 use std::time::Duration;
 
+pub(crate) use bucket::Bucket;
 pub(crate) use client::{Client, Frames};
 pub(crate) use cluster::{Cluster, SECRET, Slot};
 pub(crate) use history::Workload;
-pub(crate) use postgres::new_database;
+pub(crate) use postgres::{count_rows, new_database, until_rows};
 pub(crate) use process::{Broker, geminga};
 use rand::{SeedableRng, rngs::StdRng};
+pub(crate) use relay::Relay;
 pub(crate) use wire::{Wire, batch, batch_with, chunk, entry, single};
 
 /// Long enough for a loaded machine. No passing test waits this long.
@@ -49,6 +53,11 @@ pub(crate) fn seeded() -> StdRng {
 
 pub(crate) fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
+}
+
+/// Numbers, each filled up to a kilobyte.
+pub(crate) fn kilobytes(range: std::ops::Range<u32>) -> Vec<String> {
+    range.map(|number| format!("{number:-<1000}")).collect()
 }
 
 #[track_caller]

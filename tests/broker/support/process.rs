@@ -13,10 +13,10 @@ use super::{Client, soon};
 
 pub(crate) fn geminga() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_geminga"));
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GEMINGA_")) {
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GEMINGA_") || name.starts_with("AWS_")) {
         command.env_remove(name);
     }
-    command.kill_on_drop(true).stdin(Stdio::null());
+    command.env("AWS_EC2_METADATA_DISABLED", "true").kill_on_drop(true).stdin(Stdio::null());
     command
 }
 
@@ -29,6 +29,7 @@ pub(crate) struct Broker {
     process: Option<Child>,
     folder: TempDir,
     flags: Vec<String>,
+    variables: Vec<(&'static str, String)>,
     client: Client,
     /// The `host:port` of the binary protocol.
     pub(super) binary: String,
@@ -36,11 +37,16 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) async fn start(flags: &[&str]) -> Self {
+        Self::start_with(flags, Vec::new()).await
+    }
+
+    pub(crate) async fn start_with(flags: &[&str], variables: Vec<(&'static str, String)>) -> Self {
         let (folder, flags) = (TempDir::new().unwrap(), flags.iter().map(ToString::to_string).collect());
         let mut broker = Self {
             process: None,
             folder,
             flags,
+            variables,
             binary: String::new(),
             client: Client::new("http://127.0.0.1:0", None),
         };
@@ -59,7 +65,8 @@ impl Broker {
         command
             .args(["standalone", "--http=127.0.0.1:0", "--pulsar=127.0.0.1:0", "--data-dir"])
             .arg(self.path("data"))
-            .args(&self.flags);
+            .args(&self.flags)
+            .envs(self.variables.clone());
         let process = self.process.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let Some(banner) = soon("the broker to start", lines.next_line()).await.unwrap() else {
@@ -73,6 +80,11 @@ impl Broker {
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Its own SQLite file.
+    pub(crate) fn catalogue_url(&self) -> String {
+        format!("sqlite://{}", self.path("data/catalogue.sqlite").display())
     }
 
     pub(crate) fn log(&self) -> String {

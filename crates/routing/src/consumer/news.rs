@@ -72,7 +72,8 @@ impl<T> Consumer<T> {
     fn handle_attached(&mut self, index: usize, greeting: Greeting) {
         let is_reader = self.is_reader();
         let lane = &mut self.lanes.all[index];
-        lane.role.spec.start = StartPosition::At(greeting.start);
+        (lane.role.spec.start, lane.role.spec.compacted_until) =
+            (StartPosition::At(greeting.start), greeting.compacted_until);
         let due_until = *lane.role.spec.due_after.get_or_insert(greeting.due_until);
         if is_reader && lane.role.bookmark.is_none() {
             lane.role.bookmark = Some(Bookmark::new(greeting.start, 0, due_until));

@@ -50,6 +50,7 @@ impl OwnerService for Echo {
         Ok(Attached {
             commands,
             greeting: Greeting {
+                compacted_until: None,
                 topic_id: 1,
                 epoch: 1,
                 start: Position::new(0, 0),

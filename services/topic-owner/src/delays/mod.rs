@@ -103,11 +103,14 @@ impl Delays {
         self.runs.iter().filter_map(Run::next_alarm).chain(self.fresh.peek().map(|Reverse((due, _))| *due)).min()
     }
 
+    /// No pending entry is due sooner.
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.runs.iter().filter_map(Run::next_due).chain(self.fresh.peek().map(|Reverse((due, _))| *due)).min()
+    }
+
     /// All that was due by this time has been released.
     pub(crate) fn current_until(&self, now: Timestamp) -> Timestamp {
-        let unreleased =
-            self.runs.iter().filter_map(Run::next_due).chain(self.fresh.peek().map(|Reverse((due, _))| *due));
-        unreleased.map(|due| Timestamp(due.0.saturating_sub(1))).fold(now, Timestamp::min)
+        self.next_due().map_or(now, |due| now.min(Timestamp(due.0.saturating_sub(1))))
     }
 
     /// Answers with the entries that have come due.
@@ -182,7 +185,12 @@ impl Delays {
     pub(crate) fn latest_in(&self, range: Range<Offset>) -> Option<Timestamp> {
         let spans = (self.all.range_cardinality(range.clone()) > 0)
             .then(|| range.start / SPAN_ENTRIES..range.end.div_ceil(SPAN_ENTRIES));
-        self.latest.range(spans?).map(|(_, due)| *due).max()
+        let within = |span: u64| range.start.max(span * SPAN_ENTRIES)..range.end.min((span + 1) * SPAN_ENTRIES);
+        self.latest
+            .range(spans?)
+            .filter(|(span, _)| self.all.range_cardinality(within(**span)) > 0)
+            .map(|(_, due)| *due)
+            .max()
     }
 
     /// Those that are due after a time, and maybe some of their neighbours.

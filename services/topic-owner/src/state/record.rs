@@ -65,9 +65,11 @@ struct SubscriptionRecord {
     /// Like `acked`, or empty.
     #[prost(bytes, tag = "9")]
     suspects: Vec<u8>,
-    /// When it last lost a consumer, for one that expires.
+    /// When it was made, or last lost a consumer.
     #[prost(uint64, optional, tag = "10")]
     left_at: Option<u64>,
+    #[prost(uint64, optional, tag = "11")]
+    compacted_until: Option<u64>,
 }
 
 /// The consumers that the next owner waits for.
@@ -88,14 +90,26 @@ impl SubscriptionRecord {
             false => (subscription.cursor.take_changes(), Properties::new()),
         };
         let suspects = if image.suspects.is_empty() { Vec::new() } else { offsets::to_bytes(&image.suspects) };
-        let (acked, left_at) =
-            (offsets::to_bytes(&image.acked), subscription.rules().expiry().map(|_| subscription.left_at.0));
+        let (acked, left_at, compacted_until) =
+            (offsets::to_bytes(&image.acked), Some(subscription.left_at.0), subscription.compacted_until);
         let has_changed = std::mem::take(&mut subscription.has_new_roster);
         let is_wanted = if is_whole { !subscription.roster.is_empty() } else { has_changed };
         let roster = is_wanted.then(|| Roster { sessions: subscription.roster.iter().map(|id| id.0).collect() });
         let CursorImage { mark, attempts, parts, .. } = image;
         let parts = parts.into_iter().map(|(offset, acked)| (offset, acked.to_stored())).collect();
-        Self { name: name.to_string(), is_whole, properties, mark, acked, attempts, roster, parts, suspects, left_at }
+        Self {
+            name: name.to_string(),
+            is_whole,
+            properties,
+            mark,
+            acked,
+            attempts,
+            roster,
+            parts,
+            suspects,
+            left_at,
+            compacted_until,
+        }
     }
 }
 
@@ -151,8 +165,19 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, delays: &mut Delays, by
     for name in record.deleted {
         subscriptions.remove(&name.parse::<SubscriptionName>().map_err(malformed)?);
     }
-    for SubscriptionRecord { name, is_whole, properties, mark, acked, attempts, roster, parts, suspects, left_at } in
-        record.subscriptions
+    for SubscriptionRecord {
+        name,
+        is_whole,
+        properties,
+        mark,
+        acked,
+        attempts,
+        roster,
+        parts,
+        suspects,
+        left_at,
+        compacted_until,
+    } in record.subscriptions
     {
         let name: SubscriptionName = name.parse().map_err(malformed)?;
         let (acked, suspects) =
@@ -166,6 +191,7 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, delays: &mut Delays, by
         let subscription =
             subscriptions.entry(name).or_insert_with(|| Subscription::new(Cursor::default(), properties, rules, true));
         subscription.cursor.merge(CursorImage { mark, acked, attempts, suspects, parts });
+        subscription.compacted_until = compacted_until;
         subscription.left_at = left_at.map_or(subscription.left_at, Timestamp);
         if let Some(Roster { sessions }) = roster {
             subscription.roster = sessions.into_iter().map(SessionId).collect();
@@ -183,11 +209,13 @@ mod tests {
         let name: SubscriptionName = "s".parse().unwrap();
         let mut subscription =
             Subscription::new(Cursor::starting_at(3), [("k".into(), "v".into())].into(), Rules::default(), true);
+        (subscription.left_at, subscription.compacted_until) = (Timestamp(9), Some(4));
         subscription.cursor.acknowledge(5..6);
         subscription.cursor.edit_attempts(4).unwrap().failures = 1;
         let written = take_snapshot(&mut [(name.clone(), subscription)].into(), &mut Delays::default());
-        let stored = b"\x01\x08\x01\x12\x37\x0a\x01s\x10\x01\x1a\x06\x0a\x01k\x12\x01v\x20\x03\x2a\x1e\
-            \x01\0\0\0\0\0\0\0\0\0\0\0\x3a\x30\0\0\x01\0\0\0\0\0\0\0\x10\0\0\0\x05\0\x32\x06\x08\x04\x12\x02\x08\x01";
+        let stored = b"\x01\x08\x01\x12\x3b\x0a\x01s\x10\x01\x1a\x06\x0a\x01k\x12\x01v\x20\x03\x2a\x1e\
+            \x01\0\0\0\0\0\0\0\0\0\0\0\x3a\x30\0\0\x01\0\0\0\0\0\0\0\x10\0\0\0\x05\0\x32\x06\x08\x04\x12\x02\x08\x01\
+            \x50\x09\x58\x04";
         assert_eq!(written, stored);
 
         let mut restored = Subscriptions::new();

@@ -12,7 +12,7 @@ use std::{
 };
 
 use geminga_protocol::{
-    BatchAcks, ChunkedId, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp, stats::Client,
+    BatchAcks, ChunkedId, Entry, Properties, SessionId, SubscriptionName, SubscriptionType, Timestamp, stats::Client,
 };
 use geminga_rpc::{ConsumerEvent, ConsumerSpec, DetachReason, EventSink, OwnerError};
 use geminga_rules::Rules;
@@ -50,6 +50,8 @@ pub(crate) struct Subscription {
     pub(crate) kept_until: Option<Instant>,
     /// When it was made, or last lost a consumer.
     pub(crate) left_at: Timestamp,
+    /// If it reads compacted: before this offset it is served from the view, and from there on from the log.
+    pub(crate) compacted_until: Option<Offset>,
     /// Of the delayed entries before this offset, it wants those that are due after this time.
     looks_back: Option<(Offset, Timestamp)>,
     obeys_delays: bool,
@@ -60,10 +62,19 @@ pub(crate) struct Subscription {
     serving: Option<Serving>,
     dropped: Meter,
     filtered: u64,
+    expired: Meter,
+    evicted: u64,
     delivered: Meter,
     redelivered: Meter,
     last_acked: Timestamp,
     last_consumed: Timestamp,
+}
+
+/// Why the broker acknowledges entries itself.
+#[derive(Clone, Copy)]
+pub(crate) enum Removal {
+    Expired,
+    Evicted,
 }
 
 struct Serving {
@@ -111,6 +122,9 @@ impl Subscription {
             properties,
             rules,
             left_at: Timestamp::now(),
+            compacted_until: None,
+            expired: Meter::default(),
+            evicted: 0,
             looks_back,
             obeys_delays: true,
             cumulated,
@@ -167,6 +181,33 @@ impl Subscription {
     /// Whether the topic keeps messages for it.
     pub(crate) fn has_position(&self) -> bool {
         !self.rules.heads_broadcast()
+    }
+
+    /// Whether the TTL and backlog quotas hold for it.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.durable && self.has_position()
+    }
+
+    pub(crate) fn is_in_view(&self) -> bool {
+        self.compacted_until.is_some_and(|until| self.cursor.mark() < until)
+    }
+
+    /// A reader resumes by a message's index in its batch, so that must not change. A consumer must be able to
+    /// acknowledge a whole batch, which clients cannot if they have skipped a part.
+    pub(crate) fn keeps_blanks(&self) -> bool {
+        !self.durable && self.rules.filter.is_none()
+    }
+
+    /// Answers with a compacted entry as this subscription is sent it.
+    pub(crate) fn hide_blanks(&mut self, offset: Offset, entry: Entry) -> Entry {
+        let shape = entry.shape();
+        if !self.keeps_blanks() {
+            // Indexes that were acknowledged may have been those of an earlier view.
+            self.cursor.forget_part(offset);
+            return entry.without_blanks(shape);
+        }
+        entry.blanks(shape).inspect(|blanks| self.acknowledge_entry(offset, Some(blanks)));
+        entry
     }
 
     pub(crate) fn kind(&self) -> Option<SubscriptionType> {
@@ -307,6 +348,17 @@ impl Subscription {
             Some(serving) => serving.dispatcher.acknowledge(&mut self.cursor, range),
             None => self.cursor.acknowledge(range),
         }
+    }
+
+    /// Spares the compacted view, whose values do not age.
+    pub(crate) fn remove(&mut self, range: Range<Offset>, removal: Removal, now: Timestamp) {
+        let range = range.start.max(self.compacted_until.unwrap_or(0))..range.end;
+        let entries = self.cursor.unacked_in(range.clone());
+        match removal {
+            Removal::Expired => self.expired.add(now, entries, 0),
+            Removal::Evicted => self.evicted += entries,
+        }
+        self.acknowledge(range);
     }
 
     /// Acknowledges an entry, or a part of it.

@@ -46,17 +46,4 @@ impl Topic {
             None => Ok(Properties::new()),
         }
     }
-
-    /// Forgets the consumers that have stayed away too long.
-    pub(super) fn expire_members(&mut self) {
-        let time = self.time;
-        for (name, _) in self.subscriptions.extract_if(.., |_, it| it.expires().is_some_and(|expires| expires <= time))
-        {
-            tracing::info!(topic = %self.name, subscription = %name, "a consumer of a broadcast has not returned");
-            self.saver.note_replaced(&name, self.now);
-        }
-        if let Some(next) = self.subscriptions.values().filter_map(|it| it.expires()).min() {
-            self.next_tidy = self.next_tidy.min(self.now + next.since(time));
-        }
-    }
 }

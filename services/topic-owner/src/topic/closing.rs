@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use geminga_metadata::{CatalogueError, TopicEdit};
-use geminga_protocol::TopicName;
+use geminga_metadata::{CatalogueError, Claim, TopicEdit};
+use geminga_protocol::{Timestamp, TopicName};
 use geminga_rpc::{DetachReason, OwnerError, TopicReply};
 use tokio::time::Instant;
 
@@ -18,6 +18,8 @@ const UNUSED_TIME_MAX: Duration = Duration::from_mins(10);
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(10);
 /// How much of that goes to waiting for dead letters, which the next owner would otherwise store again.
 const COURIER_TIME_MAX: Duration = Duration::from_secs(2);
+/// How long clients have to load the topic again, before a sweep does.
+const RETURN_TIME: Duration = Duration::from_secs(5);
 /// Larger subscriptions stay in their state ledger.
 const ROW_SNAPSHOT_BYTES_MAX: usize = 64 << 10;
 
@@ -38,6 +40,8 @@ impl Topic {
     pub(super) fn begin_closing(&mut self, purpose: Purpose, reply: Option<Reply<TopicReply>>) {
         self.inbox.close();
         self.turn_away_arrivals();
+        self.abandon_compaction("the topic was unloaded");
+        self.abandon_unfinished_upload();
         self.next_tidy = self.next_tidy.min(self.now + TIDY_INTERVAL_BUSY);
         self.closing = Some(Closing { purpose, reply, deadline: self.now + CLOSING_TIME_MAX, is_inbox_empty: false });
     }
@@ -59,7 +63,8 @@ impl Topic {
         let is_stale = self
             .last_used
             .map_or(!self.awaits_readers() && self.errands.is_empty(), |used| self.now >= used + UNUSED_TIME_MAX);
-        if is_stale && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0 {
+        if is_stale && !self.is_working() && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0
+        {
             self.begin_closing(Purpose::Unload, None);
         }
     }
@@ -91,7 +96,7 @@ impl Topic {
                 tracing::warn!(topic = %self.name, %cause, "the topic was lost");
                 Err(OwnerError::Moved)
             }
-            (None, Purpose::Delete) => delete(&self.name, &self.services).await,
+            (None, Purpose::Delete) => delete(&self.name, &self.services, Some(self.committer.claim())).await,
             (None, Purpose::Unload) if self.is_at_rest() => match self.save_for_next_owner().await {
                 Err(CatalogueError::ClaimLost) => Err(OwnerError::Moved),
                 saved => saved.map_err(unavailable),
@@ -121,7 +126,8 @@ impl Topic {
     /// Leaves the topic so that loading it takes no recovery.
     async fn save_for_next_owner(&mut self) -> Result<TopicReply, CatalogueError> {
         if !self.is_persistent {
-            self.committer.queue([TopicEdit::SweepAt(None)]);
+            self.note_activity(self.producers.len() + self.consumers.len() > 0);
+            self.committer.queue([TopicEdit::SweepAt(self.sweep_time())]);
             return self.committer.commit_now().await.map(|()| TopicReply::Done);
         }
         self.committer.queue(self.appender.seal(&mut self.list));
@@ -135,27 +141,36 @@ impl Topic {
         } else {
             self.committer.queue(self.saver.closing_edits());
         }
-        // What only a reader still holds is let go by a sweep, once the reader is gone.
-        let sweep_at = match self.has_durable_subscription() {
-            true => (self.awaits_readers() || self.subscriptions.values().any(|it| !it.durable)).then_some(self.time),
-            false => self.list.next_expiry(&self.delays),
-        };
-        let needs_of = |it: &Subscription| {
-            let expiry = it.rules().expiry().map(|expiry| it.expires().unwrap_or(self.time.after(expiry)));
-            let doom = if it.retries.doomed.is_empty() { it.retries.next_alarm() } else { Some(self.time) };
-            expiry.into_iter().chain(doom.filter(|_| it.rules().dead_letters.is_some()))
-        };
-        self.committer
-            .queue([TopicEdit::SweepAt(self.subscriptions.values().flat_map(needs_of).chain(sweep_at).min())]);
+        self.note_activity(self.producers.len() + self.consumers.len() > 0);
+        self.committer.queue([TopicEdit::SweepAt(self.sweep_time())]);
         self.committer.commit_now().await?;
         Ok(TopicReply::Done)
     }
+
+    fn sweep_time(&self) -> Option<Timestamp> {
+        // What only a reader holds is let go by a sweep once the reader is gone, and only a sweep finds a topic idle.
+        let has_readers = self.awaits_readers() || self.subscriptions.values().any(|it| !it.durable);
+        let may_be_idle = self.policies.inactive_topics.is_some()
+            && self.door.admission.idle_since.is_none()
+            && self.producers.len() + self.consumers.len() > 0;
+        let soon = (has_readers && self.list.entries() > 0 || may_be_idle).then(|| self.time.after(RETURN_TIME));
+        let doom = |it: &Subscription| {
+            let time = if it.retries.doomed.is_empty() { it.retries.next_alarm() } else { Some(self.time) };
+            time.filter(|_| it.rules().dead_letters.is_some())
+        };
+        self.subscriptions.values().filter_map(doom).chain(soon).chain(self.next_review()).min()
+    }
 }
 
-pub(super) async fn delete(name: &TopicName, services: &Services) -> Result<TopicReply, OwnerError> {
-    match services.map.catalogue().delete_topic(name).await {
+pub(super) async fn delete(
+    name: &TopicName,
+    services: &Services,
+    claim: Option<Claim>,
+) -> Result<TopicReply, OwnerError> {
+    match services.map.catalogue().delete_topic(name, claim).await {
         Ok(()) => Ok(TopicReply::Done),
         Err(CatalogueError::NotFound(_)) => Err(OwnerError::TopicNotFound(name.clone())),
+        Err(CatalogueError::ClaimLost) => Err(OwnerError::Moved),
         Err(error) => Err(unavailable(error)),
     }
 }

@@ -82,7 +82,7 @@ impl Topic {
             }
             ConsumerCommand::Acknowledge(Acknowledgement { id: ack_id, kind, positions, parts, confirm }) => {
                 let takes_cumulative = subscription.kind().is_some_and(SubscriptionType::is_single_active);
-                let mut refused = Vec::new();
+                let (mut refused, is_compacted) = (Vec::new(), subscription.compacted_until.is_some());
                 subscription.note_ack_by(id, self.time);
                 for (index, position) in positions.iter().enumerate().filter(|_| self.is_persistent) {
                     match (kind, self.list.offset_of(*position)) {
@@ -100,7 +100,8 @@ impl Topic {
                             }
                         }
                         (AckKind::Cumulative, Ok(None)) => {
-                            subscription.acknowledge_cumulatively(self.list.offset_from(*position), &self.delays);
+                            subscription
+                                .acknowledge_cumulatively(self.list.offset_in(is_compacted, *position), &self.delays);
                         }
                         (AckKind::Individual, Ok(None)) | (AckKind::Check, Ok(_)) => {}
                     }
@@ -112,7 +113,7 @@ impl Topic {
                     receipt = Some(Waiter::Ack { consumer: id, id: ack_id, count: positions.len(), refused });
                 } else {
                     let mark = (!subscription.durable)
-                        .then(|| self.list.position_from(subscription.undelayed_mark(&log!(self))));
+                        .then(|| self.list.position_in(is_compacted, subscription.undelayed_mark(&log!(self))));
                     subscription.tell(id, ConsumerEvent::Acknowledged { id: ack_id, refused, mark });
                 }
             }
@@ -216,12 +217,13 @@ impl Topic {
     }
 
     pub(super) fn dispatch(&mut self) {
+        let is_paused = self.pause().reads;
         while let Some(name) = self.stirred.pop_first() {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
             subscription.wake(self.time);
             self.next_alarm = self.next_alarm.into_iter().chain(subscription.retries.next_alarm()).min();
             subscription.announce(self.door.final_end);
-            let wanted = if self.pause.reads { None } else { subscription.dispatch(&log!(self), &mut self.delivered) };
+            let wanted = if is_paused { None } else { subscription.dispatch(&log!(self), &mut self.delivered) };
             if !self.is_persistent {
                 self.dropped.add(self.time, subscription.shed(self.time), 0);
             }

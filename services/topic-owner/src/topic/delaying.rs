@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use geminga_ledger::{LedgerError, LedgerWriter, WriteProgress};
+use geminga_ledger::{LedgerWriter, WriteProgress};
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{EntryRun, LedgerId, Position, Timestamp};
 use geminga_rpc::{OwnerError, TopicReply};
@@ -16,7 +16,8 @@ use super::{Services, Topic, consuming::Waiter, reading::RETRY_DELAY};
 use crate::{
     delays::{Chunk, Run},
     inbox::{Reply, answer},
-    ledger_list::Extent,
+    ledger_list::{Extent, Home},
+    reader::ReadError,
 };
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ impl Runs {
 }
 
 /// If the chunk is damaged, the entries that the run is about are read instead.
-async fn read_chunk(services: &Services, chunk: Option<Extent>, entries: &[Extent]) -> Result<Chunk, LedgerError> {
+async fn read_chunk(services: &Services, chunk: Option<Extent>, entries: &[Extent]) -> Result<Chunk, ReadError> {
     if let Some(extent) = chunk
         && let Some(chunk) = services.reader.first_entry(&extent).await?.and_then(|it| Chunk::read(it.bytes()))
     {
@@ -126,7 +127,7 @@ impl Topic {
                 (run.ledger, self.services.clone(), self.list.extents(run.offsets.clone()));
             let chunk = run.placement.clone().map(|placement| Extent {
                 ledger,
-                placement,
+                home: Home::Nodes(placement),
                 entries: index..index + 1,
                 first_offset: 0,
             });

@@ -5,7 +5,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use geminga_metadata::TopicEdit;
-use geminga_protocol::AccessMode;
+use geminga_protocol::{AccessMode, QuotaAction};
 use geminga_rpc::{DetachReason, OwnerError, ProducerEvent, TopicReply};
 use tokio::time::Instant;
 
@@ -20,7 +20,7 @@ const HOLDER_RETURN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Door {
-    admission: Admission,
+    pub(super) admission: Admission,
     /// As the catalogue has it.
     saved: Admission,
     /// The producer that has the topic for itself, and whether it has been told.
@@ -56,13 +56,17 @@ impl Door {
 }
 
 impl Topic {
-    fn amend(&mut self, admission: Admission) {
+    pub(super) fn amend(&mut self, admission: Admission) {
         if std::mem::replace(&mut self.door.admission, admission) != admission {
             self.committer.queue([TopicEdit::Admission(admission.to_bytes())]);
         }
     }
 
     pub(super) fn attach_producer(&mut self, arrival: ProducerArrival) {
+        self.note_activity(true);
+        if let Some(refusal) = self.refusal_by_quota(arrival.spec.is_returning) {
+            return answer(arrival.reply, Err(refusal));
+        }
         let (Admission { epoch, holder, .. }, spec) = (self.door.admission, &arrival.spec);
         let is_holder = spec.access != AccessMode::Shared
             && spec.epoch.map_or(holder == Some(arrival.session.0), |own| Some(own) == epoch);
@@ -180,6 +184,10 @@ impl Topic {
             self.door.terminations.drain(..).for_each(|reply| answer(reply, Ok(TopicReply::Done)));
         }
         self.grant_if_saved();
+        if let (Some(due_by), Some((QuotaAction::Hold, _))) = (&mut self.door.holder_due_by, &self.quota.breach) {
+            // It is only held, and needs time to come back once it is not.
+            *due_by = self.now + 2 * HOLDER_RETURN_TIME;
+        }
         self.door.holder_due_by.take_if(|time| self.now >= *time);
         if self.door.holder_due_by.is_some() || self.closing.is_some() {
             return;

@@ -29,6 +29,7 @@ impl Gathering {
 
 impl Topic {
     pub(super) fn attach_consumer(&mut self, arrival: Arrival) {
+        self.note_activity(true);
         let Some(gathering) = self.gatherings.get_mut(&arrival.spec.subscription) else {
             return self.admit(vec![arrival]);
         };
@@ -67,7 +68,8 @@ impl Topic {
         for (id, name, holdings) in returning {
             let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
             if let Some(end) = holdings.acknowledged_before {
-                subscription.acknowledge_cumulatively(self.list.offset_from(end), &self.delays);
+                let end = self.list.offset_in(subscription.compacted_until.is_some(), end);
+                subscription.acknowledge_cumulatively(end, &self.delays);
             }
             let runs = holdings.runs.into_iter().filter_map(|(first, count)| {
                 let last = self.list.offset_of(first.advanced(count.checked_sub(1)?)).ok()??;
@@ -90,8 +92,10 @@ impl Topic {
             answer(reply, Err(refusal));
             return None;
         }
-        let has_gap =
-            matches!(spec.start, StartPosition::At(from) if self.is_persistent && self.list.may_lack_any_from(from));
+        let compacted_until = self.subscriptions.get(&name)?.compacted_until;
+        let is_compacted = compacted_until.is_some();
+        let has_gap = matches!(spec.start, StartPosition::At(from) if self.is_persistent && self.list.may_lack_any_from(from))
+            && !(is_compacted && self.compactor.view.is_some());
         let (subscription, events) = (self.subscriptions.get_mut(&name)?, sink.lock().take()?);
         let partition = self.name.as_partition().map(|(_, index)| index);
         subscription.attach(id, session, spec, events, partition, &self.services);
@@ -99,7 +103,8 @@ impl Topic {
             self.saver.note_change(self.now);
         }
         let (start, first_save) = (subscription.undelayed_mark(&log!(self)), subscription.first_save);
-        let greeting = Greeting { has_gap, ..self.greeting(self.list.position_from(start)) };
+        let greeting =
+            Greeting { has_gap, compacted_until, ..self.greeting(self.list.position_in(is_compacted, start)) };
         if self.saver.has_finished(first_save) {
             answer(reply, Ok(greeting));
         } else {

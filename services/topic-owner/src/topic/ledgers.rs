@@ -1,11 +1,11 @@
-//! Opens the ledgers that a topic needs, leaves those that no longer suit, and lets go of those that it is done with.
+//! Opens the ledgers that a topic needs, and leaves those that no longer suit.
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use geminga_ledger::{Health, LedgerError, LedgerWriter};
 use geminga_metadata::{CatalogueError, LedgerKind, NodeState, TopicEdit};
-use geminga_protocol::{Persistence, Placement, Policies};
+use geminga_protocol::{Persistence, Placement};
 use geminga_rpc::{AppendKind, PublishError, StorageError};
 use tokio::time::Instant;
 
@@ -20,18 +20,14 @@ const AGE_BEFORE_REPAIR: Duration = Duration::from_secs(2);
 
 fn append_kind(kind: LedgerKind) -> AppendKind {
     match kind {
-        LedgerKind::Messages => AppendKind::Messages,
+        LedgerKind::Messages | LedgerKind::Compacted => AppendKind::Messages,
         LedgerKind::State | LedgerKind::Delays => AppendKind::State,
     }
 }
 
 impl Topic {
     fn persistence(&self) -> Persistence {
-        self.services
-            .map
-            .view()
-            .policy_of(&self.name, &Policies::PERSISTENCE)
-            .unwrap_or(self.services.config.persistence)
+        self.policies.persistence.unwrap_or(self.services.config.persistence)
     }
 
     pub(super) fn start_commit(&mut self) {
@@ -55,6 +51,7 @@ impl Topic {
         let is_wanted = match kind {
             _ if !self.is_persistent => false,
             LedgerKind::Delays => self.closing.is_none() && self.wants_run_ledger(),
+            LedgerKind::Compacted => self.closing.is_none() && self.compactor.wants_ledger(),
             LedgerKind::Messages => {
                 self.closing.is_none() && self.appender.wants_ledger(self.producers.len() > 0, self.now)
             }
@@ -83,6 +80,7 @@ impl Topic {
             }
             LedgerKind::State => self.fail_saves(cause),
             LedgerKind::Delays => self.runs.put_off(self.now),
+            LedgerKind::Compacted => self.abandon_compaction(cause),
         }
     }
 
@@ -100,12 +98,15 @@ impl Topic {
             self.saver.note_committed(&edit);
             self.door.note_committed(&edit);
             self.note_committed_for_runs(&edit);
+            self.note_committed_for_compaction(&edit);
+            self.note_committed_for_offload(&edit);
             if let TopicEdit::Open(id, kind, placement) = edit {
                 let writer = self.services.ledgers.writer(id, placement, append_kind(kind));
                 match kind {
                     LedgerKind::Messages => self.appender.take_ledger(writer),
                     LedgerKind::State => self.saver.take_ledger(writer),
                     LedgerKind::Delays => self.write_run(writer),
+                    LedgerKind::Compacted => self.take_compacted_ledger(writer),
                 }
             }
         }
@@ -129,10 +130,11 @@ impl Topic {
             self.saver.roll_over(self.now);
         }
         self.subscriptions.retain(|_, subscription| !subscription.is_abandoned(self.now));
-        self.expire_members();
         self.reads.tidy();
         self.appender.counters.forget_silent(self.time);
-        self.release_ledgers();
+        if self.closing.is_none() {
+            self.review();
+        }
     }
 
     /// The controller repairs and moves only sealed ledgers, so an open one that needs that is left for a better.
@@ -156,21 +158,5 @@ impl Topic {
             futures_util::future::join_all(open.iter().map(|(id, it)| ledgers.is_fenced(*id, it))).await.contains(&true)
         };
         self.fence_check.get_or_insert(check.boxed());
-    }
-
-    pub(super) fn release_ledgers(&mut self) {
-        if self.awaits_readers() {
-            return;
-        }
-        let cursors: Vec<_> = self.subscriptions.values().filter(|it| it.has_position()).map(|it| &it.cursor).collect();
-        let edits = self.list.release(&cursors, self.has_durable_subscription(), &self.delays, self.time);
-        if !edits.is_empty() {
-            self.delays.prune(self.list.gaps());
-        }
-        self.committer.queue(edits);
-    }
-
-    pub(super) fn has_durable_subscription(&self) -> bool {
-        self.subscriptions.values().any(|subscription| subscription.durable && subscription.has_position())
     }
 }

@@ -9,16 +9,19 @@ use geminga_rpc::{OwnerError, TopicRequest};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    READERS_RETURN_TIME, Services, Topic, Vitals, closing::delete, door::Door, gathering::Gathering, unavailable,
+    READERS_RETURN_TIME, Services, Topic, Vitals, closing::delete, compacting::Compactor, door::Door,
+    gathering::Gathering, unavailable,
 };
 use crate::{
     admission::{Admission, AdmissionError},
     appender::Appender,
     committer::Committer,
+    compaction::{View, ViewError},
     counters::{Counters, CountersError},
     delays::Delays,
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
+    reader::ReadError,
     state::{self, Saver, StateError},
     subscription::Subscriptions,
 };
@@ -37,6 +40,10 @@ enum LoadError {
     Counters(#[from] CountersError),
     #[error(transparent)]
     Admission(#[from] AdmissionError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    View(#[from] ViewError),
     #[error("the cluster is halted: {0}")]
     Halted(String),
 }
@@ -51,6 +58,7 @@ struct Recovery<'a> {
     subscriptions: Subscriptions,
     delays: Delays,
     state_ledgers: Vec<LedgerId>,
+    view: Option<View>,
 }
 
 /// If the topic cannot be loaded, tells those who asked for it why.
@@ -60,28 +68,32 @@ pub(super) async fn load(
     inbox: mpsc::Receiver<Message>,
     vitals: Arc<Vitals>,
 ) -> Option<Topic> {
-    let Recovery { created, list, committer, counters, admission, mut subscriptions, delays, state_ledgers, .. } =
-        match recover(&name, &services).await {
-            Ok(recovery) => recovery,
-            Err(error) => {
-                refuse_all(&name, &services, inbox, error).await;
-                return None;
-            }
-        };
+    let Recovery {
+        created, list, committer, counters, admission, mut subscriptions, delays, state_ledgers, view, ..
+    } = match recover(&name, &services).await {
+        Ok(recovery) => recovery,
+        Err(error) => {
+            refuse_all(&name, &services, inbox, error).await;
+            return None;
+        }
+    };
     let (mut saver, now) = (Saver::new(state_ledgers), Instant::now());
     for (subscription_name, subscription) in &mut subscriptions {
         if subscription.cursor.clamp(list.end()) {
             tracing::error!(topic = %name, subscription = %subscription_name, "acks lay past the topic's end");
             saver.note_replaced(subscription_name, now);
         }
-        list.skip_gaps(&mut subscription.cursor);
+        let horizon = view.as_ref().map_or(0, |view| view.outline.horizon);
+        subscription.compacted_until = subscription.compacted_until.map(|until| until.min(horizon));
+        list.gaps_from(subscription.compacted_until.unwrap_or(0)).for_each(|gap| subscription.acknowledge(gap));
         subscription.review_attempts();
     }
     let expecting = subscriptions.iter().filter(|(_, subscription)| !subscription.roster.is_empty());
     let gatherings = expecting.map(|(name, it)| (name.clone(), Gathering::new(it.roster.clone(), now))).collect();
     let last_time = list.ledgers().iter().map(|ledger| ledger.size.last_time).max().unwrap_or_default();
     let (producers, consumers, reads, runs, errands, published, delivered, dropped, acks) = Default::default();
-    let (stirred, pause) = (subscriptions.keys().cloned().collect(), *vitals.pause.lock());
+    let (offloader, agings, quota, reviews, chores) = Default::default();
+    let (stirred, policies) = (subscriptions.keys().cloned().collect(), vitals.policies.lock().clone());
     let mut appender = Appender::new(services.config.ledger_bytes, counters, last_time);
     appender.is_terminated = admission.is_terminated;
     Some(Topic {
@@ -105,6 +117,12 @@ pub(super) async fn load(
         reads,
         delays,
         runs,
+        compactor: Compactor::new(view),
+        offloader,
+        agings,
+        quota,
+        reviews,
+        chores,
         next_alarm: None,
         errands,
         fence_check: None,
@@ -112,7 +130,7 @@ pub(super) async fn load(
         delivered,
         dropped,
         vitals,
-        pause,
+        policies,
         now,
         time: Timestamp::now(),
         last_used: None,
@@ -129,7 +147,7 @@ async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recover
         return Err(LoadError::Halted(reason.clone()));
     }
     let (_turn, catalogue) = (services.loads.acquire().await, services.map.catalogue());
-    let ClaimedTopic { claim, created, end_offset, snapshot, counters, admission, ledgers } =
+    let ClaimedTopic { claim, created, end_offset, snapshot, counters, admission, compacted, ledgers } =
         catalogue.claim_topic(name, services.id).await?;
     let mut recovery = Recovery {
         services,
@@ -141,12 +159,15 @@ async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recover
         subscriptions: Subscriptions::new(),
         delays: Delays::default(),
         state_ledgers: Vec::new(),
+        view: None,
     };
     recovery.counters.replay(&counters, Timestamp::now())?;
     if !snapshot.is_empty() {
         state::restore(&mut recovery.subscriptions, &mut recovery.delays, &snapshot)?;
     }
     let (runs, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|ledger| ledger.kind == LedgerKind::Delays);
+    let (views, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|it| it.kind == LedgerKind::Compacted);
+    recovery.find_view(&compacted, views)?;
     // State first, so that no ack in it lies past the messages that the last owner could still confirm.
     let (states, messages): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(|ledger| ledger.kind == LedgerKind::State);
     for ledger in states.into_iter().chain(messages) {
@@ -180,8 +201,24 @@ impl Recovery<'_> {
             self.replay_counters(&ledger, seal.size.entries, last).await?;
             self.committer.queue([TopicEdit::Counters(self.counters.table())]);
         }
-        self.list.add_sealed(ledger.id, ledger.placement, seal, ledger.trim);
+        self.committer.queue(ledger.object.take_if(|object| object.layout.is_none()).map(TopicEdit::DeleteObject));
+        self.list.add_sealed(ledger, seal);
         Ok(())
+    }
+
+    /// Any other ledger of this kind is that of a compaction which did not finish.
+    fn find_view(&mut self, record: &[u8], ledgers: Vec<LedgerRecord>) -> Result<(), ViewError> {
+        let mut named = View::read(record)?;
+        for ledger in ledgers {
+            match named.take_if(|(id, _)| *id == ledger.id) {
+                Some((id, outline)) => {
+                    self.list.compacted = outline.numbering.clone();
+                    self.view = Some(View::new(id, ledger.placement, outline));
+                }
+                None => self.committer.queue([TopicEdit::Delete(ledger.id)]),
+            }
+        }
+        named.map_or(Ok(()), |(id, _)| Err(ViewError::Malformed(format!("the catalogue lacks its ledger {id}"))))
     }
 
     /// Finds the runs' ledgers, and indexes what the last owner confirmed after its last save.
@@ -211,7 +248,7 @@ impl Recovery<'_> {
         let seal = Seal { first_offset: self.list.end(), size };
         self.committer.queue([match ledger.kind {
             LedgerKind::Messages => TopicEdit::Seal(ledger.id, seal),
-            LedgerKind::State | LedgerKind::Delays => TopicEdit::SealState(ledger.id, size),
+            _ => TopicEdit::SealState(ledger.id, size),
         }]);
         Ok((seal, last_block))
     }
@@ -251,7 +288,7 @@ async fn refuse_all(name: &TopicName, services: &Services, mut inbox: mpsc::Rece
         match *call {
             // The way out for a topic that is damaged beyond loading.
             Call::Request(TopicRequest::Delete { force: true }, reply) if may_be_damaged => {
-                answer(reply, delete(name, services).await);
+                answer(reply, delete(name, services, None).await);
                 refusal = OwnerError::Moved;
             }
             call => call.refuse(refusal.clone()),

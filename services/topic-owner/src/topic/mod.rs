@@ -2,16 +2,23 @@
 
 mod broadcasts;
 mod closing;
+mod compacted_reads;
+mod compacting;
 mod consuming;
 mod dead_letters;
 mod delaying;
 mod door;
+mod expiring;
 mod gathering;
+mod keeping;
 mod ledgers;
 mod loading;
+mod offloading;
 mod publishing;
+mod quotas;
 mod reading;
 mod requests;
+mod reviews;
 mod stats;
 mod subscribing;
 
@@ -29,27 +36,35 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_cluster::ClusterMap;
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{MemberId, Pause, Position, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName};
 use geminga_routing::Router;
-use geminga_rpc::{Greeting, OwnerError, TopicRequest};
+use geminga_rpc::{Greeting, OwnerError, PublishError, TopicRequest};
+use geminga_tier::Tier;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc},
     time::Instant,
 };
 
+pub(crate) use self::compacted_reads::read_segment;
 use self::{
     closing::Closing,
+    compacting::Compactor,
     consuming::{UnsavedAcks, Waiter},
     dead_letters::Errand,
     delaying::Runs,
     door::Door,
     gathering::Gathering,
+    keeping::Chore,
+    offloading::Offloader,
     publishing::Producers,
+    quotas::Quota,
     reading::Reads,
+    reviews::Reviews,
 };
 use crate::{
     AttachmentId, Offset, OwnerConfig,
+    aging::Aging,
     appender::Appender,
     buffer::BufferBudget,
     committer::Committer,
@@ -75,7 +90,10 @@ pub(crate) struct Services {
     pub(crate) ledgers: LedgerClient,
     pub(crate) reader: Reader,
     pub(crate) buffers: Arc<BufferBudget>,
+    pub(crate) tier: Arc<Tier>,
     pub(crate) loads: Semaphore,
+    pub(crate) uploads: Semaphore,
+    pub(crate) compactions: Semaphore,
     pub(crate) router: Mutex<Weak<Router>>,
     pub(crate) config: OwnerConfig,
 }
@@ -84,7 +102,8 @@ pub(crate) struct Services {
 pub(crate) struct Vitals {
     /// All that the topic has taken in and sent out since it was loaded.
     pub(crate) work: AtomicU64,
-    pub(crate) pause: Mutex<Pause>,
+    /// Replaced only by other ones.
+    pub(crate) policies: Mutex<Arc<Policies>>,
 }
 
 /// Borrows no more of a topic than it must, so that a subscription can be changed meanwhile.
@@ -125,6 +144,14 @@ struct Topic {
     reads: Reads,
     delays: Delays,
     runs: Runs,
+    compactor: Compactor,
+    offloader: Offloader,
+    /// By [`expiring::Limit`].
+    agings: [Option<Box<Aging>>; 2],
+    quota: Quota,
+    reviews: Reviews,
+    /// Bounded by their callers' patience.
+    chores: Vec<Chore>,
     /// No subscription has a rest that ends sooner.
     next_alarm: Option<Timestamp>,
     /// At most one for each subscription.
@@ -135,7 +162,7 @@ struct Topic {
     delivered: Meter,
     dropped: Meter,
     vitals: Arc<Vitals>,
-    pause: Pause,
+    policies: Arc<Policies>,
     /// Both are read once a turn.
     now: Instant,
     time: Timestamp,
@@ -160,6 +187,8 @@ impl Topic {
     async fn serve(&mut self) {
         let mut alarm = pin!(tokio::time::sleep_until(self.now));
         let mut messages = Vec::new();
+        self.expire_known();
+        self.compact_if_due();
         while !self.is_ready_to_close() {
             let gathering = self.gatherings.values().next().filter(|_| self.closing.is_none()).map(|it| it.deadline);
             let by_clock =
@@ -203,7 +232,8 @@ impl Topic {
             self.handle_commit(outcome);
             took_any = true;
         }
-        took_any |= self.take_in_reads(context) | self.take_in_runs(context);
+        took_any |= self.take_in_reads(context) | self.take_in_runs(context) | self.take_in_findings(context);
+        took_any |= self.take_in_compaction(context) | self.take_in_upload(context);
         while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(context) {
             self.handle_errand(errand);
             took_any = true;
@@ -221,7 +251,7 @@ impl Topic {
             if count == 0 {
                 self.note_inbox_empty();
             }
-            self.follow_pause();
+            self.follow_policies();
             messages.drain(..).for_each(|message| self.handle(message));
             took_any = true;
         }
@@ -261,11 +291,16 @@ impl Topic {
         self.last_used = Some(self.now);
     }
 
-    fn follow_pause(&mut self) {
-        let pause = *self.vitals.pause.lock();
-        if std::mem::replace(&mut self.pause, pause).reads && !pause.reads {
+    fn follow_policies(&mut self) {
+        let policies = self.vitals.policies.lock().clone();
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.policies, policies), &self.policies) {
             self.stirred.extend(self.subscriptions.keys().cloned());
+            (self.next_tidy, self.quota.room) = (self.now, 0);
         }
+    }
+
+    fn pause(&self) -> Pause {
+        self.policies.pause.unwrap_or_default()
     }
 
     fn awaits_readers(&self) -> bool {
@@ -274,12 +309,13 @@ impl Topic {
 
     fn greeting(&self, start: Position) -> Greeting {
         let claim = self.committer.claim();
-        let (has_gap, last_sequence_id, last_position) = Default::default();
+        let (has_gap, compacted_until, last_sequence_id, last_position) = Default::default();
         Greeting {
             topic_id: claim.topic_id,
             epoch: claim.epoch,
             start,
             has_gap,
+            compacted_until,
             due_until: self.delays.current_until(self.time),
             last_sequence_id,
             last_position,
@@ -288,9 +324,18 @@ impl Topic {
 
     fn act(&mut self) {
         self.committer.queue(self.appender.switch_ledger(&mut self.list, self.now));
-        self.appender.set_refusals(self.pause.writes, self.delays.is_full());
-        let answers = self.appender.write_queued(self.time);
-        self.answer_producers(answers);
+        if self.now >= self.next_tidy {
+            self.next_tidy = match self.closing {
+                Some(_) => self.now + TIDY_INTERVAL_BUSY,
+                None if self.awaits_readers() => self.readers_due_by,
+                None => self.now + TIDY_INTERVAL_QUIET,
+            };
+            self.tidy();
+            self.close_if_unused();
+        }
+        self.tend_chores();
+        self.check_quotas();
+        self.write();
         self.tend_door();
         if self.closing.is_none() {
             self.end_gatherings();
@@ -301,15 +346,18 @@ impl Topic {
         }
         self.save();
         self.vitals.work.store(self.published.work() + self.delivered.work(), Relaxed);
-        if self.now >= self.next_tidy {
-            self.next_tidy = match self.closing {
-                Some(_) => self.now + TIDY_INTERVAL_BUSY,
-                None if self.awaits_readers() => self.readers_due_by,
-                None => self.now + TIDY_INTERVAL_QUIET,
-            };
-            self.tidy();
-            self.close_if_unused();
-        }
         self.start_commit();
+    }
+
+    fn write(&mut self) {
+        let refusal = match &self.quota.breach {
+            _ if self.pause().writes => Some(PublishError::Paused),
+            Some((QuotaAction::Hold, reason)) => return self.hold_producers(&reason.clone()),
+            Some((_, reason)) => Some(PublishError::OverQuota(reason.clone())),
+            None => None,
+        };
+        self.appender.set_refusals(refusal, self.delays.is_full());
+        let answers = self.appender.write_queued(self.time);
+        self.answer_producers(answers);
     }
 }

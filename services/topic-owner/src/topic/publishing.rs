@@ -147,7 +147,7 @@ impl Topic {
     /// Hands the entries of a non-persistent topic straight to its subscriptions.
     fn pass_on(&mut self, producer: AttachmentId, run: &EntryRun) {
         let (count, messages, bytes, offset) = (run.count(), run.messages(), run.size(), self.list.end());
-        if self.pause.writes {
+        if self.pause().writes {
             return self.producers.tell(producer, ProducerEvent::Failed { error: PublishError::Paused, count });
         }
         let first = self.list.pass(count.into());
@@ -163,7 +163,8 @@ impl Topic {
         match outcome {
             AppendOutcome::Confirmed { block, answers, contents } => {
                 let ledger_offset = self.list.end() - block.header().start.first_entry;
-                self.list.grow(block.header().ledger_size(), contents.has_counters);
+                self.list.grow(block.header(), contents.has_counters);
+                self.quota.room = self.quota.room.saturating_sub(block.bytes().len() as u64);
                 if contents.may_have_delays {
                     delays::delayed_in(&block, ledger_offset).for_each(|item| self.delays.add(item, self.time));
                 }

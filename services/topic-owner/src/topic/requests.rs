@@ -5,9 +5,9 @@ use std::time::Duration;
 use geminga_protocol::{BatchAcks, MessageId, Position, SubscriptionName, Timestamp};
 use geminga_rpc::{DetachReason, Locator, OwnerError, Settlement, StartPosition, TopicReply, TopicRequest};
 
-use super::{Topic, closing::Purpose, consuming::Waiter, log};
+use super::{Topic, closing::Purpose, compacting, consuming::Waiter, keeping::Stage, log, quotas::backlog_size};
 use crate::{
-    inbox::{Reply, answer},
+    inbox::{Last, Reply, answer},
     ledger_list::Extent,
     subscription::Subscription,
 };
@@ -23,6 +23,10 @@ impl Topic {
             | TopicRequest::Reset { .. }
             | TopicRequest::Settle { .. }
             | TopicRequest::Terminate
+            | TopicRequest::Truncate
+            | TopicRequest::Trim
+            | TopicRequest::Compact
+            | TopicRequest::Offload(_)
                 if !self.is_persistent =>
             {
                 Err(self.stores_nothing())
@@ -37,7 +41,23 @@ impl Topic {
                 return answer(reply, Ok(TopicReply::Subscriptions(list.collect())));
             }
             TopicRequest::SizeFrom(start) => {
-                return answer(reply, Ok(TopicReply::Size(self.backlog_size(&self.cursor_at(start)))));
+                return answer(reply, Ok(TopicReply::Size(backlog_size(&self.list, &self.cursor_at(start)))));
+            }
+            TopicRequest::Truncate => return self.begin_truncation(reply),
+            TopicRequest::Trim => return self.add_chore(Stage::Trimming, reply),
+            TopicRequest::Compact => self.request_compaction(),
+            TopicRequest::Offload(until) => self.request_offload(until),
+            TopicRequest::CompactionStatus => {
+                return answer(reply, Ok(TopicReply::Status(self.compactor.status(), None)));
+            }
+            TopicRequest::OffloadStatus => {
+                let (status, first) = self.offload_status();
+                return answer(reply, Ok(TopicReply::Status(status, Some(first))));
+            }
+            TopicRequest::DeleteSubscription { name, .. }
+                if name.as_str() == compacting::SUBSCRIPTION && self.delete_view() =>
+            {
+                return self.add_chore(Stage::Committing, reply);
             }
             TopicRequest::Sweep => return self.sweep(reply),
             TopicRequest::Unload => return self.begin_closing(Purpose::Unload, Some(reply)),
@@ -141,7 +161,9 @@ impl Topic {
         start: StartPosition,
         acked: Option<&BatchAcks>,
     ) -> Result<(), OwnerError> {
-        let mut cursor = self.cursor_at(start);
+        let is_compacted = self.subscription(name)?.compacted_until.is_some();
+        self.read_compacted(name, is_compacted.then(|| self.compactor.horizon()));
+        let mut cursor = self.cursor_in(is_compacted, start);
         if let (StartPosition::At(position), Some(acked)) = (start, acked)
             && let Ok(Some(offset)) = self.list.offset_of(position)
             && cursor.acknowledge_part(offset, acked)
@@ -192,16 +214,19 @@ impl Topic {
         offset.and_then(|offset| self.list.extent_from(offset)).ok_or(OwnerError::NoSuchMessage)
     }
 
-    pub(super) fn locate_last(
-        &mut self,
-        name: Option<&SubscriptionName>,
-    ) -> Result<(Option<Extent>, Position), OwnerError> {
-        let mark = name.map(|name| match self.subscriptions.get_mut(name) {
-            Some(subscription) if subscription.durable => Ok(subscription.cursor.mark()),
-            Some(reader) => Ok(reader.undelayed_mark(&log!(self))),
-            None => Err(OwnerError::SubscriptionNotFound(name.clone())),
+    pub(super) fn locate_last(&mut self, name: Option<&SubscriptionName>) -> Result<Last, OwnerError> {
+        let in_log = self.locate(&Locator::FromEnd(0)).ok();
+        let Some(name) = name else { return Ok(Last { in_log, in_view: None, mark: self.list.position_from(0) }) };
+        let subscription =
+            self.subscriptions.get_mut(name).ok_or_else(|| OwnerError::SubscriptionNotFound(name.clone()))?;
+        let mark =
+            if subscription.durable { subscription.cursor.mark() } else { subscription.undelayed_mark(&log!(self)) };
+        let (until, keeps_blanks) = (subscription.compacted_until, subscription.keeps_blanks());
+        let in_view = self.compactor.view.as_ref().filter(|_| until.is_some()).and_then(|view| {
+            let last = view.outline.segment_ends.last()? - 1;
+            Some((view.segments_from(last), self.list.position_in(true, last), keeps_blanks))
         });
-        let mark = mark.transpose()?;
-        Ok((self.locate(&Locator::FromEnd(0)).ok(), self.list.position_from(mark.unwrap_or(0))))
+        let in_log = in_log.filter(|extent| Some(extent.offsets().start) >= until);
+        Ok(Last { in_log, in_view, mark: self.list.position_in(until.is_some(), mark) })
     }
 }

@@ -1,43 +1,40 @@
 //! A topic's figures, as Pulsar's admin API shows them.
 
 use geminga_protocol::{
-    Policies, SubscriptionType,
+    SubscriptionType,
     stats::{BroadcastConsumerStats, CursorStats, InternalStats, LedgerStats, SubscriptionStats, TopicStats},
 };
 
-use super::{Topic, log};
-use crate::{Offset, cursor::Cursor, ledger_list::Ledger, subscription::Subscription};
+use super::{Topic, log, quotas::backlog_size};
+use crate::{Offset, ledger_list::Ledger, subscription::Subscription};
 
 const RANGES_SHOWN: usize = 100;
 
 impl Topic {
-    pub(super) fn backlog_size(&self, cursor: &Cursor) -> u64 {
-        let share = |ledger: &Ledger| {
-            let unacked = u128::from(cursor.unacked_in(ledger.offsets()));
-            (u128::from(ledger.bytes()) * unacked / u128::from(ledger.entries().max(1))) as u64
-        };
-        self.list.ledgers().iter().map(share).sum()
-    }
-
     pub(super) fn stats(&self) -> TopicStats {
-        let deduplicates = self.services.map.view().policy_of(&self.name, &Policies::DEDUPLICATION);
+        let (deduplicates, ledgers) = (self.policies.deduplication, self.list.ledgers().iter());
         let mut stats = TopicStats {
             inbound: self.published.inbound(self.time),
             outbound: self.delivered.outbound(self.time),
-            storage_size: self.list.ledgers().iter().map(Ledger::bytes).sum(),
+            storage_size: ledgers.clone().map(Ledger::bytes).sum(),
+            offloaded_storage_size: ledgers.filter(|ledger| ledger.object.is_some()).map(Ledger::bytes).sum(),
+            backlog_quota_limit_size: self.policies.size_quota.map_or(-1, |quota| quota.limit_size),
+            backlog_quota_limit_time: self.policies.age_quota.map_or(-1, |quota| quota.limit_time),
+            backlog_quota_error: self.quota.breach.as_ref().map(|(_, reason)| reason.clone()),
+            read_error: self.reads.obstacle.as_ref().map(|(_, cause)| cause.clone()),
             publishers: self.producers.stats(self.time),
             deduplication_status: if deduplicates == Some(true) { "Enabled" } else { "Disabled" }.into(),
             topic_creation_time_stamp: self.created.0,
             last_publish_time_stamp: self.appender.last_time.0,
             dropped: self.dropped.dropped(self.time),
             bytes_read_counter: self.reads.bytes,
-            paused: self.pause,
+            paused: self.pause(),
             ..TopicStats::default()
         };
         // A broadcast's head sorts before its members.
         for (name, subscription) in &self.subscriptions {
             let own = match subscription.has_position() {
-                true => subscription.stats(&log!(self), self.backlog_size(&subscription.cursor)),
+                true => subscription.stats(&log!(self), backlog_size(&self.list, &subscription.cursor)),
                 false => SubscriptionStats {
                     kind: Some(SubscriptionType::Broadcast),
                     subscription_properties: subscription.properties().clone(),
@@ -98,11 +95,19 @@ impl Topic {
         let ledgers = self.list.ledgers();
         let open = ledgers.last().filter(|ledger| ledger.is_open);
         let ledger_stats = |ledger: &Ledger| LedgerStats {
-            ledger_id: ledger.id.0,
+            ledger_id: ledger.id.0.cast_signed(),
             entries: ledger.entries(),
             size: ledger.bytes(),
             timestamp: ledger.size.last_time.0,
+            offloaded: ledger.object.is_some(),
+            bookkeeper_deleted: !ledger.is_on_nodes(),
         };
+        let compacted = self.compactor.view.as_ref().map(|view| LedgerStats {
+            ledger_id: view.ledger.0.cast_signed(),
+            entries: view.outline.survivors,
+            size: view.outline.bytes,
+            ..LedgerStats::default()
+        });
         let cursors = self.subscriptions.iter().map(|(name, each)| (name.to_string(), self.cursor_stats(each)));
         InternalStats {
             entries_added_counter: self.list.end() - self.end_at_load,
@@ -114,6 +119,7 @@ impl Topic {
             last_confirmed_entry: self.position_before(self.list.end()),
             state: if open.is_some() { "LedgerOpened" } else { "ClosedLedger" }.into(),
             ledgers: ledgers.iter().map(ledger_stats).collect(),
+            compacted_ledger: compacted.unwrap_or(LedgerStats { ledger_id: -1, ..LedgerStats::default() }),
             cursors: cursors.collect(),
         }
     }

@@ -12,23 +12,40 @@ fn rules_in(properties: &Properties) -> Result<Rules, OwnerError> {
     Rules::read(properties).map_err(|error| OwnerError::Conflict(error.to_string()))
 }
 
+/// A dead letter is copied from the log, which may no longer have it.
+fn check_compactable(reads_compacted: bool, has_dead_letters: bool) -> Result<(), OwnerError> {
+    match reads_compacted && has_dead_letters {
+        true => Err(OwnerError::Conflict("a subscription that reads compacted cannot have dead letters".into())),
+        false => Ok(()),
+    }
+}
+
 impl Topic {
     pub(super) fn offset_at(&self, start: StartPosition) -> Offset {
+        self.offset_in(false, start)
+    }
+
+    fn offset_in(&self, is_compacted: bool, start: StartPosition) -> Offset {
         match start {
             StartPosition::Earliest => 0,
             StartPosition::Latest => self.list.end(),
-            StartPosition::At(position) => self.list.offset_from(position),
+            StartPosition::At(position) => self.list.offset_in(is_compacted, position),
             StartPosition::Time(_) => unreachable!("the caller turns a time into a position"),
         }
     }
 
     pub(super) fn cursor_at(&self, start: StartPosition) -> Cursor {
-        self.without_void(Cursor::starting_at(self.offset_at(start)))
+        self.cursor_in(false, start)
+    }
+
+    pub(super) fn cursor_in(&self, is_compacted: bool, start: StartPosition) -> Cursor {
+        self.without_void(is_compacted, Cursor::starting_at(self.offset_in(is_compacted, start)))
     }
 
     /// Acknowledges what is deleted or cancelled.
-    pub(super) fn without_void(&self, mut cursor: Cursor) -> Cursor {
-        self.list.skip_gaps(&mut cursor);
+    fn without_void(&self, is_compacted: bool, mut cursor: Cursor) -> Cursor {
+        let from = if is_compacted { self.compactor.horizon() } else { 0 };
+        self.list.gaps_from(from).for_each(|gap| cursor.acknowledge(gap));
         offsets::runs(&cursor.unacked_among(self.delays.cancelled.clone())).for_each(|run| cursor.acknowledge(run));
         cursor
     }
@@ -52,6 +69,8 @@ impl Topic {
     /// Finds, amends or makes the subscription that a consumer asks for.
     pub(super) fn prepare_for(&mut self, spec: &ConsumerSpec, is_returning: bool) -> Result<(), OwnerError> {
         let (name, wish) = (&spec.subscription, rules_in(&spec.properties)?);
+        let has_dead_letters = self.subscriptions.get(name).is_some_and(|it| it.rules().dead_letters.is_some());
+        check_compactable(spec.reads_compacted, has_dead_letters || wish.dead_letters.is_some())?;
         let mut properties = self.admit_to_broadcast(spec, &wish)?;
         let Some(subscription) = self.subscriptions.get_mut(name) else {
             properties.extend(spec.properties.clone());
@@ -61,6 +80,8 @@ impl Topic {
         if is_returning {
             return Ok(());
         }
+        let is_first = subscription.consumer_count() == 0;
+        check_compactable(!is_first && subscription.compacted_until.is_some(), wish.dead_letters.is_some())?;
         properties.clone_from(subscription.properties());
         let takes_others = properties.keys().all(|key| key.starts_with(keys::PREFIX));
         properties.extend(
@@ -86,18 +107,24 @@ impl Topic {
                 subscription.first_save = self.saver.note_replaced(name, self.now);
             }
         }
+        if is_first {
+            self.read_compacted(name, spec.reads_compacted.then(|| self.compactor.horizon()));
+        }
         Ok(())
     }
 
     /// One that is not durable gets whatever comes due while it lasts, since it may only be coming back.
     fn subscribe_for(&mut self, spec: &ConsumerSpec, properties: Properties) -> Result<(), OwnerError> {
-        let start = self.offset_at(spec.start);
+        let start = self.offset_in(spec.reads_compacted, spec.start);
         let cursor = match spec.due_after {
             _ if spec.durable || !spec.obeys_delays => Cursor::starting_at(start),
             Some(time) => Cursor::starting_with(&self.delays.due_after(time), start),
             None => Cursor::starting_with(&self.delays.pending, start),
         };
-        self.subscribe(&spec.subscription, self.without_void(cursor), properties, spec.durable)?;
+        self.subscribe(&spec.subscription, self.without_void(spec.reads_compacted, cursor), properties, spec.durable)?;
+        let is_in_log = |until: &Offset| self.list.gaps_from(start.max(*until)).next().is_none();
+        let until = spec.compacted_until.filter(is_in_log).unwrap_or(Offset::MAX).min(self.compactor.horizon());
+        self.read_compacted(&spec.subscription, spec.reads_compacted.then_some(until));
         if !spec.durable {
             self.subscription(&spec.subscription)?.note_start(start, spec);
         }
@@ -115,6 +142,7 @@ impl Topic {
                 .filter(|(key, _)| [keys::BROADCAST, keys::BROADCAST_OF].contains(&key.as_str()));
             properties.extend(lasting.map(|(key, value)| (key.clone(), value.clone())));
             let rules = rules_in(&properties)?;
+            check_compactable(subscription.compacted_until.is_some(), rules.dead_letters.is_some())?;
             if rules.is_broadcast != subscription.rules().is_broadcast {
                 return Err(OwnerError::Conflict(format!("subscription {name} was not made as a broadcast")));
             }

@@ -25,6 +25,7 @@ type ConsumerOptions struct {
 	Receipts     bool
 	DeadLetters  string `json:"dead_letters"`
 	Retries      bool
+	Compacted    bool
 	Properties   map[string]string
 	Schema       *Schema
 	Keys         string
@@ -40,6 +41,7 @@ func (o ConsumerOptions) build(topic string) (options pulsar.ConsumerOptions, er
 		PriorityLevel:                  o.Priority,
 		EnableBatchIndexAcknowledgment: o.IndexAcks,
 		RetryEnable:                    o.Retries,
+		ReadCompacted:                  o.Compacted,
 		SubscriptionProperties:         o.Properties,
 		AckWithResponse:                o.Receipts,
 		AckGroupingOptions:             &pulsar.AckGroupingOptions{},

@@ -5,6 +5,7 @@ import "github.com/apache/pulsar-client-go/pulsar"
 type ReaderOptions struct {
 	Start     string
 	Inclusive bool
+	Compacted bool
 }
 
 type Reader struct {
@@ -18,6 +19,7 @@ func (c *Client) Reader(topic string, o ReaderOptions) (*Reader, error) {
 		return nil, err
 	}
 	options := pulsar.ReaderOptions{Topic: topic, StartMessageID: start, StartMessageIDInclusive: o.Inclusive}
+	options.ReadCompacted = o.Compacted
 	inner, err := c.inner.CreateReader(options)
 	if err != nil {
 		return nil, err

@@ -33,6 +33,7 @@ final class Consumer implements Call.Handle {
             @JsonProperty("dead_letters") String deadLetters,
             @JsonProperty("is_replicated") boolean isReplicated,
             boolean retries,
+            boolean compacted,
             Map<String, String> properties,
             Schemas schema,
             String keys) {
@@ -41,6 +42,7 @@ final class Consumer implements Call.Handle {
             var builder = client.newConsumer(Schemas.build(schema))
                     .subscriptionName(subscription)
                     .enableRetry(retries)
+                    .readCompacted(compacted)
                     .priorityLevel(priority)
                     .enableBatchIndexAcknowledgment(indexAcks)
                     .isAckReceiptEnabled(receipts)

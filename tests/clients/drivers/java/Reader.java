@@ -11,10 +11,10 @@ import org.apache.pulsar.client.api.Range;
 
 record Reader(org.apache.pulsar.client.api.Reader<byte[]> inner) implements Call.Handle {
     /** `rollback` is a number of seconds before now to start from. */
-    record Options(MessageId start, boolean inclusive, long rollback, List<int[]> ranges) {}
+    record Options(MessageId start, boolean inclusive, boolean compacted, long rollback, List<int[]> ranges) {}
 
     static Reader open(PulsarClient client, String topic, Options options) throws PulsarClientException {
-        var builder = client.newReader().topic(topic);
+        var builder = client.newReader().topic(topic).readCompacted(options.compacted());
         if (options.rollback() > 0) {
             builder.startMessageFromRollbackDuration(options.rollback(), TimeUnit.SECONDS);
         } else {

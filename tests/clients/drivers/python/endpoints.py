@@ -129,6 +129,7 @@ class Consumer(Source):
         dead_letters=None,
         schema=None,
         keys=None,
+        compacted=False,
     ):
         super().__init__(schema)
         self.inner = client.subscribe(
@@ -141,6 +142,7 @@ class Consumer(Source):
             key_shared_policy=ranges
             and pulsar.ConsumerKeySharedPolicy(pulsar.KeySharedMode.Sticky, sticky_ranges=[tuple(it) for it in ranges]),
             batch_index_ack_enabled=index_acks,
+            is_read_compacted=compacted,
             negative_ack_redelivery_delay_ms=10,
             dead_letter_policy=dead_letters and pulsar.ConsumerDeadLetterPolicy(1, dead_letters),
             schema=schema_of(schema),
@@ -168,9 +170,11 @@ class Consumer(Source):
 
 
 class Reader(Source):
-    def __init__(self, client, topic, start, inclusive=False):
+    def __init__(self, client, topic, start, inclusive=False, compacted=False):
         super().__init__(None)
-        self.inner = client.create_reader(topic, id_of(start), start_message_id_inclusive=inclusive)
+        self.inner = client.create_reader(
+            topic, id_of(start), start_message_id_inclusive=inclusive, is_read_compacted=compacted
+        )
         self.next = self.inner.read_next
 
     def has_next(self):

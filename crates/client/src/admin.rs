@@ -1,0 +1,68 @@
+//! Calls the HTTP routes.
+
+use std::{error::Error, time::Duration};
+
+use geminga_protocol::TopicName;
+use reqwest::{
+    Method,
+    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+    redirect::Policy,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    ClientError,
+    endpoint::{encoded, refusal},
+    error::unreadable,
+};
+
+/// Longer than the broker takes to give up, so that its reason arrives.
+const TIMEOUT: Duration = Duration::from_mins(1);
+
+pub struct Admin {
+    http: reqwest::Client,
+    url: String,
+}
+
+impl Admin {
+    pub(crate) fn new(url: String, authorization: Option<HeaderValue>) -> Result<Self, ClientError> {
+        let headers = HeaderMap::from_iter(authorization.map(|value| (AUTHORIZATION, value)));
+        let builder = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
+        // Plain HTTP must work on a machine that has no certificates.
+        let builder = if url.starts_with("https") { builder } else { builder.tls_certs_only([]) };
+        let http = builder.default_headers(headers).build().map_err(|error| unreachable(&url, &error))?;
+        Ok(Self { http, url })
+    }
+
+    pub fn topic_path(topic: &TopicName, route: &str) -> String {
+        format!("/admin/v2/{}/{}/{}/{route}", topic.domain().name(), topic.namespace(), encoded(topic.local()))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
+        self.call(Method::GET, path, None).await
+    }
+
+    /// An answer with no body reads as `null`.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, ClientError> {
+        let request = self.http.request(method, format!("{}{path}", self.url));
+        let exchange = async {
+            let response = if let Some(body) = body { request.json(body) } else { request }.send().await?;
+            reqwest::Result::Ok((response.status(), response.bytes().await?))
+        };
+        match exchange.await.map_err(|error| unreachable(&self.url, &error))? {
+            (status, body) if !status.is_success() => Err(refusal(status, &body)),
+            (_, body) => serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(unreadable),
+        }
+    }
+}
+
+fn unreachable(url: &str, error: &(dyn Error + 'static)) -> ClientError {
+    let cause = std::iter::successors(Some(error), |it| (*it).source()).last().unwrap_or(error).to_string();
+    ClientError::Unreachable { url: url.into(), cause }
+}
