@@ -72,7 +72,7 @@ def test_the_bodies_that_admin_clients_send_for_nothing_create_a_namespace(broke
 
 @pytest.mark.geminga_only("Pulsar has the feature")
 def test_a_policy_that_would_not_be_enforced_is_refused(broker, name):
-    assert broker.refusal("PUT", f"/namespaces/public/{name}", {"message_ttl_in_seconds": 60}) == 501
+    assert broker.refusal("PUT", f"/namespaces/public/{name}", {"entryFilters": {"entryFilterNames": "a"}}) == 501
     assert f"public/{name}" not in broker.read("/namespaces/public")
 
 
