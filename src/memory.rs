@@ -1,5 +1,6 @@
 //! Shares out `--memory`.
 
+use geminga_gateway::Memory;
 use sysinfo::System;
 
 use crate::values::MIB;
@@ -7,6 +8,9 @@ use crate::values::MIB;
 pub(crate) const BUDGET_MIN: u64 = 64 * MIB;
 /// More would not sort faster.
 const SORTED_KEYS_BYTES_MAX: usize = 32 << 20;
+/// What is reckoned for a producer or a consumer with its socket, and for a connection that may be sending headers.
+const BYTES_PER_CLIENT: usize = 64 << 10;
+const BYTES_PER_STRANGER: usize = 256 << 10;
 
 /// A quarter of the cgroup's limit, or else of the machine's memory.
 pub(crate) fn default_budget() -> Result<u64, sysinfo::Error> {
@@ -16,8 +20,8 @@ pub(crate) fn default_budget() -> Result<u64, sysinfo::Error> {
     Ok((limit / 4).max(BUDGET_MIN))
 }
 
-/// The shares come to about two thirds of the budget. The rest is for what they cause: an unanswered publish is also in
-/// its block and in the journal's buffer, and sockets and the allocator hold some too.
+/// The shares are limits, and are seldom all reached. The rest is for what they cause: an unanswered publish is also in
+/// its block and in the journal's buffer, and the allocator holds some too.
 pub(crate) struct Shares {
     pub(crate) index_cache: usize,
     pub(crate) dispatch_buffers: usize,
@@ -26,6 +30,8 @@ pub(crate) struct Shares {
     pub(crate) tier_cache: usize,
     /// For each compaction.
     pub(crate) sorted_keys: usize,
+    pub(crate) clients: usize,
+    pub(crate) gateway: Memory,
 }
 
 impl Shares {
@@ -38,6 +44,12 @@ impl Shares {
             prefetched_entries: budget / 8,
             tier_cache: budget / 8,
             sorted_keys: (budget / 32).min(SORTED_KEYS_BYTES_MAX),
+            clients: budget / BYTES_PER_CLIENT,
+            gateway: Memory {
+                socket_bytes: budget / 8,
+                arriving_bytes: budget / 32,
+                unauthenticated_connections: budget / BYTES_PER_STRANGER,
+            },
         }
     }
 }

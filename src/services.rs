@@ -19,7 +19,7 @@ pub(crate) struct Services {
     pub(crate) catalogue: Catalogue,
     pub(crate) assigner: Arc<Assigner>,
     map: ClusterMap,
-    board: Arc<dyn LoadBoard>,
+    pub(crate) board: Arc<dyn LoadBoard>,
     background: JoinSet<Infallible>,
 }
 
@@ -52,7 +52,12 @@ impl Services {
         let (publish_bytes, prefetch_bytes) = (shares.unanswered_publishes, shares.prefetched_entries);
         let router = Router::new(
             owners,
-            RouterConfig { publish_bytes, prefetch_bytes, first_session: SessionId(rand::random()) },
+            RouterConfig {
+                publish_bytes,
+                prefetch_bytes,
+                connections: shares.clients,
+                first_session: SessionId(rand::random()),
+            },
         );
         self.spawn(router.clone().follow_growth());
         router

@@ -65,7 +65,7 @@ impl Standalone {
         let node = Arc::new(tokio::task::spawn_blocking(move || StorageNode::open(disk, &storage)).await??);
         catalogue.check_not_older(node.highest_ledger()?).await?;
         catalogue.check_only_node(node.id()).await?;
-        catalogue.register_node(node.id(), &address, None).await?;
+        catalogue.register_node(node.id(), &address, None, None).await?;
         // The ids are the same in each run, so that bundles keep their owner.
         let member = |id, role| Member { id: MemberId(id), role, address: address.clone(), is_draining: false };
         let lease = Lease::join(&catalogue, member(1, Role::Owner)).await?;
@@ -92,10 +92,20 @@ impl Standalone {
         let owner = services.topic_owner(lease, ledgers.clone(), owning);
         let local_owner = Arc::new(owner.clone());
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
-        let (router, controller) = (services.router(owners.clone(), &shares), Services::controller(owners, ledgers));
-        services.spawn(owner.clone().publish_through(router.clone()));
+        // Dead letters have a router of their own, as in a cluster, so that no quota holds them back.
+        let [router, for_dead_letters] = [(); 2].map(|()| services.router(owners.clone(), &shares));
+        let controller = Services::controller(owners, ledgers);
+        services.spawn(owner.clone().publish_through(for_dead_letters));
         services.spawn(async move { controller.act().await });
-        Ok(Self { services, node, owner, backend: Backend { catalogue, router, storage_nodes }, listeners })
+        let backend = Backend {
+            id: MemberId(3),
+            board: services.board.clone(),
+            memory: shares.gateway,
+            catalogue,
+            router,
+            storage_nodes,
+        };
+        Ok(Self { services, node, owner, backend, listeners })
     }
 
     /// Serves until `stopping` is cancelled, and then stops each service after those that feed it.

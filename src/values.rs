@@ -55,6 +55,10 @@ pub(crate) fn cluster(text: &str) -> Result<String, NameError> {
     check_word("cluster", text).map(|()| text.into())
 }
 
+pub(crate) fn group(text: &str) -> Result<String, NameError> {
+    check_word("group", text).map(|()| text.into())
+}
+
 pub(crate) fn rack(text: &str) -> Result<String, NameError> {
     check_label("rack", text).map(|()| text.into())
 }

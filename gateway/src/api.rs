@@ -48,6 +48,7 @@ pub(crate) struct Route {
     headers: Vec<(&'static str, &'static str)>,
     body: Option<(&'static str, RefOr<Schema>)>,
     status: StatusCode,
+    may_be_unset: bool,
     answer: Option<(&'static str, RefOr<Schema>)>,
     schemas: Vec<(String, RefOr<Schema>)>,
 }
@@ -99,6 +100,7 @@ impl Api {
             headers: Vec::new(),
             body: None,
             status: StatusCode::NO_CONTENT,
+            may_be_unset: false,
             answer: None,
             schemas: Vec::new(),
         })
@@ -139,6 +141,17 @@ impl Api {
 }
 
 impl Route {
+    pub(crate) fn carries_messages(&mut self) -> &mut Self {
+        self.guard.carries_messages = true;
+        self
+    }
+
+    /// For what answers 204 while it is not set.
+    pub(crate) fn may_be_unset(&mut self) -> &mut Self {
+        self.may_be_unset = true;
+        self
+    }
+
     pub(crate) fn details(&mut self, details: &'static str) -> &mut Self {
         self.details = details;
         self
@@ -214,6 +227,10 @@ impl Route {
             .request_body(self.body.clone().map(body))
             .response(self.status.as_str(), success)
             .response("default", failure.content(JSON, Content::new(Some(Ref::from_schema_name(ApiError::name())))));
+        let operation = match self.may_be_unset {
+            true => operation.response("204", ResponseBuilder::new().description("Not set")),
+            false => operation,
+        };
         in_path
             .chain(in_query)
             .chain(in_headers)

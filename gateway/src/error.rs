@@ -2,13 +2,16 @@
 
 use axum::{
     Json,
-    http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE},
+    http::{
+        HeaderValue, StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
     response::{IntoResponse, Response},
 };
 use geminga_metadata::CatalogueError;
 use geminga_protocol::NameError;
 use geminga_routing::RoutingError;
-use geminga_rpc::OwnerError;
+use geminga_rpc::{OwnerError, PublishError};
 use geminga_schema::SchemaError;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -24,6 +27,10 @@ pub(crate) struct ApiError {
     /// The cause, in words.
     pub(crate) reason: String,
 }
+
+/// Goes with the response to a request that has failed, for the audit log.
+#[derive(Clone)]
+pub(crate) struct Failure(pub(crate) String);
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, reason: impl ToString) -> Self {
@@ -57,6 +64,10 @@ impl IntoResponse for ApiError {
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response.extensions_mut().insert(Failure(self.reason));
         response
     }
 }
@@ -73,6 +84,7 @@ impl From<CatalogueError> for ApiError {
             CatalogueError::NotFound(_) => StatusCode::NOT_FOUND,
             CatalogueError::Exists(_) | CatalogueError::NotEmpty(_) => StatusCode::CONFLICT,
             CatalogueError::Invalid(_) => StatusCode::PRECONDITION_FAILED,
+            CatalogueError::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
             CatalogueError::ClaimLost | CatalogueError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             CatalogueError::Migration(_) | CatalogueError::Unreadable(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -85,9 +97,10 @@ impl From<RoutingError> for ApiError {
         let status = match error {
             RoutingError::Catalogue(error) => return error.into(),
             RoutingError::Owner(ref error) => match error {
-                OwnerError::TopicNotFound(_) | OwnerError::SubscriptionNotFound(_) | OwnerError::NoSuchMessage => {
-                    StatusCode::NOT_FOUND
-                }
+                OwnerError::TopicNotFound(_)
+                | OwnerError::SubscriptionNotFound(_)
+                | OwnerError::NotCreated(_)
+                | OwnerError::NoSuchMessage => StatusCode::NOT_FOUND,
                 OwnerError::SubscriptionExists(_)
                 | OwnerError::Busy(_)
                 | OwnerError::Contested(_)
@@ -95,6 +108,7 @@ impl From<RoutingError> for ApiError {
                 | OwnerError::Fenced(_)
                 | OwnerError::KeysTaken(_) => StatusCode::CONFLICT,
                 OwnerError::NotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
+                OwnerError::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
                 OwnerError::InUse(_) => StatusCode::PRECONDITION_FAILED,
                 OwnerError::Damaged(_) => StatusCode::INTERNAL_SERVER_ERROR,
                 OwnerError::Moved
@@ -104,6 +118,7 @@ impl From<RoutingError> for ApiError {
                 | OwnerError::OverQuota(_) => StatusCode::SERVICE_UNAVAILABLE,
             },
             RoutingError::Ended(_) | RoutingError::MissingPartition(_) => StatusCode::NOT_FOUND,
+            RoutingError::Publish(PublishError::Limit(_)) => StatusCode::TOO_MANY_REQUESTS,
             RoutingError::Publish(_) => StatusCode::SERVICE_UNAVAILABLE,
             RoutingError::TimedOut => StatusCode::GATEWAY_TIMEOUT,
         };

@@ -1,16 +1,19 @@
 //! Reads a request's query and body, with errors that name what is wrong.
 
-use std::{convert::Infallible, ops::RangeInclusive, time::Duration};
+use std::{convert::Infallible, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
-    http::{StatusCode, Uri, request::Parts},
+    http::{StatusCode, Uri, header::CONTENT_LENGTH, request::Parts},
 };
 use futures_util::StreamExt;
 use geminga_protocol::Timestamp;
 use serde::de::DeserializeOwned;
 
-use crate::error::{ApiError, ApiResult};
+use crate::{
+    error::{ApiError, ApiResult},
+    tenants::{Arrival, Tenant},
+};
 
 const BODY_BYTES_MAX: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -119,33 +122,50 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
-        Self::read(request.into_body(), BODY_BYTES_MAX).await
+        Ok(Self::read(request, BODY_BYTES_MAX).await?.0)
     }
 }
 
-pub(crate) async fn read_body(body: axum::body::Body, bytes_max: usize) -> ApiResult<Vec<u8>> {
+/// The memory counts against the tenant until the arrival is dropped.
+pub(crate) async fn read_body(request: Request, bytes_max: usize) -> ApiResult<(Vec<u8>, Arrival)> {
+    let tenant =
+        request.extensions().get::<Arc<Tenant>>().ok_or_else(|| ApiError::internal("the route has no guard"))?;
+    let (mut arrival, mut bytes) = (Arrival::new(tenant.clone()), Vec::new());
+    let too_large =
+        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {bytes_max} bytes"));
+    // A client that is still sending may miss the answer, so one that is only somewhat over is heard out further.
+    let stated = request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<usize>().ok());
+    if stated > Some(2 * bytes_max) {
+        return Err(too_large());
+    }
     let read = async {
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let mut pieces = request.into_body().into_data_stream();
         while let Some(piece) = pieces.next().await.transpose().map_err(ApiError::bad_request)? {
             if bytes.len() + piece.len() > bytes_max {
-                let reason = format!("the body is larger than {bytes_max} bytes");
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+                return Err(too_large());
             }
             bytes.extend_from_slice(&piece);
+            arrival.room(bytes.len()).await;
         }
-        Ok(bytes)
+        Ok(())
     };
-    let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
-    read.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?
+    match tokio::time::timeout(BODY_TIMEOUT, read).await {
+        Ok(read) => read.map(|()| (bytes, arrival)),
+        Err(_) if arrival.is_waiting() => Err(ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "the tenant's large requests are using all of its share of this gateway's --memory",
+        )),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
+    }
 }
 
 impl<T: DeserializeOwned> Body<T> {
-    pub(crate) async fn read(body: axum::body::Body, bytes_max: usize) -> ApiResult<Self> {
-        let bytes = read_body(body, bytes_max).await?;
+    pub(crate) async fn read(request: Request, bytes_max: usize) -> ApiResult<(Self, Arrival)> {
+        let (bytes, arrival) = read_body(request, bytes_max).await?;
         let parsed = match bytes.trim_ascii() {
             [] => serde_json::from_str("null").map_err(|_| "this request needs a JSON body".to_owned()),
             json => serde_json::from_slice(json).map_err(|error| format!("the body is not the JSON expected: {error}")),
         };
-        parsed.map(Self).map_err(ApiError::bad_request)
+        parsed.map(|value| (Self(value), arrival)).map_err(ApiError::bad_request)
     }
 }

@@ -2,39 +2,46 @@
 
 mod access;
 mod api;
+mod audit;
 mod error;
 mod extract;
 mod http;
 mod json;
 mod legacy;
+mod lobby;
 mod plain;
 mod policies;
 mod pulsar;
+mod quotas;
 mod rest;
 mod server;
 mod subscribing;
+mod tenants;
 mod tls;
 mod topic_lists;
 mod websocket;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use geminga_auth::{Standing, TokenVerifier};
+use geminga_auth::{Narrower, TokenVerifier};
 use geminga_cluster::ClusterMap;
-use geminga_metadata::{Catalogue, Remembered};
-use geminga_protocol::{NodeId, Persistence};
+use geminga_metadata::{Catalogue, LoadBoard};
+use geminga_protocol::{MemberId, NodeId, Persistence};
 use geminga_routing::Router;
 use geminga_rpc::{Dial, StorageService};
 use geminga_schema::Registry;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use access::{AllowedOrigin, OriginError};
+pub use access::{AllowedOrigin, KeyProvider, OriginError, ProviderError};
 pub use http::openapi_json;
 pub use server::{Listeners, serve};
 pub use tls::{Tls, TlsError, TlsFiles};
 
 pub struct GatewayConfig {
     pub verifier: Option<TokenVerifier>,
+    pub provider: Option<KeyProvider>,
+    /// They go into the key for narrowed tokens, so that reading the catalogue is not enough to forge one.
+    pub secrets: Vec<u8>,
     pub tls: Option<Tls>,
     /// The `host:port` at which clients reach the binary protocol, and the same with TLS, where that cannot be guessed.
     pub advertised: [Option<String>; 2],
@@ -58,10 +65,23 @@ impl GatewayConfig {
 
 /// What a gateway stands in front of.
 pub struct Backend {
+    /// Differs from every other running gateway's.
+    pub id: MemberId,
+    pub board: Arc<dyn LoadBoard>,
+    pub memory: Memory,
     pub catalogue: Catalogue,
     pub router: Router,
     /// Only to ask them how they are.
     pub storage_nodes: Dial<NodeId, dyn StorageService>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Memory {
+    /// For the buffers of all sockets.
+    pub socket_bytes: usize,
+    /// For large frames and bodies that are still arriving.
+    pub arriving_bytes: usize,
+    pub unauthenticated_connections: usize,
 }
 
 /// What every handler can reach.
@@ -70,8 +90,12 @@ struct Context {
     catalogue: Catalogue,
     router: Router,
     storage_nodes: Dial<NodeId, dyn StorageService>,
-    /// By role, and the names that were asked about.
-    standings: Remembered<[String; 3], Standing>,
+    narrower: Narrower,
+    revocations: access::Revocations,
+    tenants: tenants::Tenants,
+    quotas: quotas::Quotas,
+    audit: audit::Audit,
+    lobby: lobby::Lobby,
     schemas: Registry,
     topic_lists: topic_lists::TopicLists,
     addresses: server::Addresses,

@@ -2,7 +2,9 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use geminga_auth::Identity;
+use futures_util::future::OptionFuture;
+use geminga_auth::{Identity, Narrower};
+use geminga_metadata::CatalogueError;
 use geminga_schema::Registry;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -10,9 +12,20 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Backend, Context, Gateway, GatewayConfig, http, pulsar};
+use crate::{
+    Backend, Context, Gateway, GatewayConfig,
+    access::Revocations,
+    http,
+    lobby::{Lobby, Ticket},
+    pulsar,
+    quotas::Quotas,
+    tenants::Tenants,
+};
 
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
+/// The kernel would otherwise keep megabytes for each client that does not read.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES_MAX: u32 = 128 << 10;
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -62,6 +75,7 @@ pub(crate) struct Peer {
     pub(crate) uses_tls: bool,
     /// Who its certificate says that it is.
     pub(crate) certified: Option<Identity>,
+    pub(crate) ticket: Arc<Ticket>,
 }
 
 #[derive(Clone)]
@@ -77,40 +91,75 @@ pub async fn serve(
     backend: Backend,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let Backend { catalogue, router, storage_nodes } = backend;
+    let Backend { id, board, memory, catalogue, router, storage_nodes } = backend;
+    let revocations = Revocations::default();
+    let prepare = async {
+        loop {
+            match revocations.catch_up(&catalogue).await.and(catalogue.token_seed().await) {
+                Err(error @ CatalogueError::Unavailable(_)) => tracing::warn!(%error, "waiting for the catalogue"),
+                seed => return seed.map_err(io::Error::other),
+            }
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+        }
+    };
+    let Some(seed) = stopping.run_until_cancelled(prepare).await else { return Ok(()) };
     let gateway = Arc::new(Context {
         addresses: listeners.addresses()?,
         schemas: Registry::new(catalogue.clone()),
+        narrower: Narrower::new(&seed?, &config.secrets).map_err(io::Error::other)?,
         config,
         catalogue,
         router,
         storage_nodes,
-        standings: Default::default(),
+        revocations,
+        tenants: Tenants::new(&memory),
+        quotas: Quotas::new(id, board),
+        audit: Default::default(),
+        lobby: Lobby::new(memory.unauthenticated_connections),
         topic_lists: Default::default(),
         stopping,
         tasks: TaskTracker::new(),
     });
+    // The loops in the background make up for a failure.
+    gateway.survey().await.ok();
+    gateway.apply_quotas();
+
     let web = Protocol::Http(http::app(&gateway));
-    let follow_files = async {
-        if let Some(tls) = &gateway.config.tls {
-            tls.follow_files().await;
-        }
-    };
     let accepting = async {
         tokio::join!(
             accept(&gateway, Some(listeners.http), web.clone(), false),
             accept(&gateway, listeners.https, web, true),
             accept(&gateway, listeners.pulsar, Protocol::Pulsar, false),
             accept(&gateway, listeners.pulsar_tls, Protocol::Pulsar, true),
-            follow_files,
         )
     };
-    gateway.stopping.run_until_cancelled(accepting).await;
-    gateway.tasks.close();
-    if tokio::time::timeout(DRAIN_TIME_MAX, gateway.tasks.wait()).await.is_err() {
-        tracing::warn!(connections = gateway.tasks.len(), "some connections did not finish in time");
+    let serving = async {
+        gateway.stopping.run_until_cancelled(accepting).await;
+        gateway.tasks.close();
+        if tokio::time::timeout(DRAIN_TIME_MAX, gateway.tasks.wait()).await.is_err() {
+            tracing::warn!(connections = gateway.tasks.len(), "some connections did not finish in time");
+        }
+        gateway.audit.settle().await;
+    };
+    tokio::select! {
+        () = serving => {}
+        () = Box::pin(keep_current(&gateway)) => {}
     }
     Ok(())
+}
+
+/// Never ends.
+async fn keep_current(gateway: &Context) {
+    let config = &gateway.config;
+    _ = tokio::join!(
+        OptionFuture::from(config.tls.as_ref().map(|tls| tls.follow_files())),
+        OptionFuture::from(config.provider.as_ref().map(|provider| provider.follow(gateway))),
+        gateway.follow_revocations(),
+        gateway.tenants.follow(gateway.map()),
+        gateway.share_usage(),
+        gateway.keep_surveying(),
+        gateway.audit.store(&gateway.catalogue),
+    );
 }
 
 async fn accept(gateway: &Gateway, listener: Option<TcpListener>, protocol: Protocol, uses_tls: bool) {
@@ -118,12 +167,13 @@ async fn accept(gateway: &Gateway, listener: Option<TcpListener>, protocol: Prot
     loop {
         match listener.accept().await {
             Ok((stream, address)) => {
-                let peer = Peer { address, uses_tls, certified: None };
+                let peer = Peer { address, uses_tls, certified: None, ticket: Arc::new(gateway.lobby.enter().await) };
+                let evicted = peer.ticket.evicted.clone();
                 let served = serve_connection(gateway.clone(), stream, peer, protocol.clone());
                 gateway.tasks.spawn(async move {
-                    served
-                        .await
-                        .unwrap_or_else(|error| tracing::debug!(peer = %address, %error, "a connection failed"));
+                    let outcome = evicted.run_until_cancelled(served).await;
+                    let outcome = outcome.unwrap_or_else(|| Err(io::Error::other("too many had not authenticated")));
+                    outcome.unwrap_or_else(|error| tracing::debug!(peer = %address, %error, "a connection failed"));
                 });
             }
             Err(error) => {
@@ -136,6 +186,8 @@ async fn accept(gateway: &Gateway, listener: Option<TcpListener>, protocol: Prot
 
 async fn serve_connection(gateway: Gateway, stream: TcpStream, peer: Peer, protocol: Protocol) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
     if !peer.uses_tls {
         protocol.speak(gateway, stream, peer).await;
         return Ok(());

@@ -8,7 +8,7 @@ use geminga_rules::{DeadLetters, RuleError, Rules, keys};
 
 use crate::{
     Context,
-    access::{Caller, Denial, Subject, permit},
+    access::{Caller, Denial, Subject, permit, refuse},
     api::Route,
     error::ApiResult,
     extract::Query,
@@ -56,18 +56,32 @@ pub(crate) fn describe_rules(route: &mut Route) -> &mut Route {
         .query::<u32>("redeliveryBackoffMaxMillis", "The longest rest; 600000 by default.")
 }
 
+/// Adds the filter of a narrowed token to the client's own.
+fn narrow_filter(caller: &Caller, properties: &mut Properties) -> Result<(), Unfit> {
+    let Some(mut filter) = caller.narrowing().and_then(|narrowing| narrowing.filter.clone()) else { return Ok(()) };
+    // The client's must stand alone, or it could close our parenthesis.
+    if let Some(own) = Rules::read(&properties.extract_if(.., |key, _| key == keys::FILTER).collect())?.filter
+        && own.as_str() != filter
+    {
+        filter = format!("({filter}) AND ({})", own.as_str());
+    }
+    properties.insert(keys::FILTER.into(), filter);
+    Ok(())
+}
+
 /// A reader has a subscription of its own, which ends with it.
 pub(crate) fn reader_spec(
+    caller: &Caller,
     query: &Query,
     name: String,
     start: StartPosition,
-    address: String,
 ) -> ApiResult<ConsumerSpec> {
     let subscription = format!("reader-{:016x}", rand::random::<u64>()).parse()?;
     let mut properties = rules_in(query);
     properties.retain(|key, _| key == keys::FILTER);
+    narrow_filter(caller, &mut properties)?;
     Rules::read(&properties).map_err(Unfit::from)?;
-    let spec = ConsumerSpec::new(subscription, SubscriptionType::Exclusive, name, Client::at(address));
+    let spec = ConsumerSpec::new(subscription, SubscriptionType::Exclusive, name, Client::at(caller.address));
     Ok(ConsumerSpec { durable: false, start, properties, reads_compacted: query.flag("readCompacted")?, ..spec })
 }
 
@@ -81,6 +95,7 @@ impl Context {
         properties: &mut Properties,
     ) -> Result<Rules, Unfit> {
         properties.remove(keys::BROADCAST_OF);
+        narrow_filter(caller, properties)?;
         if !topic.is_persistent() && properties.get(keys::REDELIVERIES_MAX).is_some_and(|most| most != "0") {
             return Err(Unfit::NotPersistent);
         }
@@ -115,8 +130,15 @@ impl Context {
         caller: &Caller,
         topic: &TopicName,
         spec: &mut ConsumerSpec,
-        is_named: bool,
+        mut is_named: bool,
     ) -> Result<(), Unfit> {
+        if let Some(name) = caller.narrowing().and_then(|narrowing| narrowing.consumer_name.clone()) {
+            if is_named && spec.name != name {
+                let lack = format!("its token is narrowed to the consumer name {name:?}");
+                return Err(refuse(self, caller, &Subject::topic(topic, Some(&spec.subscription)), lack).into());
+            }
+            (spec.name, is_named) = (name, true);
+        }
         if spec.reads_compacted && !spec.kind.is_single_active() {
             return Err(Unfit::SharesCompacted);
         }

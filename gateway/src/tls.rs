@@ -142,5 +142,7 @@ fn identity_of(certificate: &CertificateDer<'_>) -> Option<Identity> {
     let signed = certificate.tbs_certificate();
     let role = String::from(signed.subject().common_name().ok()??);
     check_label("role", &role).ok()?;
-    Some(Identity { role, expires: Some(Timestamp(0).after(signed.validity().not_after.to_unix_duration())) })
+    let [issued, expires] = [signed.validity().not_before, signed.validity().not_after]
+        .map(|time| Some(Timestamp(0).after(time.to_unix_duration())));
+    Some(Identity { role, issued, expires, ..Identity::default() })
 }

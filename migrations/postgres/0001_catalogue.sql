@@ -7,7 +7,9 @@ CREATE TABLE catalogue (
     config_version BIGINT NOT NULL,
     partitions_version BIGINT NOT NULL,
     -- Set when the catalogue is found to have gone backwards. No ledger is opened or collected until it is cleared.
-    halted         TEXT
+    halted         TEXT,
+    -- Random. The key that signs narrowed tokens is derived from it.
+    token_seed     TEXT   NOT NULL
 );
 
 -- One row, apart from the one above so that neither waits for the other's lock.
@@ -32,6 +34,7 @@ CREATE TABLE storage_nodes (
     id      BIGINT PRIMARY KEY,
     address TEXT   NOT NULL,
     rack    TEXT   NOT NULL,
+    affinity_group TEXT NOT NULL,
     state   TEXT   NOT NULL CHECK (state IN ('active', 'leaving', 'replaced', 'retired'))
 );
 
@@ -42,12 +45,18 @@ CREATE TABLE clusters (
 
 CREATE TABLE tenants (
     name TEXT PRIMARY KEY,
-    info TEXT NOT NULL
+    info TEXT NOT NULL,
+    created BIGINT NOT NULL DEFAULT 0,
+    quota   TEXT NOT NULL DEFAULT '{}',
+    origins TEXT NOT NULL DEFAULT '[]',
+    -- The config_version of the last change of who may do what within it.
+    access_version BIGINT NOT NULL DEFAULT 0
 );
 
 CREATE TABLE namespaces (
     name   TEXT PRIMARY KEY,
-    tenant TEXT NOT NULL REFERENCES tenants (name)
+    tenant TEXT NOT NULL REFERENCES tenants (name),
+    properties TEXT NOT NULL DEFAULT '{}'
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
@@ -172,8 +181,10 @@ CREATE TABLE topic_grants (
     topic   TEXT NOT NULL REFERENCES topics (name) ON DELETE CASCADE,
     role    TEXT NOT NULL,
     actions TEXT NOT NULL,
+    namespace TEXT NOT NULL,
     PRIMARY KEY (topic, role)
 );
+CREATE INDEX topic_grants_by_namespace ON topic_grants (namespace);
 
 CREATE TABLE subscription_grants (
     namespace    TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
@@ -181,3 +192,38 @@ CREATE TABLE subscription_grants (
     role         TEXT NOT NULL,
     PRIMARY KEY (namespace, subscription, role)
 );
+
+-- A broker's settings, and isolation policies as JSON.
+CREATE TABLE settings (
+    kind  TEXT NOT NULL CHECK (kind IN ('broker', 'isolation')),
+    name  TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE TABLE revocations (
+    kind    TEXT   NOT NULL CHECK (kind IN ('jti', 'subject')),
+    name    TEXT   NOT NULL,
+    -- NULL once it is undone. The row stays, for gateways to learn of that.
+    time    BIGINT,
+    -- The config_version of the change.
+    version BIGINT NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+CREATE INDEX revocations_by_version ON revocations (version);
+
+-- Kept up only while some tenant has a quota, so that gateways know how many they are even without Redis.
+CREATE TABLE gateways (
+    id   BIGINT PRIMARY KEY,
+    seen BIGINT NOT NULL
+);
+
+CREATE TABLE audit (
+    -- Empty for what concerns no tenant.
+    tenant     TEXT   NOT NULL,
+    is_refusal BIGINT NOT NULL,
+    time       BIGINT NOT NULL,
+    event      TEXT   NOT NULL
+);
+CREATE INDEX audit_by_tenant ON audit (tenant, is_refusal, time);
+CREATE INDEX audit_by_time ON audit (time);

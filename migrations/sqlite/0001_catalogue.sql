@@ -6,7 +6,8 @@ CREATE TABLE catalogue (
     instance       BIGINT NOT NULL,
     config_version BIGINT NOT NULL,
     partitions_version BIGINT NOT NULL,
-    halted         TEXT
+    halted         TEXT,
+    token_seed     TEXT   NOT NULL
 );
 
 CREATE TABLE ledger_ids (
@@ -26,6 +27,7 @@ CREATE TABLE storage_nodes (
     id      BIGINT PRIMARY KEY,
     address TEXT   NOT NULL,
     rack    TEXT   NOT NULL,
+    affinity_group TEXT NOT NULL,
     state   TEXT   NOT NULL CHECK (state IN ('active', 'leaving', 'replaced', 'retired'))
 );
 
@@ -36,12 +38,17 @@ CREATE TABLE clusters (
 
 CREATE TABLE tenants (
     name TEXT PRIMARY KEY,
-    info TEXT NOT NULL
+    info TEXT NOT NULL,
+    created BIGINT NOT NULL DEFAULT 0,
+    quota   TEXT NOT NULL DEFAULT '{}',
+    origins TEXT NOT NULL DEFAULT '[]',
+    access_version BIGINT NOT NULL DEFAULT 0
 );
 
 CREATE TABLE namespaces (
     name   TEXT PRIMARY KEY,
-    tenant TEXT NOT NULL REFERENCES tenants (name)
+    tenant TEXT NOT NULL REFERENCES tenants (name),
+    properties TEXT NOT NULL DEFAULT '{}'
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
@@ -148,8 +155,10 @@ CREATE TABLE topic_grants (
     topic   TEXT NOT NULL REFERENCES topics (name) ON DELETE CASCADE,
     role    TEXT NOT NULL,
     actions TEXT NOT NULL,
+    namespace TEXT NOT NULL,
     PRIMARY KEY (topic, role)
 );
+CREATE INDEX topic_grants_by_namespace ON topic_grants (namespace);
 
 CREATE TABLE subscription_grants (
     namespace    TEXT NOT NULL REFERENCES namespaces (name) ON DELETE CASCADE,
@@ -157,3 +166,33 @@ CREATE TABLE subscription_grants (
     role         TEXT NOT NULL,
     PRIMARY KEY (namespace, subscription, role)
 );
+
+CREATE TABLE settings (
+    kind  TEXT NOT NULL CHECK (kind IN ('broker', 'isolation')),
+    name  TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE TABLE revocations (
+    kind    TEXT   NOT NULL CHECK (kind IN ('jti', 'subject')),
+    name    TEXT   NOT NULL,
+    time    BIGINT,
+    version BIGINT NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+CREATE INDEX revocations_by_version ON revocations (version);
+
+CREATE TABLE gateways (
+    id   BIGINT PRIMARY KEY,
+    seen BIGINT NOT NULL
+);
+
+CREATE TABLE audit (
+    tenant     TEXT   NOT NULL,
+    is_refusal BIGINT NOT NULL,
+    time       BIGINT NOT NULL,
+    event      TEXT   NOT NULL
+);
+CREATE INDEX audit_by_tenant ON audit (tenant, is_refusal, time);
+CREATE INDEX audit_by_time ON audit (time);

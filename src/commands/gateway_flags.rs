@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context, bail};
 use clap::Args;
-use geminga_auth::{KeyError, TokenVerifier};
-use geminga_gateway::{AllowedOrigin, GatewayConfig, Listeners, Tls, TlsFiles};
+use geminga_auth::{Expectations, KeyError, TokenVerifier};
+use geminga_gateway::{AllowedOrigin, GatewayConfig, KeyProvider, Listeners, Tls, TlsFiles};
 use geminga_protocol::Persistence;
 
 use super::serving::listen;
@@ -53,7 +53,19 @@ pub(super) struct GatewayFlags {
     /// Ask for tokens that this RSA or ECDSA public key verifies (PEM or DER)
     #[arg(long, value_name = "FILE")]
     token_public_key: Option<PathBuf>,
-    /// A role that may do everything; repeatable [default: admin]
+    /// Ask for tokens that a key of this JWKS verifies, as from an OpenID Connect provider
+    #[arg(long, value_name = "URL")]
+    jwks_url: Option<String>,
+    /// Take only tokens with this `iss`. With --jwks-url, this and the next two spare tokens of --token-secret-key
+    #[arg(long, value_name = "ISSUER")]
+    token_issuer: Option<String>,
+    /// Take only tokens with this among their `aud`
+    #[arg(long, value_name = "AUDIENCE")]
+    token_audience: Option<String>,
+    /// The claim that names the role; dots lead into objects [default: sub]
+    #[arg(long, value_name = "CLAIM")]
+    token_role_claim: Option<String>,
+    /// A role that may do everything; repeatable [default: admin, or none with --jwks-url]
     #[arg(long, value_name = "ROLE", value_delimiter = ',', value_parser = values::role)]
     superuser: Vec<String>,
     /// The role of clients that bring no token
@@ -90,10 +102,17 @@ impl GatewayFlags {
             ),
             _ => {}
         }
-        let superusers = if self.superuser.is_empty() { vec!["admin".into()] } else { self.superuser.clone() };
+        // Anyone might register as `admin` with a provider.
+        let superusers = if self.superuser.is_empty() && self.jwks_url.is_none() {
+            vec!["admin".into()]
+        } else {
+            self.superuser.clone()
+        };
         Ok(GatewayConfig {
             loopback_hosts_only: !authenticates && !self.no_auth,
             verifier,
+            provider: self.jwks_url.as_deref().map(KeyProvider::new).transpose().context("in --jwks-url")?,
+            secrets: self.token_secret_key.as_deref().map(super::token::read_key).transpose()?.unwrap_or_default(),
             tls,
             advertised: [self.advertise_pulsar.clone(), self.advertise_pulsar_tls.clone()],
             superusers: superusers.into_iter().collect(),
@@ -144,11 +163,23 @@ impl GatewayFlags {
             (&self.token_secret_key, TokenVerifier::add_secret_key),
             (&self.token_public_key, TokenVerifier::add_public_key),
         ];
-        let mut verifier = None;
+        let mut verifier = self.jwks_url.as_ref().map(|_| TokenVerifier::default());
         for (path, add) in keys {
             let Some(path) = path else { continue };
             let key = super::token::read_key(path)?;
             add(verifier.get_or_insert_default(), &key).with_context(|| format!("in {}", path.display()))?;
+        }
+        let [issuer, audience, role_claim] =
+            [&self.token_issuer, &self.token_audience, &self.token_role_claim].map(Clone::clone);
+        match &mut verifier {
+            Some(it) => {
+                (it.expectations, it.has_provider) =
+                    (Expectations { issuer, audience, role_claim }, self.jwks_url.is_some())
+            }
+            None if issuer.or(audience).or(role_claim).is_some() => {
+                bail!("--token-issuer, --token-audience and --token-role-claim need a token key or --jwks-url")
+            }
+            None => {}
         }
         Ok(verifier)
     }

@@ -29,7 +29,8 @@ const ACCEPT_BACKLOG: u32 = 4096;
 
 #[derive(Args)]
 pub(super) struct ServerFlags {
-    /// Where owners post their load (redis://...). A cluster without it does not move bundles by load
+    /// Where owners post their load, and gateways what tenants use (redis://...). Without it, bundles do not move by
+    /// load, and each gateway has an equal part of each quota
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
     /// The memory for caches and queues [default: a quarter of the cgroup's or the machine's]

@@ -56,7 +56,10 @@ async fn open(location: &Location) -> Catalogue {
 
 async fn new_topic(catalogue: &Catalogue, name: &str, partitions: u32) -> TopicName {
     let topic = name.parse().unwrap();
-    catalogue.create_topic(&topic, &TopicRecord { partitions, ..TopicRecord::default() }).await.unwrap();
+    catalogue
+        .create_topic(&topic, &TopicRecord { partitions, ..TopicRecord::default() }, Default::default())
+        .await
+        .unwrap();
     topic
 }
 
@@ -102,7 +105,10 @@ async fn nothing_is_deleted_from_under_what_it_holds(location: Location) {
     catalogue.create_tenant(&namespace.tenant(), &info).await.unwrap();
     catalogue.create_namespace(&namespace, &HashRange::equal_parts(2)).await.unwrap();
     let topic = new_topic(&catalogue, "shop/eu/it's; -- é", 2).await;
-    assert!(matches!(catalogue.create_topic(&topic, &TopicRecord::default()).await, Err(Exists(_))));
+    assert!(matches!(
+        catalogue.create_topic(&topic, &TopicRecord::default(), Default::default()).await,
+        Err(Exists(_))
+    ));
     assert_eq!(catalogue.topics(&namespace, false).await.unwrap(), [topic.partition(0), topic.partition(1)]);
 
     assert!(matches!(catalogue.delete_tenant(&namespace.tenant()).await, Err(NotEmpty(_))));
@@ -125,13 +131,13 @@ async fn grants_add_up_and_go_with_their_topic(location: Location) {
     for actions in [&produce, &consume] {
         catalogue.grant(Scope::Topic(&topic), "clerk", actions).await.unwrap();
     }
-    let granted = async |role| catalogue.grants(Scope::Topic(&topic), role).await.unwrap().remove("clerk");
-    assert_eq!([granted(None).await, granted(Some("other")).await], [Some(&produce | &consume), None]);
+    let granted = async |role| catalogue.grants(Scope::Topic(&topic)).await.unwrap().remove(role);
+    assert_eq!([granted("clerk").await, granted("other").await], [Some(&produce | &consume), None]);
 
     catalogue.delete_topic(&topic, None).await.unwrap();
     assert!(matches!(catalogue.grant(Scope::Topic(&topic), "clerk", &consume).await, Err(NotFound(_))));
     new_topic(&catalogue, "t", 0).await;
-    assert_eq!(granted(Some("clerk")).await, Some(produce));
+    assert_eq!(granted("clerk").await, Some(produce));
 }
 
 async fn a_new_claim_ends_the_old_and_a_repeated_commit_is_made_once(location: Location) {
@@ -263,7 +269,7 @@ async fn a_sealed_ledger_is_audited_and_moved_unless_it_is_deleted(location: Loc
 async fn a_new_disk_replaces_the_old_and_a_halt_stops_ids_and_garbage(location: Location) {
     let catalogue = open(&location).await;
     for (disk, rack) in [(1, Some("a")), (1, None), (2, None)] {
-        catalogue.register_node(NodeId(disk), "here", rack).await.unwrap();
+        catalogue.register_node(NodeId(disk), "here", rack, None).await.unwrap();
     }
     let nodes = catalogue.cluster_state().await.unwrap().nodes;
     assert_eq!(
@@ -271,7 +277,7 @@ async fn a_new_disk_replaces_the_old_and_a_halt_stops_ids_and_garbage(location: 
         [("a", NodeState::Replaced), ("", NodeState::Active)]
     );
     catalogue.retire_node(NodeId(1)).await.unwrap();
-    assert!(matches!(catalogue.register_node(NodeId(1), "there", None).await, Err(Invalid(_))));
+    assert!(matches!(catalogue.register_node(NodeId(1), "there", None, None).await, Err(Invalid(_))));
 
     let claim = catalogue.claim_topic(&owned_topic(&catalogue, "t").await, OWNER).await.unwrap().claim;
     catalogue.commit(claim, &[opening(1), TopicEdit::Delete(LedgerId(1))]).await.unwrap();

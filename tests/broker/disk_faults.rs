@@ -37,6 +37,8 @@ impl Machine {
         };
         let gateway = GatewayConfig {
             verifier: None,
+            provider: None,
+            secrets: Vec::new(),
             tls: None,
             advertised: [None, None],
             superusers: [].into(),

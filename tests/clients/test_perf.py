@@ -58,3 +58,11 @@ def test_storage_checks_the_tier_compaction_and_the_disk_and_leaves_no_files(tmp
     for row in [r"its share +\d+", "p99 rises by", "read back +300 messages", r"MiB +(\d+, ){7}\d+"]:
         assert re.search(row, report), report
     assert list(tmp_path.iterdir()) == []
+
+
+def test_sharing_floods_one_tenant_beside_another_and_leaves_no_files(tmp_path):
+    flags = ["--standalone", "--sockets", 10, "--duration", "100ms", "--scratch-dir", tmp_path]
+    report = output_of("perf", "sharing", *flags, patience=3 * PATIENCE).decode()
+    for row in ["9 readers that never read, and 1 producers", "p99 rises by", r"peak memory +the broker \d"]:
+        assert re.search(row, report), report
+    assert list(tmp_path.iterdir()) == []

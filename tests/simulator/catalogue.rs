@@ -7,7 +7,7 @@ use geminga_metadata::{
     Arbiter, Bundle,
     CatalogueError::{self, ClaimLost, NotFound, Unavailable},
     Claim, ClaimedTopic, ClusterState, Garbage, LedgerChoice, LedgerRecord, Member, NodeState, Revision, Role, Seal,
-    StorageNodeRecord, SweepChoice, TopicEdit, TopicRecord, Trim,
+    StorageNodeRecord, SweepChoice, TopicEdit, TopicLimits, TopicRecord, Trim,
 };
 use geminga_protocol::{
     BundleName, HashRange, LedgerId, MemberId, NamespaceName, NodeId, Object, Placement, Timestamp, TopicName,
@@ -63,6 +63,7 @@ impl Tables {
                 id,
                 address: address.into(),
                 rack: String::new(),
+                group: geminga_protocol::DEFAULT_GROUP.into(),
                 state: NodeState::Active,
             });
         }
@@ -248,7 +249,7 @@ impl Arbiter for Connection {
         .await
     }
 
-    async fn create_topic(&self, name: &TopicName, _: &TopicRecord) -> Result<()> {
+    async fn create_topic(&self, name: &TopicName, _: &TopicRecord, _: TopicLimits) -> Result<()> {
         let (claim, (snapshot, counters, admission, compacted, ledgers)) =
             (Claim { topic_id: name.bundle_hash().into(), epoch: 0, version: 0 }, Default::default());
         let new = ClaimedTopic {
@@ -272,7 +273,7 @@ impl Arbiter for Connection {
         unreachable!("no simulated topic is partitioned")
     }
 
-    async fn create_partitions(&self, _: &TopicName, _: u32) -> Result<()> {
+    async fn create_partitions(&self, _: &TopicName, _: u32, _: TopicLimits) -> Result<()> {
         unreachable!("no simulated topic is partitioned")
     }
 

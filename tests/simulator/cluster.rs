@@ -169,7 +169,7 @@ impl Cluster {
         let first_session = SessionId(process.host as u64 * 1_000_000);
         Router::new(
             self.owners(process, self.map(process).await),
-            RouterConfig { publish_bytes: 1 << 20, prefetch_bytes: 1 << 20, first_session },
+            RouterConfig { publish_bytes: 1 << 20, prefetch_bytes: 1 << 20, connections: usize::MAX, first_session },
         )
     }
 

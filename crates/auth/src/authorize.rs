@@ -37,17 +37,26 @@ pub struct Standing {
     pub granted: BTreeSet<Action>,
     /// The subscription is kept for certain roles, and this is none of them.
     pub is_barred_from_subscription: bool,
+    /// If its token is narrowed, what that leaves it here.
+    pub narrowed_to: Option<BTreeSet<Action>>,
 }
 
 pub fn authorize(need: Need, standing: &Standing) -> bool {
-    let has = |action| standing.granted.contains(&action) && !standing.is_barred_from_subscription;
-    standing.is_superuser
-        || match need {
-            Need::AnyRole => true,
-            Need::Superuser => false,
-            Need::TenantAdmin => standing.is_tenant_admin,
-            Need::Produce => standing.is_tenant_admin || has(Action::Produce),
-            Need::Consume => standing.is_tenant_admin || has(Action::Consume),
-            Need::ProduceOrConsume => standing.is_tenant_admin || has(Action::Produce) || has(Action::Consume),
-        }
+    let is_among = |actions: &BTreeSet<Action>| match need {
+        Need::AnyRole => true,
+        Need::Superuser | Need::TenantAdmin => false,
+        Need::Produce => actions.contains(&Action::Produce),
+        Need::Consume => actions.contains(&Action::Consume),
+        Need::ProduceOrConsume => actions.contains(&Action::Produce) || actions.contains(&Action::Consume),
+    };
+    let role_may = standing.is_superuser
+        || standing.is_tenant_admin && need != Need::Superuser
+        || is_among(&standing.granted) && !standing.is_barred_from_subscription;
+    role_may && standing.narrowed_to.as_ref().is_none_or(is_among)
+}
+
+/// The names under which a grant applies to a role: its own, and those with a `*` for its start or its end.
+pub fn names_for(role: &str) -> impl Iterator<Item = String> {
+    let cuts = (0..=role.len()).filter_map(|index| role.split_at_checked(index));
+    [role.to_owned()].into_iter().chain(cuts.flat_map(|(start, end)| [format!("{start}*"), format!("*{end}")]))
 }

@@ -1,6 +1,10 @@
 //! Reads the keys that tokens are signed with.
 
-use jsonwebtoken::{Algorithm, DecodingKey};
+use jsonwebtoken::{
+    Algorithm, DecodingKey,
+    jwk::{AlgorithmParameters, EllipticCurve, Jwk, PublicKeyUse},
+};
+use serde::Deserialize;
 use spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
 
 const SECRET_BYTES_MIN: usize = 32;
@@ -9,7 +13,8 @@ const RSA_KEY_BYTES_MIN: usize = 268;
 const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const CURVE_P256: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.3.1.7");
 const CURVE_P384: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.132.0.34");
-const RSA_ALGORITHMS: &[Algorithm] = &[Algorithm::RS256, Algorithm::RS384, Algorithm::RS512];
+const RSA_ALGORITHMS: &[Algorithm] =
+    &[Algorithm::RS256, Algorithm::RS384, Algorithm::RS512, Algorithm::PS256, Algorithm::PS384, Algorithm::PS512];
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -21,6 +26,8 @@ pub enum KeyError {
     NotPublic(String),
     #[error("the public key must be RSA of at least 2048 bits, or ECDSA on P-256 or P-384")]
     Unsupported,
+    #[error("expected a JSON object with a list of keys: {0}")]
+    NotASet(#[from] serde_json::Error),
     #[error(transparent)]
     Library(#[from] jsonwebtoken::errors::Error),
 }
@@ -69,4 +76,30 @@ fn rsa_key(pkcs1: &[u8]) -> Result<Key, KeyError> {
         return Err(KeyError::Unsupported);
     }
     Ok((DecodingKey::from_rsa_der(pkcs1), RSA_ALGORITHMS))
+}
+
+/// The public keys of a JWKS that are for signatures, with their ids. Others, and kinds that are unknown, are left out.
+pub(crate) fn key_set(json: &[u8]) -> Result<Vec<(Option<String>, Key)>, KeyError> {
+    #[derive(Deserialize)]
+    struct Set {
+        keys: Vec<serde_json::Value>,
+    }
+
+    let read = |value| {
+        let jwk: Jwk = serde_json::from_value(value).ok()?;
+        let algorithms: &[Algorithm] = match &jwk.algorithm {
+            _ if jwk.common.public_key_use.as_ref().is_some_and(|it| *it != PublicKeyUse::Signature) => return None,
+            AlgorithmParameters::RSA(_) => RSA_ALGORITHMS,
+            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => &[Algorithm::ES256],
+            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P384 => &[Algorithm::ES384],
+            AlgorithmParameters::OctetKeyPair(key) if key.curve == EllipticCurve::Ed25519 => &[Algorithm::EdDSA],
+            _ => return None,
+        };
+        let algorithms = match jwk.common.key_algorithm {
+            Some(named) => algorithms.chunks(1).find(|it| named.to_string().parse().ok() == Some(it[0]))?,
+            None => algorithms,
+        };
+        Some((jwk.common.key_id.clone(), (DecodingKey::from_jwk(&jwk).ok()?, algorithms)))
+    };
+    Ok(serde_json::from_slice::<Set>(json)?.keys.into_iter().filter_map(read).collect())
 }

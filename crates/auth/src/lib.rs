@@ -2,8 +2,10 @@
 
 mod authorize;
 mod keys;
+mod narrowing;
 mod token;
 
-pub use authorize::{Need, Standing, authorize};
+pub use authorize::{Need, Standing, authorize, names_for};
 pub use keys::{KeyError, generate_secret_key};
-pub use token::{Identity, TokenError, TokenVerifier, create_token};
+pub use narrowing::{Narrower, Narrowing};
+pub use token::{Expectations, Identity, TokenError, TokenVerifier, create_token};

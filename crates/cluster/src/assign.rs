@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use geminga_metadata::{Bundle, CatalogueError, LoadBoard, LoadReport};
-use geminga_protocol::{BundleName, MemberId, TopicName};
+use geminga_protocol::{BundleName, MemberId, Policies, TopicName};
 
 use crate::{ClusterMap, View};
 
@@ -19,6 +19,8 @@ pub enum AssignError {
     Catalogue(#[from] CatalogueError),
     #[error("no topic owner is running")]
     NoOwner,
+    #[error("isolation policies allow none of the running topic owners for the namespace {0}")]
+    Isolated(geminga_protocol::NamespaceName),
 }
 
 pub struct Assigner {
@@ -74,15 +76,31 @@ impl Assigner {
         if let Some(bundle) =
             bundles.iter().find(|it| it.owner.is_none() && it.name.range.contains(topic.bundle_hash()))
         {
-            let loads = self.loads(&view).await.owners;
+            let (mut loads, namespace) = (self.loads(&view).await.owners, topic.namespace());
+            let (allowed, rivals) = (view.owners_for(&namespace), view.rivals_of(&namespace));
+            let none = if loads.is_empty() { AssignError::NoOwner } else { AssignError::Isolated(namespace) };
+            loads.retain(|owner, _| allowed.contains(owner));
             let overload = OVERLOAD * loads.values().sum::<f64>() / loads.len() as f64 + SLIGHT_LOAD;
             let rank = |(owner, load): &(MemberId, f64)| {
-                (*load > overload, bundles.iter().filter(|it| it.owner == Some(*owner)).count(), *load as u64)
+                let own = bundles.iter().filter(|it| it.owner == Some(*owner)).count();
+                // A namespace that has rivals keeps to one owner, to leave the others to them.
+                let is_further = view.policy_of(topic, &Policies::ANTI_AFFINITY).is_some() && own == 0;
+                (*load > overload, rivals.get(owner).copied(), is_further, own, *load as u64)
             };
-            let (owner, _) = loads.into_iter().min_by_key(rank).ok_or(AssignError::NoOwner)?;
+            let (owner, _) = loads.into_iter().min_by_key(rank).ok_or(none)?;
             catalogue.assign_bundles(&[(bundle.clone(), Some(owner))]).await?;
         }
         Ok(self.map.refresh().await.map(drop)?)
+    }
+
+    /// Moves the bundles that are where isolation policies do not allow, and answers with them.
+    pub async fn isolate(&self) -> Result<Vec<Bundle>, CatalogueError> {
+        let misplaced = self.map.view().misplaced();
+        if misplaced.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_wrong = |allowed: &Vec<MemberId>, bundle: &Bundle| bundle.owner.is_some_and(|it| !allowed.contains(&it));
+        self.move_away(|bundle| misplaced.get(&bundle.name.namespace).is_some_and(|it| is_wrong(it, bundle))).await
     }
 
     /// Gives bundles to the least loaded owners other than their own, or to none if there is no other.
@@ -97,11 +115,13 @@ impl Assigner {
         chosen.sort_by(|one, other| loads.of(other).total_cmp(&loads.of(one)));
         for bundle in &chosen {
             let load = loads.of(bundle);
-            let others = loads.owners.iter_mut().filter(|(owner, _)| Some(**owner) != bundle.owner);
-            let target = others.min_by(|one, other| one.1.total_cmp(other.1)).map(|(owner, sum)| {
-                *sum += load;
-                *owner
-            });
+            let (allowed, rivals) = (view.owners_for(&bundle.name.namespace), view.rivals_of(&bundle.name.namespace));
+            let others = loads.owners.iter_mut().filter(|(it, _)| Some(**it) != bundle.owner && allowed.contains(it));
+            let target =
+                others.min_by_key(|(owner, sum)| (rivals.get(owner).copied(), **sum as u64)).map(|(owner, sum)| {
+                    *sum += load;
+                    *owner
+                });
             moves.push((bundle.clone(), target));
         }
         self.map.catalogue().assign_bundles(&moves).await?;

@@ -3,10 +3,12 @@
 
 mod assign;
 mod balance;
+mod isolation;
 mod lease;
 mod map;
 
 pub use assign::{AssignError, Assigner};
 pub use balance::{Balancer, Step};
+pub use isolation::{Isolation, IsolationError};
 pub use lease::{LEASE_TIME, Lease};
 pub use map::{ClusterMap, View};

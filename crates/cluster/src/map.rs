@@ -2,10 +2,16 @@
 
 use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use geminga_metadata::{Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord};
-use geminga_protocol::{MemberId, NamespaceName, NodeId, Pause, Policies, Policy, TopicName};
+use geminga_metadata::{
+    Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord, TenantRecord, TopicLimits,
+};
+use geminga_protocol::{
+    Affinity, MemberId, NamespaceName, NodeId, Pause, Policies, Policy, Properties, TenantName, TopicName, limit,
+};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
+
+use crate::Isolation;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const WENT_BACKWARDS: &str = "the catalogue went backwards while the cluster ran, as after a fail-over to a standby \
@@ -20,21 +26,42 @@ pub struct View {
     /// In the order of joining.
     pub members: Vec<Member>,
     pub nodes: Vec<StorageNodeRecord>,
+    pub tenants: BTreeMap<TenantName, TenantRecord>,
+    /// The broker's settings, and the policies that they come to.
+    pub settings: Properties,
+    pub defaults: Policies,
+    /// A namespace is under the first that covers it.
+    pub isolation: BTreeMap<String, Isolation>,
     /// Those that have an owner, in order.
     bundles: BTreeMap<NamespaceName, Vec<Bundle>>,
     policies: BTreeMap<String, Policies>,
 }
 
 impl View {
-    fn new(revision: Revision, mut state: ClusterState) -> Self {
+    fn new(revision: Revision, mut state: ClusterState) -> Result<Self, CatalogueError> {
         let mut bundles = BTreeMap::<_, Vec<_>>::new();
         state.bundles.sort_by_key(|bundle| bundle.name.range);
         for bundle in state.bundles {
             bundles.entry(bundle.name.namespace.clone()).or_default().push(bundle);
         }
         let Revision { version, partitions_version, halted, .. } = revision;
-        let ClusterState { members, nodes, policies, .. } = state;
-        Self { version, partitions_version, halted, members, nodes, bundles, policies }
+        let ClusterState { members, nodes, policies, tenants, settings, isolation, .. } = state;
+        let compiled = isolation.into_iter().map(|(name, policy)| Isolation::new(policy).map(|it| (name, it)));
+        let isolation = compiled.collect::<Result<_, _>>().map_err(|it| CatalogueError::Unreadable(it.to_string()))?;
+        let defaults = Policies::of_settings(&settings);
+        Ok(Self {
+            version,
+            partitions_version,
+            halted,
+            members,
+            nodes,
+            tenants,
+            settings,
+            defaults,
+            isolation,
+            bundles,
+            policies,
+        })
     }
 
     pub fn member(&self, id: MemberId) -> Option<&Member> {
@@ -48,6 +75,44 @@ impl View {
     /// The owners that may be given bundles.
     pub fn active_owners(&self) -> Vec<MemberId> {
         self.members_in(Role::Owner).filter(|owner| !owner.is_draining).map(|owner| owner.id).collect()
+    }
+
+    pub fn isolation_of(&self, namespace: &NamespaceName) -> Option<(&String, &Isolation)> {
+        self.isolation.iter().find(|(_, isolation)| isolation.covers(namespace))
+    }
+
+    /// Those of the active owners that isolation policies allow for a namespace.
+    pub fn owners_for(&self, namespace: &NamespaceName) -> Vec<MemberId> {
+        let mut owners = Vec::from_iter(self.members_in(Role::Owner).filter(|owner| !owner.is_draining));
+        match self.isolation_of(namespace) {
+            Some((_, isolation)) => owners = isolation.choose(&owners),
+            None => owners.retain(|owner| !self.isolation.values().any(|it| it.has_primary(owner))),
+        }
+        owners.into_iter().map(|owner| owner.id).collect()
+    }
+
+    /// The namespaces with a bundle on an active owner that is not for them, each with the owners that are.
+    pub fn misplaced(&self) -> BTreeMap<NamespaceName, Vec<MemberId>> {
+        let active = self.active_owners();
+        let misplaced = |(namespace, bundles): (&NamespaceName, &Vec<Bundle>)| {
+            let allowed = self.owners_for(namespace);
+            let is_wrong = |owner: MemberId| active.contains(&owner) && !allowed.contains(&owner);
+            bundles.iter().filter_map(|it| it.owner).any(is_wrong).then(|| (namespace.clone(), allowed))
+        };
+        self.bundles.iter().take_while(|_| !self.isolation.is_empty()).filter_map(misplaced).collect()
+    }
+
+    /// How many other namespaces of this one's tenant and anti-affinity group have bundles on each owner.
+    pub fn rivals_of(&self, namespace: &NamespaceName) -> BTreeMap<MemberId, usize> {
+        let group_of =
+            |it: &NamespaceName| Some((self.policies.get(it.as_str())?.anti_affinity.as_ref()?, it.tenant()));
+        let (group, mut counts) = (group_of(namespace), BTreeMap::new());
+        let others = self.bundles.iter().take_while(|_| group.is_some()).filter(|(other, _)| *other != namespace);
+        for (_, bundles) in others.filter(|(other, _)| group_of(other) == group) {
+            let owners = std::collections::BTreeSet::from_iter(bundles.iter().filter_map(|it| it.owner));
+            owners.into_iter().for_each(|owner| *counts.entry(owner).or_default() += 1);
+        }
+        counts
     }
 
     pub fn node(&self, id: NodeId) -> Option<&StorageNodeRecord> {
@@ -74,16 +139,40 @@ impl View {
         self.policies.get(name)
     }
 
-    /// That any policy asks for.
-    pub fn largest_ensemble(&self) -> usize {
-        self.policies.values().filter_map(|policies| Some(policies.persistence?.ensemble)).max().unwrap_or(0)
+    /// Each set of groups that ledgers may go to, with the largest ensemble that a policy asks for there.
+    pub fn largest_ensembles(&self) -> Vec<(Affinity, usize)> {
+        let mut largest = vec![(Affinity::default(), 0)];
+        for (scope, own) in &self.policies {
+            let namespace =
+                scope.contains("://").then(|| scope.parse::<TopicName>().ok()).flatten().map(|it| it.namespace());
+            let placed = namespace.map_or(Some(own), |namespace| self.policies.get(namespace.as_str()));
+            let affinity = placed.and_then(|it| it.affinity.clone()).unwrap_or_default();
+            let ensemble = own.persistence.map_or(0, |it| it.quorums.ensemble);
+            match largest.iter_mut().find(|(known, _)| *known == affinity) {
+                Some((_, most)) => *most = ensemble.max(*most),
+                None => largest.push((affinity, ensemble)),
+            }
+        }
+        largest
     }
 
-    /// The topic's own policy, or else its partitioned topic's, or else its namespace's.
+    pub fn topic_limits(&self, topic: &TopicName) -> TopicLimits {
+        let tenant = self.tenants.get(&topic.namespace().tenant()).and_then(|tenant| tenant.quota.topics);
+        TopicLimits { tenant, namespace: limit(self.policy_of(topic, &Policies::TOPICS_MAX)) }
+    }
+
+    fn defaults_for(&self, topic: &TopicName) -> Option<&Policies> {
+        (!topic.is_system()).then_some(&self.defaults)
+    }
+
+    /// The topic's own policy, or else its partitioned topic's, its namespace's or the broker's.
     pub fn policy_of<T>(&self, topic: &TopicName, policy: &Policy<T>) -> Option<T> {
         let set_on = |name: &str| (policy.read)(self.policies.get(name)?);
         let of_whole = || set_on(topic.as_partition()?.0.as_str());
-        set_on(topic.as_str()).or_else(of_whole).or_else(|| set_on(topic.namespace().as_str()))
+        set_on(topic.as_str())
+            .or_else(of_whole)
+            .or_else(|| set_on(topic.namespace().as_str()))
+            .or_else(|| (policy.read)(self.defaults_for(topic)?))
     }
 
     /// All that apply to a topic.
@@ -91,7 +180,7 @@ impl View {
         let (whole, namespace) = (topic.whole(), topic.namespace());
         let scopes = [topic.as_str(), whole.as_str(), namespace.as_str()].into_iter();
         let paused = Policies { pause: Some(self.pause_of(topic)), ..Policies::default() };
-        scopes.filter_map(|scope| self.policies.get(scope)).fold(paused, Policies::or)
+        scopes.filter_map(|scope| self.policies.get(scope)).chain(self.defaults_for(topic)).fold(paused, Policies::or)
     }
 
     /// All that is stopped on the topic, on its partitioned topic and on its owner.
@@ -123,7 +212,7 @@ struct Poll {
 impl ClusterMap {
     pub async fn load(catalogue: Arc<dyn Arbiter>) -> Result<Self, CatalogueError> {
         let (began, revision) = (Instant::now(), catalogue.revision().await?);
-        let view = Mutex::new(Arc::new(View::new(revision.clone(), catalogue.cluster_state().await?)));
+        let view = Mutex::new(Arc::new(View::new(revision.clone(), catalogue.cluster_state().await?)?));
         let last_poll = Poll { began, revision, outcome: Ok(()) }.into();
         Ok(Self(Arc::new(Shared { catalogue, view, changed: Notify::new(), last_poll })))
     }
@@ -171,7 +260,7 @@ impl ClusterMap {
             revision = catalogue.revision().await?;
         }
         if (revision.version, &revision.halted) != (known.version, &known.halted) {
-            let view = View::new(revision.clone(), catalogue.cluster_state().await?);
+            let view = View::new(revision.clone(), catalogue.cluster_state().await?)?;
             *self.0.view.lock() = Arc::new(view);
             self.0.changed.notify_waiters();
         }

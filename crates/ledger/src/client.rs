@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use geminga_cluster::ClusterMap;
-use geminga_protocol::{LedgerId, NodeId, Persistence, Placement};
+use geminga_protocol::{Affinity, LedgerId, NodeId, Persistence, Placement};
 use geminga_rpc::{AppendKind, Dial, StorageError, StorageService};
 use parking_lot::Mutex;
 use rand::{SeedableRng, rngs::SmallRng};
@@ -17,7 +17,7 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(300);
 pub enum LedgerError {
     #[error(transparent)]
     Storage(#[from] StorageError),
-    #[error("the persistence policy needs {needed} storage nodes, and the cluster has {active}")]
+    #[error("the persistence policy needs {needed} storage nodes, and the namespace's groups have {active}")]
     TooFewNodes { needed: usize, active: usize },
     #[error("too few storage nodes are up for an ack quorum of {0}")]
     TooFewUp(usize),
@@ -108,14 +108,22 @@ impl LedgerClient {
     }
 
     /// Chooses nodes for a new ledger. It may name some that are down, as long as the rest make its ack quorums.
-    pub fn place(&self, persistence: Persistence, kind: AppendKind) -> Result<Placement, LedgerError> {
+    pub fn place(
+        &self,
+        persistence: Persistence,
+        affinity: &Affinity,
+        kind: AppendKind,
+    ) -> Result<Placement, LedgerError> {
         let reports = self.reports();
-        let chosen = choose(&reports, &[], persistence.ensemble, kind, &mut *self.0.random.lock());
+        let chosen = choose(&reports, affinity, &[], persistence.ensemble, kind, &mut *self.0.random.lock());
         if chosen.len() < persistence.ensemble {
             return Err(LedgerError::TooFewNodes { needed: persistence.ensemble, active: chosen.len() });
         }
-        let placement =
-            Placement::new(persistence, self.0.config.stripe_entries, chosen.iter().map(|it| it.0).collect());
+        let nodes = chosen.iter().map(|it| it.0).collect();
+        let placement = Placement {
+            affinity: affinity.clone(),
+            ..Placement::new(persistence, self.0.config.stripe_entries, nodes)
+        };
         let is = |node, is_fine: fn(Health) -> bool| chosen.iter().any(|(id, health)| *id == node && is_fine(*health));
         if placement.has_ack_quorums(|node| is(node, |health| health <= Health::Slow)) {
             return Ok(placement);
@@ -126,10 +134,10 @@ impl LedgerClient {
     }
 
     /// A node that is up and could take the place of `old` in an ensemble.
-    pub fn spare(&self, ensemble: &[NodeId], old: NodeId, kind: AppendKind) -> Option<NodeId> {
+    pub fn spare(&self, affinity: &Affinity, ensemble: &[NodeId], old: NodeId, kind: AppendKind) -> Option<NodeId> {
         let mut reports = self.reports();
         reports.retain(|node| node.record.id != old);
-        let chosen = choose(&reports, ensemble, 1, kind, &mut *self.0.random.lock());
+        let chosen = choose(&reports, affinity, ensemble, 1, kind, &mut *self.0.random.lock());
         chosen.first().filter(|(_, health)| *health == Health::Up).map(|(id, _)| *id)
     }
 

@@ -123,7 +123,7 @@ impl LedgerClient {
         }
         let mut failed = BTreeSet::new();
         while let Err((old, cause)) = self.copy_to_quorums(&placement, blocks).await {
-            let spare = self.spare(placement.ensemble(), old, AppendKind::Recovery);
+            let spare = self.spare(&placement.affinity, placement.ensemble(), old, AppendKind::Recovery);
             let new = spare.filter(|new| failed.insert(old) && !failed.contains(new)).ok_or(cause)?;
             placement.replace_from(start, old, new);
         }

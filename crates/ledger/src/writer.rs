@@ -95,7 +95,7 @@ impl LedgerWriter {
             Health::Slow | Health::Down => true,
         });
         let old = ailing.next().filter(|_| placement.fragments.len() < FRAGMENTS_MAX)?;
-        let new = self.client.spare(placement.ensemble(), old, self.kind)?;
+        let new = self.client.spare(&placement.affinity, placement.ensemble(), old, self.kind)?;
         drop(ailing);
         tracing::info!(ledger = %self.id, %old, %new, "changing the ensemble");
         Some(self.quorum.propose(old, new))

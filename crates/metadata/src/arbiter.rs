@@ -6,7 +6,7 @@ use geminga_protocol::{LedgerId, MemberId, NamespaceName, NodeId, Object, Placem
 
 use crate::{
     Bundle, Catalogue, Claim, ClaimedTopic, ClusterState, Garbage, LedgerChoice, LedgerRecord, Member, Revision,
-    SweepChoice, TopicEdit, TopicRecord, error::Result,
+    SweepChoice, TopicEdit, TopicLimits, TopicRecord, error::Result,
 };
 
 macro_rules! arbiter {
@@ -42,10 +42,10 @@ arbiter! {
     fn split_bundle(bundle: &Bundle, hash: u32) -> Result<bool>;
 
     fn topic(name: &TopicName) -> Result<TopicRecord>;
-    fn create_topic(name: &TopicName, record: &TopicRecord) -> Result<()>;
+    fn create_topic(name: &TopicName, record: &TopicRecord, limits: TopicLimits) -> Result<()>;
     fn delete_topic(name: &TopicName, claim: Option<Claim>) -> Result<()>;
     fn partitions(parent: &TopicName) -> Result<Vec<TopicName>>;
-    fn create_partitions(parent: &TopicName, count: u32) -> Result<()>;
+    fn create_partitions(parent: &TopicName, count: u32, limits: TopicLimits) -> Result<()>;
     fn raise_partition_count(parent: &TopicName, count: u32) -> Result<()>;
     fn topics_to_sweep(choice: SweepChoice, after: Option<&TopicName>) -> Result<Vec<TopicName>>;
     fn review_topics(version: i64) -> Result<()>;

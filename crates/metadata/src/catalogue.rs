@@ -90,6 +90,10 @@ impl Catalogue {
         self.shared.instance
     }
 
+    pub async fn token_seed(&self) -> Result<String> {
+        timed(async { Ok(query_scalar("SELECT token_seed FROM catalogue").fetch_one(&self.pool).await?) }).await
+    }
+
     /// An id that was never given out, and is greater than `above`.
     pub async fn new_ledger_id(&self, above: LedgerId) -> Result<LedgerId> {
         let known = self.shared.highest_ledger.load(Relaxed).max(above.0);
@@ -155,13 +159,17 @@ async fn seed(pool: &AnyPool, cluster: &str) -> Result<(String, i64)> {
         return Ok(found);
     }
     let mut transaction = pool.begin().await?;
-    let first = query("INSERT INTO catalogue VALUES (1, $1, $2, 0, 0, NULL) ON CONFLICT DO NOTHING");
-    if first.bind(cluster).bind(random_id()).execute(&mut *transaction).await?.rows_affected() > 0 {
+    let first = query("INSERT INTO catalogue VALUES (1, $1, $2, 0, 0, NULL, $3) ON CONFLICT DO NOTHING");
+    let token_seed = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
+    if first.bind(cluster).bind(random_id()).bind(token_seed).execute(&mut *transaction).await?.rows_affected() > 0 {
         let public = TenantInfo { allowed_clusters: [cluster.to_owned()].into(), ..TenantInfo::default() };
         query("INSERT INTO clusters VALUES ($1, '{}')").bind(cluster).execute(&mut *transaction).await?;
-        let tenant = query("INSERT INTO tenants VALUES ('public', $1)").bind(serde_json::to_string(&public)?);
+        let tenant =
+            query("INSERT INTO tenants (name, info) VALUES ('public', $1)").bind(serde_json::to_string(&public)?);
         tenant.execute(&mut *transaction).await?;
-        query("INSERT INTO namespaces VALUES ('public/default', 'public')").execute(&mut *transaction).await?;
+        query("INSERT INTO namespaces (name, tenant) VALUES ('public/default', 'public')")
+            .execute(&mut *transaction)
+            .await?;
         query("INSERT INTO ledger_ids VALUES (1)").execute(&mut *transaction).await?;
         for range in HashRange::equal_parts(BUNDLES_AT_FIRST) {
             insert_bundle("public/default", range).execute(&mut *transaction).await?;

@@ -13,6 +13,8 @@ pub enum CatalogueError {
     NotEmpty(String),
     #[error("{0}")]
     Invalid(String),
+    #[error(transparent)]
+    Limit(#[from] geminga_protocol::LimitReached),
     #[error("the topic was deleted or has a new owner")]
     ClaimLost,
     /// A change may or may not have been made.

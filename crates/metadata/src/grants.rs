@@ -2,20 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_protocol::{Action, NamespaceName, SubscriptionName, TopicName};
+use geminga_protocol::{Action, NamespaceName, SubscriptionName, TenantName, TopicName};
 use sqlx::{query, query_as};
 
 use crate::{
     Catalogue,
-    catalogue::timed,
+    catalogue::{Statement, timed},
     error::{
         CatalogueError::{self, NotFound},
-        Result, on_foreign_key,
+        Result,
     },
 };
 
 /// By role.
 pub type Grants = BTreeMap<String, BTreeSet<Action>>;
+
+/// All that is granted in one namespace.
+#[derive(Debug, Default)]
+pub struct NamespaceGrants {
+    pub own: Grants,
+    /// By topic, what was granted on it and not above.
+    pub topics: BTreeMap<String, Grants>,
+    /// By subscription, the only roles that may use it. One that is not listed is open to every consumer.
+    pub subscriptions: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// Goes with a change of who may do what, in its transaction.
+pub(crate) fn access_change(tenant: &TenantName) -> Statement {
+    let sql = "UPDATE tenants SET access_version = (SELECT config_version FROM catalogue) WHERE name = $1";
+    query(sql).bind(tenant.to_string())
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -31,24 +47,47 @@ impl Scope<'_> {
         }
     }
 
+    pub(crate) fn namespace(&self) -> NamespaceName {
+        match self {
+            Self::Namespace(name) => (*name).clone(),
+            Self::Topic(name) => name.namespace(),
+        }
+    }
+
     pub(crate) fn choose(&self, namespace: &'static str, topic: &'static str) -> &'static str {
         if matches!(self, Self::Namespace(_)) { namespace } else { topic }
     }
 
-    fn missing(&self) -> CatalogueError {
+    pub(crate) fn missing(&self) -> CatalogueError {
         NotFound(format!("{} {}", self.choose("namespace", "topic"), self.name()))
     }
 }
 
 impl Catalogue {
+    /// As [`Self::reconfigure_or`], and has gateways check again what is open in the tenant.
+    pub(crate) async fn change_access(
+        &self,
+        tenant: &TenantName,
+        mut statements: Vec<Statement>,
+        broken_key: CatalogueError,
+    ) -> Result<u64> {
+        statements.insert(0, access_change(tenant));
+        Ok(self.reconfigure_or(statements, broken_key).await?.saturating_sub(1))
+    }
+
+    async fn change_grants(&self, scope: Scope<'_>, statements: Vec<Statement>) -> Result<u64> {
+        self.change_access(&scope.namespace().tenant(), statements, scope.missing()).await
+    }
+
     /// Replaces what the role was granted there.
     pub async fn grant(&self, scope: Scope<'_>, role: &str, actions: &BTreeSet<Action>) -> Result<()> {
         let sql = scope.choose(
             "INSERT INTO namespace_grants VALUES ($1, $2, $3) ON CONFLICT (namespace, role) DO UPDATE SET actions = $3",
-            "INSERT INTO topic_grants VALUES ($1, $2, $3) ON CONFLICT (topic, role) DO UPDATE SET actions = $3",
+            "INSERT INTO topic_grants VALUES ($1, $2, $3, $4) ON CONFLICT (topic, role) DO UPDATE SET actions = $3",
         );
-        let granted = self.execute(sql, &[scope.name(), role, &serde_json::to_string(actions)?]).await;
-        granted.map(drop).map_err(on_foreign_key(scope.missing()))
+        let insert = query(sql).bind(scope.name()).bind(role).bind(serde_json::to_string(actions)?);
+        let insert = if let Scope::Topic(_) = scope { insert.bind(scope.namespace().as_str()) } else { insert };
+        self.change_grants(scope, vec![insert]).await.map(drop)
     }
 
     /// Returns whether there was a grant.
@@ -57,29 +96,15 @@ impl Catalogue {
             "DELETE FROM namespace_grants WHERE namespace = $1 AND role = $2",
             "DELETE FROM topic_grants WHERE topic = $1 AND role = $2",
         );
-        Ok(self.execute(sql, &[scope.name(), role]).await? > 0)
+        Ok(self.change_grants(scope, vec![query(sql).bind(scope.name()).bind(role)]).await? > 0)
     }
 
     /// What holds in a namespace or, counting its namespace and its partitioned topic, on a topic.
-    pub async fn grants(&self, scope: Scope<'_>, only_role: Option<&str>) -> Result<Grants> {
-        let (namespace, topic) = match scope {
-            Scope::Namespace(namespace) => (namespace.clone(), None),
-            Scope::Topic(topic) => (topic.namespace(), Some(topic)),
-        };
-        let parent = topic.and_then(TopicName::as_partition).map(|(parent, _)| parent);
-        let sql = match only_role {
-            Some(_) => {
-                "SELECT role, actions FROM namespace_grants WHERE namespace = $1 AND role = $4 \
-                 UNION ALL SELECT role, actions FROM topic_grants WHERE topic IN ($2, $3) AND role = $4"
-            }
-            None => {
-                "SELECT role, actions FROM namespace_grants WHERE namespace = $1 \
-                 UNION ALL SELECT role, actions FROM topic_grants WHERE topic IN ($2, $3)"
-            }
-        };
-        let topics = [topic, parent.as_ref()].map(|topic| topic.map_or("", TopicName::as_str));
-        let arguments = [namespace.as_str()].into_iter().chain(topics).chain(only_role);
-        let select = arguments.fold(query_as(sql), |select, argument| select.bind(argument));
+    pub async fn grants(&self, scope: Scope<'_>) -> Result<Grants> {
+        let sql = "SELECT role, actions FROM namespace_grants WHERE namespace = $1 \
+                   UNION ALL SELECT role, actions FROM topic_grants WHERE topic IN ($2, $3)";
+        let whole = if let Scope::Topic(topic) = scope { topic.whole().to_string() } else { String::new() };
+        let select = query_as(sql).bind(scope.namespace().to_string()).bind(scope.name()).bind(whole);
         let rows: Vec<(String, String)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
         let mut grants = Grants::new();
         for (role, actions) in rows {
@@ -88,28 +113,24 @@ impl Catalogue {
         Ok(grants)
     }
 
-    /// The grants that were made on the namespace's topics themselves, by topic.
-    pub async fn topic_grants_in(&self, namespace: &NamespaceName) -> Result<BTreeMap<String, Grants>> {
-        let sql = "SELECT topic, role, actions FROM topic_grants JOIN topics ON topic = name WHERE namespace = $1";
+    /// In one statement, so that it is true of one moment.
+    pub async fn grants_in(&self, namespace: &NamespaceName) -> Result<NamespaceGrants> {
+        let sql = "SELECT '', '', role, actions FROM namespace_grants WHERE namespace = $1 \
+                   UNION ALL SELECT topic, '', role, actions FROM topic_grants WHERE namespace = $1 \
+                   UNION ALL SELECT '', subscription, role, '' FROM subscription_grants WHERE namespace = $1";
         let select = query_as(sql).bind(namespace.as_str());
-        let rows: Vec<(String, String, String)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
-        let mut grants = BTreeMap::<String, Grants>::new();
-        for (topic, role, actions) in rows {
-            grants.entry(topic).or_default().insert(role, serde_json::from_str(&actions)?);
+        let rows: Vec<(String, String, String, String)> =
+            timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        let mut all = NamespaceGrants::default();
+        for (topic, subscription, role, actions) in rows {
+            if subscription.is_empty() {
+                let grants = if topic.is_empty() { &mut all.own } else { all.topics.entry(topic).or_default() };
+                grants.insert(role, serde_json::from_str(&actions)?);
+            } else {
+                all.subscriptions.entry(subscription).or_default().insert(role);
+            }
         }
-        Ok(grants)
-    }
-
-    /// By subscription, the only roles that may use it. A subscription that is not listed is open to every consumer.
-    pub async fn subscription_roles(&self, namespace: &NamespaceName) -> Result<BTreeMap<String, BTreeSet<String>>> {
-        let select = query_as("SELECT subscription, role FROM subscription_grants WHERE namespace = $1");
-        let select = select.bind(namespace.as_str());
-        let rows: Vec<(String, String)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
-        let mut roles = BTreeMap::<String, BTreeSet<String>>::new();
-        for (subscription, role) in rows {
-            roles.entry(subscription).or_default().insert(role);
-        }
-        Ok(roles)
+        Ok(all)
     }
 
     pub async fn set_subscription_roles(
@@ -118,19 +139,11 @@ impl Catalogue {
         subscription: &SubscriptionName,
         roles: &BTreeSet<String>,
     ) -> Result<()> {
-        timed(async {
-            let mut transaction = self.pool.begin().await?;
-            let clear = query("DELETE FROM subscription_grants WHERE namespace = $1 AND subscription = $2");
-            clear.bind(namespace.as_str()).bind(subscription.as_str()).execute(&mut *transaction).await?;
-            for role in roles {
-                let insert = query("INSERT INTO subscription_grants VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-                let insert = insert.bind(namespace.as_str()).bind(subscription.as_str()).bind(role.as_str());
-                let missing = Scope::Namespace(namespace).missing();
-                insert.execute(&mut *transaction).await.map_err(on_foreign_key(missing))?;
-            }
-            Ok(transaction.commit().await?)
-        })
-        .await
+        let on = |sql: &'static str| query(sql).bind(namespace.as_str()).bind(subscription.as_str());
+        let clear = on("DELETE FROM subscription_grants WHERE namespace = $1 AND subscription = $2");
+        let inserts =
+            roles.iter().map(|role| on("INSERT INTO subscription_grants VALUES ($1, $2, $3)").bind(role.as_str()));
+        self.change_grants(Scope::Namespace(namespace), [clear].into_iter().chain(inserts).collect()).await.map(drop)
     }
 
     pub async fn revoke_subscription_role(
@@ -140,6 +153,7 @@ impl Catalogue {
         role: &str,
     ) -> Result<()> {
         let sql = "DELETE FROM subscription_grants WHERE namespace = $1 AND subscription = $2 AND role = $3";
-        Ok(self.execute(sql, &[namespace.as_str(), subscription.as_str(), role]).await.map(drop)?)
+        let delete = query(sql).bind(namespace.as_str()).bind(subscription.as_str()).bind(role);
+        self.change_grants(Scope::Namespace(namespace), vec![delete]).await.map(drop)
     }
 }

@@ -227,7 +227,7 @@ impl Catalogue {
                 }
                 let strays = left.iter().copied().collect();
                 let placement =
-                    serde_json::to_string(&Placement { fragments: Vec::new(), strays, ..garbage.placement })?;
+                    serde_json::to_string(&Placement { fragments: Vec::new(), strays, ..garbage.placement.clone() })?;
                 let sql = "UPDATE ledgers SET placement = $2, \
                            status = CASE WHEN status = 'leaving' AND $3 = 0 THEN 'offloaded' ELSE status END \
                            WHERE id = $1 AND status IN ('leaving', 'deleted')";

@@ -3,6 +3,7 @@
 //! Each query is written once and runs on both databases. Publishing, dispatching and acknowledging never come here.
 
 mod arbiter;
+mod audit;
 mod batch;
 mod bundles;
 mod catalogue;
@@ -16,26 +17,34 @@ mod load_board;
 mod members;
 mod objects;
 mod policies;
+mod quotas;
 mod remembered;
+mod revocations;
 mod schemas;
+mod settings;
 mod state;
 mod sweeps;
 mod tenants;
 mod topics;
 
 pub use arbiter::Arbiter;
+pub use audit::AuditEvent;
 pub use bundles::{BUNDLES_AT_FIRST, BUNDLES_MAX, Bundle};
 pub use catalogue::Catalogue;
 pub use claims::{Claim, ClaimedTopic};
 pub use commits::TopicEdit;
 pub use connect::Location;
 pub use error::CatalogueError;
-pub use grants::{Grants, Scope};
+pub use grants::{Grants, NamespaceGrants, Scope};
 pub use ledgers::{Garbage, LedgerChoice, LedgerKind, LedgerRecord, Seal, Trim};
-pub use load_board::{BundleLoad, LoadBoard, LoadBoardError, LoadReport, MemoryBoard, RedisBoard, bundle_load};
+pub use load_board::{
+    BundleLoad, LoadBoard, LoadBoardError, LoadReport, MemoryBoard, RedisBoard, TenantUse, UsageReport, bundle_load,
+};
 pub use members::{Member, NodeState, Role, StorageNodeRecord};
+pub use quotas::TopicLimits;
 pub use remembered::Remembered;
+pub use revocations::{Revocation, Revoked};
 pub use schemas::{SchemaHistory, SchemaRecord};
-pub use state::{ClusterState, Revision};
+pub use state::{ClusterState, Revision, TenantRecord};
 pub use sweeps::SweepChoice;
-pub use topics::{PARTITIONS_MAX, TopicRecord};
+pub use topics::TopicRecord;

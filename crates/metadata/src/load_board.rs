@@ -1,11 +1,11 @@
-//! Where owners post their load. It is advice only, and safe to lose.
+//! Where owners post their load, and gateways what tenants use. It is advice only, and safe to lose.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
-use geminga_protocol::{BundleName, MemberId};
+use geminga_protocol::{BundleName, MemberId, TenantName};
 use parking_lot::Mutex;
-use redis::{Client, Cmd, FromRedisValue, aio::MultiplexedConnection};
+use redis::{Client, FromRedisValue, Pipeline, aio::MultiplexedConnection};
 use serde::{Deserialize, Serialize};
 
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -36,6 +36,23 @@ pub fn bundle_load(name: BundleName, topics: &[(u32, f64)]) -> BundleLoad {
 
 pub type LoadReport = Vec<BundleLoad>;
 
+/// What a tenant uses at one gateway.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct TenantUse {
+    pub connections: u64,
+    /// Messages published, bytes published and bytes dispatched, each for a second.
+    pub rates: [f64; 3],
+    /// Which of them its clients would exceed if they could.
+    pub wants_more: [bool; 3],
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct UsageReport {
+    /// Rises with each report, so that a reader can tell by its own clock when a gateway has stopped.
+    pub number: u64,
+    pub tenants: BTreeMap<TenantName, TenantUse>,
+}
+
 /// Holds no URL, since that may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error("the load board in Redis is unavailable: {0}")]
@@ -51,6 +68,14 @@ pub trait LoadBoard: Send + Sync {
 
     /// Leaves out owners that have no recent report.
     async fn read(&self, owners: &[MemberId]) -> Result<BTreeMap<MemberId, LoadReport>, LoadBoardError>;
+
+    /// Posts a gateway's report, removes those of gateways that are gone, and answers with the other gateways'.
+    async fn exchange(
+        &self,
+        gateway: MemberId,
+        report: &UsageReport,
+        gone: &[String],
+    ) -> Result<BTreeMap<String, UsageReport>, LoadBoardError>;
 }
 
 /// For one process.
@@ -67,6 +92,15 @@ impl LoadBoard for MemoryBoard {
     async fn read(&self, owners: &[MemberId]) -> Result<BTreeMap<MemberId, LoadReport>, LoadBoardError> {
         let reports = self.0.lock();
         Ok(owners.iter().filter_map(|owner| Some((*owner, reports.get(owner)?.clone()))).collect())
+    }
+
+    async fn exchange(
+        &self,
+        _: MemberId,
+        _: &UsageReport,
+        _: &[String],
+    ) -> Result<BTreeMap<String, UsageReport>, LoadBoardError> {
+        Ok(BTreeMap::new())
     }
 }
 
@@ -87,14 +121,14 @@ impl RedisBoard {
         format!("geminga:{}:load:v1:{owner}", self.cluster)
     }
 
-    async fn run<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, LoadBoardError> {
+    async fn run<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T, LoadBoardError> {
         let known = self.connection.lock().take();
         let run = async {
             let mut connection = match known {
                 Some(connection) => connection,
                 None => self.client.get_multiplexed_async_connection().await?,
             };
-            let answer = command.query_async(&mut connection).await?;
+            let answer = commands.query_async(&mut connection).await?;
             *self.connection.lock() = Some(connection);
             redis::RedisResult::Ok(answer)
         };
@@ -106,7 +140,7 @@ impl RedisBoard {
 impl LoadBoard for RedisBoard {
     async fn post(&self, owner: MemberId, report: &LoadReport) -> Result<(), LoadBoardError> {
         let report = serde_json::to_string(report).map_err(failed)?;
-        self.run(redis::cmd("SET").arg(self.key(owner)).arg(report).arg("EX").arg(REPORT_LIFETIME.as_secs())).await
+        self.run(redis::pipe().set_ex(self.key(owner), report, REPORT_LIFETIME.as_secs()).ignore()).await
     }
 
     async fn read(&self, owners: &[MemberId]) -> Result<BTreeMap<MemberId, LoadReport>, LoadBoardError> {
@@ -114,8 +148,24 @@ impl LoadBoard for RedisBoard {
             return Ok(BTreeMap::new());
         }
         let keys: Vec<String> = owners.iter().map(|owner| self.key(*owner)).collect();
-        let reports: Vec<Option<String>> = self.run(redis::cmd("MGET").arg(keys)).await?;
+        let (reports,): (Vec<Option<String>>,) = self.run(redis::pipe().cmd("MGET").arg(keys)).await?;
         let posted = owners.iter().zip(reports).filter_map(|(owner, report)| Some((*owner, report?)));
         posted.map(|(owner, report)| Ok((owner, serde_json::from_str(&report).map_err(failed)?))).collect()
+    }
+
+    async fn exchange(
+        &self,
+        gateway: MemberId,
+        report: &UsageReport,
+        gone: &[String],
+    ) -> Result<BTreeMap<String, UsageReport>, LoadBoardError> {
+        let (key, own, mut commands) =
+            (format!("geminga:{}:usage:v1", self.cluster), gateway.to_string(), redis::pipe());
+        gone.iter().for_each(|gateway| _ = commands.hdel(&key, gateway).ignore());
+        commands.hset(&key, &own, serde_json::to_string(report).map_err(failed)?).ignore();
+        commands.expire(&key, REPORT_LIFETIME.as_secs().cast_signed()).ignore().hgetall(&key);
+        let (reports,): (BTreeMap<String, String>,) = self.run(&commands).await?;
+        let others = reports.into_iter().filter(|(gateway, _)| *gateway != own);
+        others.map(|(gateway, report)| Ok((gateway, serde_json::from_str(&report).map_err(failed)?))).collect()
     }
 }

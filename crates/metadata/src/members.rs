@@ -1,6 +1,6 @@
 //! The processes of a cluster: owners and controllers with their leases, and storage nodes with their disks.
 
-use geminga_protocol::{LedgerId, MemberId, NodeId};
+use geminga_protocol::{DEFAULT_GROUP, LedgerId, MemberId, NodeId};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::{
@@ -64,6 +64,7 @@ pub struct StorageNodeRecord {
     pub address: String,
     /// Empty if it was not given.
     pub rack: String,
+    pub group: String,
     pub state: NodeState,
 }
 
@@ -113,8 +114,14 @@ impl Catalogue {
         other.map_or(Ok(()), |_| Err(Invalid(reason.into())))
     }
 
-    /// A node that had the same address is marked as replaced. Without a rack, the node keeps the one it has.
-    pub async fn register_node(&self, node: NodeId, address: &str, rack: Option<&str>) -> Result<()> {
+    /// A node that had the same address is marked as replaced. Without a rack or a group, it keeps what it has.
+    pub async fn register_node(
+        &self,
+        node: NodeId,
+        address: &str,
+        rack: Option<&str>,
+        group: Option<&str>,
+    ) -> Result<()> {
         let id = node.0.cast_signed();
         let select = query_scalar("SELECT state FROM storage_nodes WHERE id = $1").bind(id);
         let state: Option<String> = timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await?;
@@ -125,16 +132,21 @@ impl Catalogue {
         }
         let sql = "UPDATE storage_nodes SET state = 'replaced' WHERE address = $2 AND id <> $1 AND state <> 'retired'";
         let replace = query(sql).bind(id).bind(address);
-        let sql = "INSERT INTO storage_nodes (id, address, rack, state) VALUES ($1, $2, $3, 'active') \
+        let sql = "INSERT INTO storage_nodes (id, address, rack, affinity_group, state) VALUES ($1, $2, $3, $5, 'active') \
                    ON CONFLICT (id) DO UPDATE SET address = $2, \
                    rack = CASE WHEN $3 = '' THEN storage_nodes.rack ELSE $3 END, \
+                   affinity_group = CASE WHEN $4 = '' THEN storage_nodes.affinity_group ELSE $4 END, \
                    state = CASE storage_nodes.state WHEN 'replaced' THEN 'active' ELSE storage_nodes.state END";
         let register = query(sql).bind(id).bind(address).bind(rack.unwrap_or_default());
+        let register = register.bind(group.unwrap_or_default()).bind(group.unwrap_or(DEFAULT_GROUP));
         self.reconfigure(vec![replace, register]).await.map(drop)
     }
 
-    pub async fn set_rack(&self, node: NodeId, rack: &str) -> Result<()> {
-        let update = query("UPDATE storage_nodes SET rack = $2 WHERE id = $1").bind(node.0.cast_signed()).bind(rack);
+    /// Without a group, the node keeps the one that it has.
+    pub async fn set_rack(&self, node: NodeId, rack: &str, group: Option<&str>) -> Result<()> {
+        let sql = "UPDATE storage_nodes SET rack = $2, \
+                   affinity_group = CASE WHEN $3 = '' THEN affinity_group ELSE $3 END WHERE id = $1";
+        let update = query(sql).bind(node.0.cast_signed()).bind(rack).bind(group.unwrap_or_default());
         self.reconfigure(vec![update]).await.map(drop)
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use sqlx::{query, query_as};
 
-use crate::{Catalogue, Scope, catalogue::Statement, error::Result, sweeps::review_of};
+use crate::{Catalogue, Scope, catalogue::Statement, error::Result, grants::access_change, sweeps::review_of};
 
 impl Catalogue {
     pub(crate) async fn policies(&self) -> Result<BTreeMap<String, Policies>> {
@@ -37,6 +37,8 @@ impl Catalogue {
                 None => clearing(scope.name().to_owned(), policy.name),
             });
             statements.extend(Policies::ON_IDLE_TOPICS.contains(&policy.name).then(|| review_of(scope.name())));
+            let is_of_access = policy.name == Policies::SUBSCRIPTION_AUTH_MODE.name;
+            statements.extend(is_of_access.then(|| access_change(&scope.namespace().tenant())));
         }
         self.reconfigure(statements).await.map(drop)
     }
@@ -62,7 +64,7 @@ impl Catalogue {
         let values: Map<String, Value> = serde_json::from_value(serde_json::to_value(policies)?)?;
         let settings =
             values.into_iter().map(|(name, value)| setting(Scope::Namespace(namespace), name, value.to_string()));
-        self.reconfigure(settings.collect()).await.map(drop)
+        self.reconfigure(settings.chain([access_change(&namespace.tenant())]).collect()).await.map(drop)
     }
 }
 

@@ -1,8 +1,13 @@
 //! What every process keeps a copy of, and the revision that tells it when to read that again.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::Ordering::Relaxed,
+};
 
-use geminga_protocol::{LedgerId, MemberId, NodeId, Policies};
+use geminga_protocol::{
+    IsolationPolicy, LedgerId, MemberId, NodeId, Policies, Properties, TenantInfo, TenantName, TenantQuota,
+};
 use sqlx::{query, query_as};
 
 use crate::{
@@ -33,6 +38,19 @@ pub struct ClusterState {
     pub bundles: Vec<Bundle>,
     /// By the name of the namespace or topic, or the id of the owner.
     pub policies: BTreeMap<String, Policies>,
+    pub tenants: BTreeMap<TenantName, TenantRecord>,
+    pub settings: Properties,
+    pub isolation: BTreeMap<String, IsolationPolicy>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct TenantRecord {
+    pub admin_roles: BTreeSet<String>,
+    pub quota: TenantQuota,
+    /// The only foreign web pages that may reach it, unless there are none.
+    pub origins: BTreeSet<String>,
+    /// Rises with each change of who may do what within it.
+    pub access_version: i64,
 }
 
 impl Catalogue {
@@ -57,9 +75,14 @@ impl Catalogue {
             let bundles = query_as(sql).fetch_all(&self.pool).await?;
             let sql = "SELECT id, role, address, is_draining FROM members ORDER BY joined";
             let members = query_as(sql).fetch_all(&self.pool).await?;
-            let sql = "SELECT id, address, rack, state FROM storage_nodes WHERE state <> 'retired' ORDER BY id";
+            let sql = "SELECT id, address, rack, affinity_group, state FROM storage_nodes WHERE state <> 'retired' ORDER BY id";
             let nodes = query_as(sql).fetch_all(&self.pool).await?;
+            let sql = "SELECT name, info, quota, origins, access_version FROM tenants";
+            let (tenants, (settings, isolation)) = (query_as(sql).fetch_all(&self.pool).await?, self.settings().await?);
             Ok(ClusterState {
+                tenants: tenants.into_iter().map(tenant).collect::<Result<_>>()?,
+                settings,
+                isolation,
                 members: members.into_iter().filter_map(member).collect(),
                 nodes: nodes.into_iter().map(node).collect::<Result<_>>()?,
                 bundles: bundles.into_iter().map(bundle).collect::<Result<_>>()?,
@@ -82,8 +105,16 @@ fn member((id, role, address, is_draining): (i64, String, String, i64)) -> Optio
     Some(Member { id: MemberId(id.cast_unsigned()), role, address, is_draining: is_draining != 0 })
 }
 
-fn node((id, address, rack, state): (i64, String, String, String)) -> Result<StorageNodeRecord> {
+fn tenant(
+    (name, info, quota, origins, access_version): (String, String, String, String, i64),
+) -> Result<(TenantName, TenantRecord)> {
+    let (TenantInfo { admin_roles, .. }, quota, origins) =
+        (serde_json::from_str(&info)?, serde_json::from_str(&quota)?, serde_json::from_str(&origins)?);
+    Ok((name.parse()?, TenantRecord { admin_roles, quota, origins, access_version }))
+}
+
+fn node((id, address, rack, group, state): (i64, String, String, String, String)) -> Result<StorageNodeRecord> {
     let known = NodeState::ALL.into_iter().find(|known| known.name() == state);
     let state = known.ok_or_else(|| Unreadable(format!("a storage node in the state {state:?}")))?;
-    Ok(StorageNodeRecord { id: NodeId(id.cast_unsigned()), address, rack, state })
+    Ok(StorageNodeRecord { id: NodeId(id.cast_unsigned()), address, rack, group, state })
 }

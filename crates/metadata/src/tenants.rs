@@ -1,6 +1,8 @@
 //! Clusters, tenants and namespaces.
 
-use geminga_protocol::{ClusterData, HashRange, NamespaceName, TenantInfo, TenantName};
+use std::collections::BTreeSet;
+
+use geminga_protocol::{ClusterData, HashRange, NamespaceName, TenantInfo, TenantName, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::{
@@ -80,14 +82,24 @@ impl Catalogue {
     }
 
     pub async fn create_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
-        let sql = "INSERT INTO tenants (name, info) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        let info = self.checked(info).await?;
-        changed_or(self.execute(sql, &[name.as_str(), &info]).await?, Exists(format!("tenant {name}")))
+        let sql = "INSERT INTO tenants (name, info, created, access_version) SELECT $1, $2, $3, config_version FROM catalogue \
+                   WHERE true ON CONFLICT DO NOTHING";
+        let insert =
+            query(sql).bind(name.as_str()).bind(self.checked(info).await?).bind(Timestamp::now().0.cast_signed());
+        changed_or(self.reconfigure(vec![insert]).await?, Exists(format!("tenant {name}")))
     }
 
     pub async fn update_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
-        let (sql, info) = ("UPDATE tenants SET info = $2 WHERE name = $1", self.checked(info).await?);
-        changed_or(self.execute(sql, &[name.as_str(), &info]).await?, NotFound(format!("tenant {name}")))
+        self.edit_tenant(name, "UPDATE tenants SET info = $2 WHERE name = $1", self.checked(info).await?).await
+    }
+
+    pub async fn set_origins(&self, name: &TenantName, origins: &BTreeSet<String>) -> Result<()> {
+        self.edit_tenant(name, "UPDATE tenants SET origins = $2 WHERE name = $1", serde_json::to_string(origins)?).await
+    }
+
+    pub(crate) async fn edit_tenant(&self, name: &TenantName, sql: &'static str, value: String) -> Result<()> {
+        let (update, missing) = (query(sql).bind(name.as_str()).bind(value), NotFound(format!("tenant {name}")));
+        changed_or(self.change_access(name, vec![update], missing.clone()).await?, missing)
     }
 
     async fn checked(&self, info: &TenantInfo) -> Result<String> {
@@ -102,9 +114,9 @@ impl Catalogue {
     }
 
     pub async fn delete_tenant(&self, name: &TenantName) -> Result<()> {
-        let deleted = self.execute("DELETE FROM tenants WHERE name = $1", &[name.as_str()]).await;
+        let delete = query("DELETE FROM tenants WHERE name = $1").bind(name.as_str());
         let in_use = NotEmpty(format!("tenant {name} still has namespaces"));
-        changed_or(deleted.map_err(on_foreign_key(in_use))?, NotFound(format!("tenant {name}")))
+        changed_or(self.reconfigure_or(vec![delete], in_use).await?, NotFound(format!("tenant {name}")))
     }
 
     pub async fn namespaces(&self, tenant: &TenantName) -> Result<Vec<NamespaceName>> {
@@ -140,6 +152,9 @@ impl Catalogue {
     pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
         let delete = query("DELETE FROM namespaces WHERE name = $1").bind(name.as_str());
         let in_use = NotEmpty(format!("namespace {name} still has topics"));
-        changed_or(self.reconfigure_or(vec![delete], in_use).await?, NotFound(format!("namespace {name}")))
+        changed_or(
+            self.change_access(&name.tenant(), vec![delete], in_use).await?,
+            NotFound(format!("namespace {name}")),
+        )
     }
 }

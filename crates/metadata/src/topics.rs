@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-use geminga_protocol::{NamespaceName, Policies, Properties, Timestamp, TopicName};
+use geminga_protocol::{NamespaceName, PARTITIONS_MAX, Policies, Properties, Timestamp, TopicName};
 use sqlx::{AnyConnection, query, query_as};
 
 use crate::{
-    Catalogue, Claim,
+    Catalogue, Claim, Scope, TopicLimits,
     catalogue::{random_id, timed},
     error::{
         CatalogueError::{ClaimLost, Exists, Invalid, NotEmpty, NotFound},
         Result, changed_or, on_foreign_key,
     },
+    grants::access_change,
     schemas::DELETE_SCHEMAS,
 };
 
-pub const PARTITIONS_MAX: u32 = 1024;
 const PROPERTIES_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,14 +27,10 @@ pub struct TopicRecord {
 
 impl Catalogue {
     pub async fn topic(&self, name: &TopicName) -> Result<TopicRecord> {
-        let (partitions, properties) = self.topic_row(name).await?;
-        Ok(TopicRecord { partitions: partitions as u32, properties: serde_json::from_str(&properties)? })
-    }
-
-    async fn topic_row(&self, name: &TopicName) -> Result<(i64, String)> {
         let select = query_as("SELECT partitions, properties FROM topics WHERE name = $1").bind(name.as_str());
-        let row = timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await?;
-        row.ok_or_else(|| NotFound(format!("topic {name}")))
+        let row: Option<(i64, String)> = timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await?;
+        let (partitions, properties) = row.ok_or_else(|| NotFound(format!("topic {name}")))?;
+        Ok(TopicRecord { partitions: partitions as u32, properties: serde_json::from_str(&properties)? })
     }
 
     /// Plain topics and partitions, or else partitioned topics.
@@ -54,7 +50,7 @@ impl Catalogue {
     }
 
     /// A partitioned topic is created together with its partitions.
-    pub async fn create_topic(&self, name: &TopicName, record: &TopicRecord) -> Result<()> {
+    pub async fn create_topic(&self, name: &TopicName, record: &TopicRecord, limits: TopicLimits) -> Result<()> {
         if name.as_partition().is_some() || (record.partitions > 0 && !name.can_be_partitioned()) {
             return Err(Invalid(format!(
                 "{name} has the name of a partition, which only its partitioned topic creates"
@@ -64,6 +60,7 @@ impl Catalogue {
         let properties = encode_properties(&record.properties)?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
+            limits.take_turn(&mut transaction, name).await?;
             // One that is never used is inactive too.
             let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created, sweep_at) \
                        VALUES ($1, $2, $3, $4, $5, $6, (SELECT 1 FROM policies WHERE scope = $3 AND name = $7 AND $4 = 0)) \
@@ -83,17 +80,20 @@ impl Catalogue {
                 Exists(format!("topic {name}")),
             )?;
             insert_partitions(&mut transaction, name, 0..record.partitions).await?;
+            limits.check(&mut transaction, name).await?;
             Ok(transaction.commit().await?)
         })
         .await
     }
 
     /// Creates whichever of the first `count` partitions are missing. No client uses one beyond the topic's count.
-    pub async fn create_partitions(&self, parent: &TopicName, count: u32) -> Result<()> {
+    pub async fn create_partitions(&self, parent: &TopicName, count: u32, limits: TopicLimits) -> Result<()> {
         check_count(count)?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
+            limits.take_turn(&mut transaction, parent).await?;
             insert_partitions(&mut transaction, parent, 0..count).await?;
+            limits.check(&mut transaction, parent).await?;
             Ok(transaction.commit().await?)
         })
         .await
@@ -112,7 +112,7 @@ impl Catalogue {
         let in_use = NotEmpty(format!("{name} gained partitions while it was being deleted"));
         let schemas = query(DELETE_SCHEMAS).bind(name.as_str());
         changed_or(
-            self.reconfigure_or(vec![delete, schemas], in_use).await?,
+            self.change_access(&name.namespace().tenant(), vec![delete, schemas], in_use).await?,
             NotFound(format!("partitioned topic {name}")),
         )
     }
@@ -122,10 +122,13 @@ impl Catalogue {
     pub async fn delete_topic(&self, name: &TopicName, claim: Option<Claim>) -> Result<()> {
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            // A topic made anew under the name must not inherit the policies that processes have copies of.
+            // A topic made anew under the name must not inherit the policies and grants that processes have copies of.
             let sql = "UPDATE catalogue SET config_version = config_version + 1 \
-                       WHERE EXISTS (SELECT 1 FROM policies WHERE scope = $1)";
-            query(sql).bind(name.as_str()).execute(&mut *transaction).await?;
+                       WHERE EXISTS (SELECT 1 FROM policies WHERE scope = $1) \
+                       OR EXISTS (SELECT 1 FROM topic_grants WHERE topic = $1)";
+            if query(sql).bind(name.as_str()).execute(&mut *transaction).await?.rows_affected() > 0 {
+                access_change(&name.namespace().tenant()).execute(&mut *transaction).await?;
+            }
             let delete = query_as("DELETE FROM topics WHERE name = $1 AND partitions = 0 RETURNING id, epoch");
             let rows: Vec<(i64, i64)> = delete.bind(name.as_str()).fetch_all(&mut *transaction).await?;
             let (id, epoch) = *rows.first().ok_or(NotFound(format!("topic {name}")))?;
@@ -148,17 +151,31 @@ impl Catalogue {
         Ok(())
     }
 
-    /// `edit` runs again if another change gets there first.
-    pub async fn edit_topic_properties(&self, name: &TopicName, edit: impl Fn(&mut Properties)) -> Result<()> {
+    pub async fn properties(&self, scope: Scope<'_>) -> Result<Properties> {
+        Ok(serde_json::from_str(&self.stored_properties(scope).await?)?)
+    }
+
+    async fn stored_properties(&self, scope: Scope<'_>) -> Result<String> {
+        let sql = scope.choose(
+            "SELECT properties FROM namespaces WHERE name = $1",
+            "SELECT properties FROM topics WHERE name = $1",
+        );
+        self.names(sql, Some(scope.name())).await?.pop().ok_or_else(|| scope.missing())
+    }
+
+    /// `edit` runs again if another change gets there first. Answers with the properties as they were.
+    pub async fn edit_properties(&self, scope: Scope<'_>, edit: impl Fn(&mut Properties)) -> Result<Properties> {
+        let sql = scope.choose(
+            "UPDATE namespaces SET properties = $3 WHERE name = $1 AND properties = $2",
+            "UPDATE topics SET properties = $3 WHERE name = $1 AND properties = $2",
+        );
         timed(async {
             loop {
-                let (_, before) = self.topic_row(name).await?;
+                let before = self.stored_properties(scope).await?;
                 let mut properties = serde_json::from_str(&before)?;
                 edit(&mut properties);
-                let after = encode_properties(&properties)?;
-                let sql = "UPDATE topics SET properties = $3 WHERE name = $1 AND properties = $2";
-                if self.execute(sql, &[name.as_str(), &before, &after]).await? > 0 {
-                    return Ok(());
+                if self.execute(sql, &[scope.name(), &before, &encode_properties(&properties)?]).await? > 0 {
+                    return Ok(serde_json::from_str(&before)?);
                 }
             }
         })
@@ -176,7 +193,7 @@ fn check_count(partitions: u32) -> Result<()> {
 fn encode_properties(properties: &Properties) -> Result<String> {
     let encoded = serde_json::to_string(properties)?;
     if encoded.len() > PROPERTIES_BYTES_MAX {
-        return Err(Invalid(format!("a topic's properties may take at most {PROPERTIES_BYTES_MAX} bytes as JSON")));
+        return Err(Invalid(format!("properties may take at most {PROPERTIES_BYTES_MAX} bytes as JSON")));
     }
     Ok(encoded)
 }

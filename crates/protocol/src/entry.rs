@@ -172,6 +172,19 @@ pub struct CheckedEntry<'a> {
 }
 
 impl<'a> CheckedEntry<'a> {
+    /// As it is stored, and so perhaps compressed.
+    pub fn payload_bytes(&self) -> usize {
+        let metadata_bytes = self.covered.first_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+        self.covered.len().saturating_sub(size_of::<u32>() + metadata_bytes)
+    }
+
+    /// The same as a client would send it with no delay. In protobuf, the last value of a field counts.
+    pub fn undelayed(&self) -> Vec<u8> {
+        let (metadata, payload) = split_sized(self.covered).unwrap_or_default();
+        let at_once = Outline { deliver_at: Some(0), ..Outline::default() }.encode_to_vec();
+        [&((metadata.len() + at_once.len()) as u32).to_be_bytes(), metadata, &at_once, payload].concat()
+    }
+
     /// Old clients leave out the magic and the checksum.
     pub fn check(sent: &'a [u8]) -> Result<Self, EntryError> {
         let (claimed, covered) = match sent.strip_prefix(&MAGIC.to_be_bytes()) {

@@ -8,14 +8,17 @@ mod entry;
 mod frame;
 mod hashing;
 mod ids;
+mod isolation;
 mod keyed;
 mod lifetime;
+mod limits;
 mod names;
 mod object;
 mod placement;
 mod policies;
 mod run;
 mod schema;
+mod settings;
 mod sifting;
 pub mod stats;
 mod time;
@@ -37,16 +40,25 @@ pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, 
 pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
 pub use hashing::{HashingScheme, KeyRanges, KeyRangesError, KeySlot};
 pub use ids::{BatchPlace, LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
+pub use isolation::{Affinity, DEFAULT_GROUP, IsolationPolicy};
 pub use keyed::Keyed;
 pub use lifetime::{BacklogQuota, InactiveMode, InactiveTopics, OFFLOAD_LAG_MILLIS, QuotaAction, Retention};
-pub use names::{Domain, NameError, NamespaceName, SubscriptionName, TenantName, TopicName, check_label, check_word};
+pub use limits::{
+    AutoSubscriptionCreation, AutoTopicCreation, DelayedDelivery, DispatchRate, LimitReached, Limited, PublishRate,
+    SubscribeRate, SubscriptionAuthMode, SubscriptionTypes, TenantQuota, TopicType, UNACKED_MAX, UNACKED_PER_CONSUMER,
+    UNACKED_PER_SUBSCRIPTION, limit,
+};
+pub use names::{
+    Domain, NameError, NamespaceName, SYSTEM_TENANT, SubscriptionName, TenantName, TopicName, check_label, check_word,
+};
 pub use object::{Object, ObjectLayout};
-pub use placement::{Fragment, Persistence, PersistenceError, Placement, WriteSet};
+pub use placement::{Fragment, Persistence, PersistenceError, PersistencePolicy, Placement, WriteSet};
 pub use policies::{
     AccessMode, Action, ClusterData, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo,
 };
 pub use run::{EntryRun, EntryRunBuilder};
 pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
+pub use settings::{PARTITIONS_MAX, SETTINGS, Setting};
 pub use sifting::{Label, Labels, Sifted, Unpacked};
 pub use time::{TimeError, Timestamp};
 

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// Holds the broker's own topics. The broker's settings do not apply to them.
+pub const SYSTEM_TENANT: &str = "geminga.system";
 const NAME_BYTES_MAX: usize = 255;
 const SCHEME_END: &str = "://";
 const PARTITION_INFIX: &str = "-partition-";
@@ -176,6 +178,14 @@ impl TopicName {
 
     pub fn namespace(&self) -> NamespaceName {
         NamespaceName(self.split().0.into())
+    }
+
+    pub fn tenant(&self) -> TenantName {
+        self.namespace().tenant()
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.split().0.strip_prefix(SYSTEM_TENANT).is_some_and(|rest| rest.starts_with('/'))
     }
 
     pub fn local(&self) -> &str {

@@ -1,11 +1,11 @@
 //! Which storage nodes hold which entries of a ledger.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::NodeId;
+use crate::{Affinity, NodeId};
 
 const ENSEMBLE_MAX: usize = 5;
 
@@ -21,6 +21,21 @@ pub struct Persistence {
     /// The copies that are synced before a publish is acknowledged.
     #[serde(rename = "bookkeeperAckQuorum")]
     pub ack_quorum: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PersistencePolicy {
+    #[serde(flatten)]
+    pub quorums: Persistence,
+    /// How many times a second the acks that nobody waits for are saved at most. 0 saves each within 100 ms.
+    #[serde(rename = "managedLedgerMaxMarkDeleteRate", default, deserialize_with = "crate::isolation::null_as_empty")]
+    pub save_rate: f64,
+}
+
+impl PersistencePolicy {
+    pub fn save_interval(self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.save_rate.recip()).ok()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +69,9 @@ pub struct Placement {
     pub fragments: Vec<Fragment>,
     /// Nodes in no fragment that may hold copies. They count for nothing, but are told when the ledger is deleted.
     pub strays: BTreeSet<NodeId>,
+    /// Where a node's replacement may come from.
+    #[serde(default, skip_serializing_if = "Affinity::is_default")]
+    pub affinity: Affinity,
 }
 
 /// The nodes that are sent some entries.
@@ -68,7 +86,14 @@ impl Placement {
     pub fn new(persistence: Persistence, stripe_entries: u64, nodes: Vec<NodeId>) -> Self {
         let Persistence { write_quorum, ack_quorum, .. } = persistence;
         let fragments = vec![Fragment { first_entry: 0, nodes }];
-        Self { write_quorum, ack_quorum, stripe_entries, fragments, strays: BTreeSet::new() }
+        Self {
+            write_quorum,
+            ack_quorum,
+            stripe_entries,
+            fragments,
+            strays: BTreeSet::new(),
+            affinity: Affinity::default(),
+        }
     }
 
     pub fn persistence(&self) -> Persistence {

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    AutoUpdateStrategy, BacklogQuota, CompatibilityStrategy, InactiveTopics, Persistence, Retention, Timestamp,
+    Affinity, AutoSubscriptionCreation, AutoTopicCreation, AutoUpdateStrategy, BacklogQuota, CompatibilityStrategy,
+    DelayedDelivery, DispatchRate, InactiveTopics, PersistencePolicy, PublishRate, Retention, SubscribeRate,
+    SubscriptionAuthMode, Timestamp, isolation::null_as_empty,
 };
 
 pub type Properties = BTreeMap<String, String>;
@@ -27,19 +29,19 @@ macro_rules! policies {
         }
 
         impl Policies {
-            $(pub const $constant: Policy<$kind> = Policy { name: $name, read: |policies| policies.$field };)*
+            $(pub const $constant: Policy<$kind> = Policy { name: $name, read: |policies| Clone::clone(&policies.$field) };)*
 
             /// Takes from `wider` what is not set here.
             #[must_use]
             pub fn or(self, wider: &Self) -> Self {
-                Self { $($field: self.$field.or(wider.$field),)* }
+                Self { $($field: self.$field.or_else(|| Clone::clone(&wider.$field)),)* }
             }
         }
     };
 }
 
 policies! {
-    PERSISTENCE, persistence: Persistence = "persistence";
+    PERSISTENCE, persistence: PersistencePolicy = "persistence";
     DEDUPLICATION, deduplication: bool = "deduplicationEnabled";
     ENCRYPTION_REQUIRED, encryption_required: bool = "encryption_required";
     SCHEMA_STRATEGY, schema_strategy: CompatibilityStrategy = "schema_compatibility_strategy";
@@ -57,6 +59,26 @@ policies! {
     OFFLOAD_THRESHOLD, offload_threshold: i64 = "offload_threshold";
     OFFLOAD_SECONDS, offload_seconds: i64 = "offload_threshold_in_seconds";
     OFFLOAD_LAG, offload_lag_millis: i64 = "offload_deletion_lag_ms";
+    PUBLISH_RATE, publish_rate: PublishRate = "publishMaxMessageRate";
+    DISPATCH_RATE, dispatch_rate: DispatchRate = "topicDispatchRate";
+    SUBSCRIPTION_DISPATCH_RATE, subscription_dispatch_rate: DispatchRate = "subscriptionDispatchRate";
+    SUBSCRIBE_RATE, subscribe_rate: SubscribeRate = "clusterSubscribeRate";
+    PRODUCERS_MAX, producers_max: i64 = "max_producers_per_topic";
+    CONSUMERS_MAX, consumers_max: i64 = "max_consumers_per_topic";
+    CONSUMERS_PER_SUBSCRIPTION, consumers_per_subscription: i64 = "max_consumers_per_subscription";
+    SUBSCRIPTIONS_MAX, subscriptions_max: i64 = "max_subscriptions_per_topic";
+    TOPICS_MAX, topics_max: i64 = "max_topics_per_namespace";
+    UNACKED_PER_CONSUMER, unacked_per_consumer: i64 = "max_unacked_messages_per_consumer";
+    UNACKED_PER_SUBSCRIPTION, unacked_per_subscription: i64 = "max_unacked_messages_per_subscription";
+    MESSAGE_BYTES_MAX, message_bytes_max: i64 = "max_message_size";
+    DELAYS, delays: DelayedDelivery = "delayed_delivery_policies";
+    SNAPSHOT_INTERVAL, snapshot_seconds: i64 = "deduplicationSnapshotIntervalSeconds";
+    AUTO_TOPICS, auto_topics: AutoTopicCreation = "autoTopicCreationOverride";
+    AUTO_SUBSCRIPTIONS, auto_subscriptions: AutoSubscriptionCreation = "autoSubscriptionCreationOverride";
+    SUBSCRIPTION_TYPES, subscription_types: BTreeSet<SubscriptionType> = "subscription_types_enabled";
+    SUBSCRIPTION_AUTH_MODE, subscription_auth_mode: SubscriptionAuthMode = "subscription_auth_mode";
+    AFFINITY, affinity: Affinity = "bookieAffinityGroup";
+    ANTI_AFFINITY, anti_affinity: String = "antiAffinityGroup";
 }
 
 impl Policies {
@@ -109,7 +131,7 @@ pub enum Action {
     Packages,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub enum SubscriptionType {
     #[default]
     Exclusive,
@@ -138,11 +160,6 @@ impl SubscriptionType {
     pub fn is_single_active(self) -> bool {
         matches!(self, Self::Exclusive | Self::Failover | Self::Broadcast)
     }
-}
-
-/// Go's admin client sends `null` for an empty list.
-fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<String>, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

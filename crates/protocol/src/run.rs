@@ -64,6 +64,20 @@ impl EntryRun {
         Self { bytes: self.bytes.split_to(size), count, ..*self }
     }
 
+    /// How many of the first entries it takes to reach either amount.
+    pub fn entries_to_reach(&self, messages: u64, bytes: u64) -> u64 {
+        if !self.may_hold_batches && self.size() as u64 <= bytes {
+            return messages.min(self.count.into());
+        }
+        let mut reached = (0, 0);
+        let is_short = |entry: &Entry| {
+            let before = reached;
+            reached = (before.0 + u64::from(entry.shape().messages()), before.1 + entry.bytes().len() as u64);
+            before.0 < messages && before.1 < bytes
+        };
+        self.entries().take_while(is_short).count() as u64
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let mut rest = self.bytes.clone();
         std::iter::from_fn(move || {

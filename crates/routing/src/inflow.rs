@@ -1,13 +1,17 @@
 //! What a consumer keeps for one lane: its credit at the owner, and what it would bring to the next.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use futures_util::FutureExt;
 use geminga_protocol::{ChunkedId, LedgerId, Position, SessionId, Shape, Timestamp};
 use geminga_rpc::{ConsumerCommand, ConsumerEvent, ConsumerSpec, Delivery, EventSink, Holdings, Returned};
+use geminga_sharing::Amount;
 
 use crate::{
-    Bookmark,
+    Bookmark, Gate,
     acks::Acks,
     held::Held,
     lanes::{Attach, Role},
@@ -56,10 +60,13 @@ pub(crate) struct Inflow<T> {
     pub(crate) is_active: Option<bool>,
     pub(crate) is_at_end: bool,
     pub(crate) has_gap: bool,
+    /// Of the topic's tenant, and what has gone through it and is not yet counted there.
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) passed: Amount,
 }
 
 impl<T> Inflow<T> {
-    pub(crate) fn new(spec: ConsumerSpec) -> Self {
+    pub(crate) fn new(spec: ConsumerSpec, gate: Arc<Gate>) -> Self {
         let (permits, bytes, to_redeliver, rewind, reached, unfinished, holdings, is_active, is_at_end) =
             Default::default();
         let (bookmark, last_undelayed, delayed, last_settled, highest_given, highest_out_of_turn, arrived_until) =
@@ -86,6 +93,8 @@ impl<T> Inflow<T> {
             is_active,
             is_at_end,
             has_gap: false,
+            gate,
+            passed: Amount::default(),
         }
     }
 

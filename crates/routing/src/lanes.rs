@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_metadata::CatalogueError;
-use geminga_protocol::{SessionId, TopicName};
+use geminga_protocol::{Limited, SessionId, TopicName};
 use geminga_rpc::{
     Attached, Attachment, AttachmentTag, DetachReason, EventSink, Events, Greeting, OwnerError, OwnerService, Signal,
 };
@@ -85,6 +85,10 @@ pub(crate) struct Lanes<R: Role> {
 
 type Attempt<R> = (usize, Result<Attached<<R as Role>::Command>, RoutingError>);
 
+fn is_subscribe_rate(error: &RoutingError) -> bool {
+    matches!(error, RoutingError::Owner(OwnerError::Limit(limit)) if limit.what == Limited::Subscribes)
+}
+
 impl<R: Role> Lanes<R> {
     /// Creates the topic if need be. Each lane is then reported as wanted.
     pub(crate) async fn new(router: &Router, topic: &TopicName, events_max: usize) -> Result<Self, RoutingError> {
@@ -125,7 +129,8 @@ impl<R: Role> Lanes<R> {
 
     /// Whether a client that is still connecting should be told of this failure, and not be kept waiting.
     pub(crate) fn fails_opening(&self, error: &RoutingError) -> bool {
-        !matches!(error, RoutingError::Owner(OwnerError::Moved)) || self.created.elapsed() > CALL_TIMEOUT
+        !(matches!(error, RoutingError::Owner(OwnerError::Moved)) || is_subscribe_rate(error))
+            || self.created.elapsed() > CALL_TIMEOUT
     }
 
     /// Whether the topic has a partition that has no lane yet.
@@ -298,6 +303,7 @@ impl<R: Role> Lanes<R> {
                 ),
                 _,
             ) => Some((index, News::Unreachable(error))),
+            (Err(error), _) if is_subscribe_rate(&error) => Some((index, News::Unreachable(error))),
             (Err(error), _) => return Err(error),
         };
         lane.failures += 1;

@@ -2,6 +2,7 @@
 //!
 //! A producer or a consumer has one *lane* for each partition of its topic, or topics.
 
+mod account;
 mod acks;
 mod assembly;
 mod bookmark;
@@ -10,11 +11,13 @@ mod held;
 mod inflow;
 mod lanes;
 mod messages;
+mod outflow;
 mod owners;
 mod positions;
 mod producer;
 mod router;
 
+pub use account::{Account, Gate, Limits};
 pub use acks::{AckAnswer, AckRefusal};
 pub use bookmark::Bookmark;
 pub use consumer::{Consumer, ConsumerOptions, Pacing};

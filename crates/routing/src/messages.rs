@@ -93,7 +93,8 @@ impl<T> MessageConsumer<T> {
             } else if let Some((place, delivery)) = self.entries.take_entry() {
                 self.open(place, delivery)
             } else {
-                self.has_room_since.get_or_insert_with(Instant::now);
+                self.has_room_since =
+                    self.has_room_since.or_else(|| Some(Instant::now())).filter(|_| !self.entries.is_slowed());
                 return None;
             };
             if let Some(found) = found {

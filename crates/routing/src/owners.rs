@@ -61,7 +61,7 @@ impl Owners {
                     Err(error) if searches >= NO_OWNER_PATIENCE => {
                         return Err(OwnerError::Unavailable(error.to_string()).into());
                     }
-                    Err(AssignError::NoOwner) | Ok(()) => searches += 1,
+                    Err(AssignError::NoOwner | AssignError::Isolated(_)) | Ok(()) => searches += 1,
                 }
             }
             tokio::time::timeout(SEARCH_INTERVAL, self.map().changed(&view)).await.ok();

@@ -1,22 +1,22 @@
 //! A client's producer: routes messages to partitions, gathers them into runs and matches up the answers.
 
-use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
-use futures_util::FutureExt;
-use geminga_protocol::{
-    AccessMode, CheckedEntry, EntryRun, EntryRunBuilder, HashingScheme, MessageId, Policies, Position, SessionId,
-    TopicName, proto::MessageMetadata,
-};
-use geminga_rpc::{DetachReason, EventSink, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use geminga_protocol::{CheckedEntry, HashingScheme, MessageId, Policies, Position, TopicName, proto::MessageMetadata};
+use geminga_rpc::{DetachReason, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use geminga_sharing::Loan;
 use tokio::time::Instant;
 
 use crate::{
-    lanes::{Attach, Lanes, News, Role},
+    account::Seat,
+    lanes::{Lanes, News},
+    outflow::{Batch, Outflow},
     router::{Router, RoutingError},
 };
 
 const RUN_BYTES_MAX: usize = 256 << 10;
 const UNANSWERED_BYTES_MAX: usize = 8 << 20;
+const BYTES_PER_TAG: usize = 48;
 const UNANSWERED_MESSAGES_MAX: usize = 16_384;
 /// An owner forgets after ten minutes what it stored, and would store it again.
 const RESEND_TIME_MAX: Duration = Duration::from_mins(8);
@@ -69,53 +69,16 @@ pub struct Receipt<T> {
     pub outcome: Result<MessageId, PublishError>,
 }
 
-struct Batch<T> {
-    /// Empty once it has been answered as timed out.
-    tags: Vec<T>,
-    /// Of its first message.
-    number: u64,
-    run: EntryRun,
-    since: Instant,
-    /// An earlier owner may have stored it.
-    is_resent: bool,
-}
-
-struct Outflow<T> {
-    spec: ProducerSpec,
-    /// A producer that wants the topic for itself sends nothing on an attachment until it is told that it may.
-    may_send: bool,
-    is_queued: bool,
-    deduplicates: bool,
-    is_paused: bool,
-    is_held: bool,
-    builder: EntryRunBuilder,
-    tags: Vec<T>,
-    next_number: u64,
-    /// In order, those that were sent on the present attachment before those that were not.
-    batches: VecDeque<Batch<T>>,
-    sent: usize,
-    /// Why the lane is not attached, if that is known.
-    obstacle: Option<String>,
-}
-
-impl<T> Role for Outflow<T> {
-    type Command = ProducerCommand;
-    type Event = ProducerEvent;
-
-    fn attach(&mut self, session: SessionId, events: EventSink<ProducerEvent>) -> Attach<ProducerCommand> {
-        let spec = self.spec.clone();
-        self.may_send = spec.access == AccessMode::Shared;
-        Box::new(move |owner, topic| async move { owner.attach_producer(&topic, session, spec, events).await }.boxed())
-    }
-}
-
 /// Push messages, then flush. Every message gets one receipt, in order within its partition.
 pub struct Producer<T> {
     lanes: Lanes<Outflow<T>>,
     options: ProducerOptions,
     /// The partition of the next message with no key.
     turn: usize,
+    seat: Seat,
     unanswered: Unanswered,
+    /// When the tenant's quota may let more pass.
+    paced_until: Option<Instant>,
     receipts: VecDeque<Receipt<T>>,
     timeout_check: Option<Instant>,
     /// Whether any lane does, and the version of the policies and the count of lanes for which that is known.
@@ -124,9 +87,9 @@ pub struct Producer<T> {
     is_broken: bool,
 }
 
-/// A producer's share of what the gateway holds for owners.
+/// What the gateway holds for owners on a producer's behalf.
 struct Unanswered {
-    router: Router,
+    loan: Loan,
     messages: usize,
     bytes: usize,
 }
@@ -135,29 +98,29 @@ impl Unanswered {
     fn add<T>(&mut self, batch: &Batch<T>) {
         self.messages += batch.run.count() as usize;
         self.bytes += batch.run.size();
-        self.router.shared.unanswered_bytes.fetch_add(batch.run.size(), Relaxed);
+        self.loan.set(self.bytes + self.messages * BYTES_PER_TAG);
     }
 
     fn remove<T>(&mut self, batch: &Batch<T>) {
         self.messages -= batch.run.count() as usize;
         self.bytes -= batch.run.size();
-        self.router.shared.unanswered_bytes.fetch_sub(batch.run.size(), Relaxed);
-    }
-}
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        self.router.shared.unanswered_bytes.fetch_sub(self.bytes, Relaxed);
+        self.loan.set(self.bytes + self.messages * BYTES_PER_TAG);
     }
 }
 
 impl<T> Producer<T> {
     pub async fn open(router: &Router, topic: &TopicName, options: ProducerOptions) -> Result<Self, RoutingError> {
+        let seat = router.account(topic.tenant()).take_seat()?;
+        if let Some(refusal) = seat.account.storage_refusal().filter(|_| topic.is_persistent()) {
+            return Err(refusal.into());
+        }
         let mut producer = Self {
             lanes: Lanes::new(router, topic, EVENTS_MAX).await?,
             options,
             turn: 0,
-            unanswered: Unanswered { router: router.clone(), messages: 0, bytes: 0 },
+            unanswered: Unanswered { loan: seat.account.unanswered.lend(0), messages: 0, bytes: 0 },
+            seat,
+            paced_until: None,
             receipts: VecDeque::new(),
             timeout_check: None,
             deduplicates: (false, None),
@@ -215,13 +178,21 @@ impl<T> Producer<T> {
         self.lanes.all.first()?.role.spec.epoch
     }
 
-    /// Whether to take more from the client. One with nothing unanswered always may, so none waits for another.
+    /// Whether it waits for a rate: its topic's, or its tenant's.
+    pub fn is_slowed(&self) -> bool {
+        self.lanes.all.iter().any(|lane| lane.role.is_slowed())
+    }
+
+    /// How many more bytes to take from the client. One with nothing unanswered may always send a message, so that
+    /// none waits for another.
+    pub fn room(&self) -> usize {
+        let Unanswered { loan, messages, bytes } = &self.unanswered;
+        let own = if *messages < UNANSWERED_MESSAGES_MAX { UNANSWERED_BYTES_MAX.saturating_sub(*bytes) } else { 0 };
+        own.min(loan.stake().room()).max((*messages == 0).into())
+    }
+
     pub fn has_room(&self) -> bool {
-        let Unanswered { router, messages, bytes } = &self.unanswered;
-        *messages == 0
-            || *messages < UNANSWERED_MESSAGES_MAX
-                && *bytes < UNANSWERED_BYTES_MAX
-                && router.shared.unanswered_bytes.load(Relaxed) < router.shared.config.publish_bytes
+        self.room() > 0
     }
 
     pub fn is_idle(&self) -> bool {
@@ -288,7 +259,7 @@ impl<T> Producer<T> {
         let tags = std::mem::take(&mut outflow.tags);
         let number = outflow.next_number;
         outflow.next_number += u64::from(run.count());
-        let batch = Batch { tags, number, run, since: Instant::now(), is_resent: false };
+        let batch = Batch { tags, number, run, since: Instant::now(), has_passed: false, is_resent: false };
         self.timeout_check = self.timeout_check.or(self.options.send_timeout.map(|timeout| batch.since + timeout));
         self.unanswered.add(&batch);
         outflow.batches.push_back(batch);
@@ -297,22 +268,35 @@ impl<T> Producer<T> {
     /// Sends what has been pushed, on the lanes that are attached. Call it after each [`Self::wait`] too.
     pub async fn flush(&mut self) {
         self.follow_policy();
+        self.paced_until = None;
         for index in 0..self.lanes.all.len() {
             self.cut_run(index);
-            let lane = &mut self.lanes.all[index];
-            while let Some(Batch { number, run, .. }) =
-                lane.role.batches.get(lane.role.sent).filter(|_| lane.role.may_send)
+            while let Some(send) = self.next_send(index)
+                && self.lanes.all[index].send(send).await
             {
-                let (oldest_unanswered, deduplicates) = (lane.role.batches[0].number, lane.role.deduplicates);
-                if !lane
-                    .send(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone(), deduplicates })
-                    .await
-                {
-                    break;
-                }
-                lane.role.sent += 1;
+                self.lanes.all[index].role.sent += 1;
             }
         }
+    }
+
+    fn next_send(&mut self, index: usize) -> Option<ProducerCommand> {
+        let (lane, account) = (&mut self.lanes.all[index], &self.seat.account);
+        let may_send = lane.role.may_send && lane.is_attached() && !self.is_broken;
+        if !lane.role.batches.get(lane.role.sent).filter(|_| may_send)?.has_passed {
+            if let Some(refusal) = account.storage_refusal().filter(|_| lane.topic.is_persistent()) {
+                // Receipts keep their order.
+                let is_next = lane.role.sent == 0;
+                self.fail_unsent(index, &PublishError::Limit(refusal), |_| is_next);
+                return None;
+            }
+            if let Some(until) = lane.role.pass(&account.publishing) {
+                self.paced_until = self.paced_until.into_iter().chain([until]).min();
+                return None;
+            }
+        }
+        let Outflow { batches, sent, deduplicates, .. } = &lane.role;
+        let (Batch { number, run, .. }, oldest_unanswered) = (&batches[*sent], batches[0].number);
+        Some(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone(), deduplicates: *deduplicates })
     }
 
     pub fn next_receipt(&mut self) -> Option<Receipt<T>> {
@@ -325,7 +309,7 @@ impl<T> Producer<T> {
         if let Err(error) = &result {
             for lane in 0..self.lanes.all.len() {
                 self.take_back(lane);
-                self.fail_unsent(lane, &error.to_string(), |_| true);
+                self.fail_unsent(lane, &PublishError::NotStored(error.to_string()), |_| true);
             }
         }
         result
@@ -348,7 +332,8 @@ impl<T> Producer<T> {
     }
 
     async fn take_news(&mut self) -> Result<(), RoutingError> {
-        let first = match self.timeout_check {
+        let first = match self.timeout_check.into_iter().chain(self.paced_until).min() {
+            _ if self.is_broken || !self.receipts.is_empty() => None,
             Some(deadline) => tokio::time::timeout_at(deadline, self.lanes.next()).await.ok(),
             None => Some(self.lanes.next().await),
         };
@@ -363,32 +348,22 @@ impl<T> Producer<T> {
 
     fn handle(&mut self, index: usize, news: News<Outflow<T>>) {
         match news {
-            News::Wanted => {
-                let (builder, tags, next_number, batches, sent, obstacle, may_send, is_queued, deduplicates) =
-                    Default::default();
-                self.lanes.add(Outflow {
-                    spec: self.options.spec.clone(),
-                    may_send,
-                    is_queued,
-                    deduplicates,
-                    is_paused: false,
-                    is_held: false,
-                    builder,
-                    tags,
-                    next_number,
-                    batches,
-                    sent,
-                    obstacle,
-                });
-            }
+            News::Wanted => self.lanes.add(Outflow::new(self.options.spec.clone())),
             News::Attached(_) => {
                 let outflow = &mut self.lanes.all[index].role;
                 (outflow.obstacle, outflow.is_held, outflow.spec.is_returning) = (None, false, true);
-                let is_stale = |batch: &Batch<T>| batch.is_resent && batch.since.elapsed() > RESEND_TIME_MAX;
-                self.fail_unsent(index, "the topic had no owner for too long", is_stale);
+                let start = outflow.clock_start(Instant::now());
+                let age = |batch: &Batch<T>| start.map_or(batch.since, |it| it.max(batch.since)).elapsed();
+                let is_stale = |batch: &Batch<T>| batch.is_resent && age(batch) > RESEND_TIME_MAX;
+                self.fail_unsent(
+                    index,
+                    &PublishError::NotStored("the topic had no owner for too long".into()),
+                    is_stale,
+                );
             }
             News::Event(ProducerEvent::Stored { first, count }) => self.answer_sent(index, count, Ok(first)),
             News::Event(ProducerEvent::Failed { error, count }) => self.answer_sent(index, count, Err(error)),
+            News::Event(ProducerEvent::Slowed(is_slowed)) => self.lanes.all[index].role.note_slowed(is_slowed),
             News::Event(ProducerEvent::Queued) => self.lanes.all[index].role.is_queued = true,
             News::Event(ProducerEvent::Held(reason)) => {
                 let outflow = &mut self.lanes.all[index].role;
@@ -414,10 +389,7 @@ impl<T> Producer<T> {
     fn answer_sent(&mut self, index: usize, count: u32, outcome: Result<Position, PublishError>) {
         let lane = &mut self.lanes.all[index];
         let Some(oldest) = lane.role.batches.front_mut().filter(|_| lane.role.sent > 0) else { return };
-        let later_tags = oldest.tags.split_off(oldest.tags.len().min(count as usize));
-        let (tags, run) = (std::mem::replace(&mut oldest.tags, later_tags), oldest.run.split_off_front(count.into()));
-        let answered = Batch { tags, run, ..*oldest };
-        oldest.number += u64::from(count);
+        let answered = oldest.split_off_front(count);
         lane.role.sent -= usize::from(lane.role.batches.pop_front_if(|batch| batch.run.count() == 0).is_some());
         let outcome = outcome.map(|first| MessageId::new(first, lane.partition));
         self.answer(answered, outcome);
@@ -437,18 +409,19 @@ impl<T> Producer<T> {
     fn take_back(&mut self, lane: usize) {
         let outflow = &mut self.lanes.all[lane].role;
         outflow.batches.iter_mut().take(std::mem::take(&mut outflow.sent)).for_each(|batch| batch.is_resent = true);
-        self.fail_unsent(lane, "", |batch| batch.tags.is_empty());
+        outflow.note_detached();
+        self.fail_unsent(lane, &PublishError::NotStored(String::new()), |batch| batch.tags.is_empty());
     }
 
     /// Fails the oldest batches that the present attachment has not been sent, for as long as they are chosen.
-    fn fail_unsent(&mut self, lane: usize, cause: &str, is_chosen: impl Fn(&Batch<T>) -> bool) {
+    fn fail_unsent(&mut self, lane: usize, error: &PublishError, is_chosen: impl Fn(&Batch<T>) -> bool) {
         loop {
             let Outflow { batches, sent, .. } = &mut self.lanes.all[lane].role;
             let Some(batch) = batches.get(*sent).is_some_and(&is_chosen).then(|| batches.remove(*sent)).flatten()
             else {
                 return;
             };
-            self.answer(batch, Err(PublishError::NotStored(cause.into())));
+            self.answer(batch, Err(error.clone()));
         }
     }
 
@@ -459,8 +432,11 @@ impl<T> Producer<T> {
         if self.timeout_check.is_none_or(|check| now < check) {
             return;
         }
-        let is_late = |batch: &Batch<T>| batch.since + timeout <= now;
+        self.timeout_check = None;
         for index in 0..self.lanes.all.len() {
+            let start = self.lanes.all[index].role.clock_start(now);
+            let deadline = |batch: &Batch<T>| start.map_or(batch.since, |it| it.max(batch.since)) + timeout;
+            let is_late = |batch: &Batch<T>| deadline(batch) <= now;
             let Outflow { batches, sent, obstacle, .. } = &mut self.lanes.all[index].role;
             let obstacle = obstacle.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
             let cause = format!("no answer within the send timeout of {} ms{obstacle}", timeout.as_millis());
@@ -469,10 +445,10 @@ impl<T> Producer<T> {
                 let outcome = Err(PublishError::PossiblyStored(cause.clone()));
                 self.receipts.push_back(Receipt { tags: std::mem::take(&mut batch.tags), outcome });
             }
-            self.fail_unsent(index, &cause, is_late);
+            let next = batches.iter().map(deadline).find(|deadline| *deadline > now);
+            self.timeout_check = self.timeout_check.into_iter().chain(next).min();
+            self.fail_unsent(index, &PublishError::NotStored(cause), is_late);
         }
-        let oldest = |outflow: &Outflow<T>| outflow.batches.iter().find(|it| !is_late(it)).map(|it| it.since + timeout);
-        self.timeout_check = self.lanes.all.iter().filter_map(|lane| oldest(&lane.role)).min();
     }
 
     /// What is still unanswered may or may not be stored.

@@ -5,19 +5,20 @@ use std::{
     convert::Infallible,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use geminga_metadata::{Arbiter, CatalogueError, Remembered, TopicRecord};
-use geminga_protocol::{Properties, SessionId, SubscriptionName, TopicName};
+use geminga_protocol::{LimitReached, Policies, Properties, SessionId, SubscriptionName, TenantName, TopicName};
 use geminga_rpc::{DetachReason, OwnerError, PublishError, StartPosition, TopicReply, TopicRequest};
+use geminga_sharing::{Pool, Registry};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::Owners;
+use crate::{Account, Owners};
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const GROWTH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,12 +40,20 @@ pub enum RoutingError {
     TimedOut,
 }
 
+impl From<LimitReached> for RoutingError {
+    fn from(limit: LimitReached) -> Self {
+        Self::Owner(limit.into())
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct RouterConfig {
     /// The memory for sends that are not yet answered.
     pub publish_bytes: usize,
     /// The memory for entries that consumers have not yet been given.
     pub prefetch_bytes: usize,
+    /// How many producers and consumers there is memory for.
+    pub connections: usize,
     /// Random, so that no two routers' sessions share an id.
     pub first_session: SessionId,
 }
@@ -57,9 +66,8 @@ pub struct Router {
 
 pub(crate) struct Shared {
     pub(crate) owners: Owners,
-    pub(crate) config: RouterConfig,
-    pub(crate) unanswered_bytes: AtomicUsize,
-    pub(crate) consumers: AtomicUsize,
+    accounts: Registry<TenantName, Account>,
+    pools: [Arc<Pool>; 3],
     sessions: AtomicU64,
     catalogue: Arc<dyn Arbiter>,
     known_counts: Remembered<TopicName, u32>,
@@ -68,10 +76,10 @@ pub(crate) struct Shared {
 
 impl Router {
     pub fn new(owners: Owners, config: RouterConfig) -> Self {
-        let (unanswered_bytes, consumers, known_counts, partition_counts) = Default::default();
+        let (accounts, known_counts, partition_counts) = Default::default();
+        let pools = [config.publish_bytes, config.prefetch_bytes, config.connections].map(Pool::new);
         let (catalogue, sessions) = (owners.map().catalogue().clone(), AtomicU64::new(config.first_session.0));
-        let shared =
-            Shared { owners, config, unanswered_bytes, consumers, sessions, catalogue, known_counts, partition_counts };
+        let shared = Shared { owners, accounts, pools, sessions, catalogue, known_counts, partition_counts };
         Self { shared: Arc::new(shared) }
     }
 
@@ -83,22 +91,49 @@ impl Router {
         SessionId(self.shared.sessions.fetch_add(1, Relaxed))
     }
 
-    /// Creates a plain topic if there is none of that name.
+    pub fn account(&self, tenant: TenantName) -> Arc<Account> {
+        let Shared { accounts, pools, .. } = &*self.shared;
+        accounts.get(tenant.clone(), || Account::new(tenant, pools.each_ref().map(Pool::stake)))
+    }
+
+    pub fn accounts(&self) -> Vec<(TenantName, Arc<Account>)> {
+        self.shared.accounts.all()
+    }
+
+    /// How many partitions a topic that does not exist would get at its first use.
+    pub fn partitions_at_first_use(&self, topic: &TopicName) -> Result<u32, CatalogueError> {
+        let policy = self.owners().map().view().policy_of(topic, &Policies::AUTO_TOPICS).unwrap_or_default();
+        match policy.partitions() {
+            _ if topic.as_partition().is_some() => Err(CatalogueError::NotFound(format!("topic {topic}"))),
+            None => Err(CatalogueError::NotFound(format!("allowAutoTopicCreation is off, and topic {topic}"))),
+            Some(count) => Ok(if topic.can_be_partitioned() { count } else { 0 }),
+        }
+    }
+
+    /// Creates the topic if there is none of that name, as its policy says.
     pub async fn find_or_create(&self, topic: &TopicName) -> Result<TopicRecord, CatalogueError> {
         let catalogue = &self.shared.catalogue;
-        match catalogue.topic(topic).await {
-            Err(CatalogueError::NotFound(_)) if topic.as_partition().is_none() => {}
+        let record = match catalogue.topic(topic).await {
+            Err(CatalogueError::NotFound(_)) => {
+                TopicRecord { partitions: self.partitions_at_first_use(topic)?, ..TopicRecord::default() }
+            }
             found => return found,
-        }
-        match catalogue.create_topic(topic, &TopicRecord::default()).await {
+        };
+        match self.create(topic, &record).await {
             Err(CatalogueError::Exists(_)) => catalogue.topic(topic).await,
-            created => created.map(|()| TopicRecord::default()),
+            created => created.map(|()| record),
         }
+    }
+
+    pub async fn create(&self, topic: &TopicName, record: &TopicRecord) -> Result<(), CatalogueError> {
+        self.shared.catalogue.create_topic(topic, record, self.owners().map().view().topic_limits(topic)).await
     }
 
     /// Zero for a plain topic. While the catalogue is away, it answers as it last did.
     pub async fn count_partitions(&self, topic: &TopicName, may_create: bool) -> Result<u32, CatalogueError> {
         let count = async {
+            let account = self.account(topic.tenant());
+            let _turn = account.lookups.acquire().await;
             let record =
                 if may_create { self.find_or_create(topic).await } else { self.shared.catalogue.topic(topic).await };
             Ok(record?.partitions)
@@ -152,7 +187,7 @@ impl Router {
     pub async fn grow(&self, topic: &TopicName, count: u32) -> Result<(), RoutingError> {
         let old = self.parts(topic).await?;
         let new: Vec<_> = (0..count).map(|index| topic.partition(index)).filter(|part| !old.contains(part)).collect();
-        self.shared.catalogue.create_partitions(topic, count).await?;
+        self.shared.catalogue.create_partitions(topic, count, self.owners().map().view().topic_limits(topic)).await?;
         self.copy_subscriptions(&old, &new).await?;
         self.shared.catalogue.raise_partition_count(topic, count).await?;
         self.announce_count(topic).await?;
@@ -213,6 +248,7 @@ impl Router {
         loop {
             let view = map.view();
             self.shared.partition_counts.lock().retain(|_, counts| counts.receiver_count() > 0);
+            self.shared.accounts.prune(|tenant| view.tenants.contains_key(tenant));
             if announced != Some(view.partitions_version) {
                 match self.announce_counts().await {
                     Ok(()) => announced = Some(view.partitions_version),

@@ -44,6 +44,8 @@ pub struct ConsumerSpec {
     pub reads_compacted: bool,
     /// From its last greeting, so that one that is not durable leaves the view where it would have.
     pub compacted_until: Option<u64>,
+    /// It was attached before, so no limit keeps it out.
+    pub is_returning: bool,
 }
 
 impl ConsumerSpec {
@@ -64,6 +66,7 @@ impl ConsumerSpec {
             ends_on_reset: false,
             reads_compacted: false,
             compacted_until: None,
+            is_returning: false,
         }
     }
 }

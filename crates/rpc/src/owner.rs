@@ -1,7 +1,9 @@
 //! What a topic owner offers to gateways. A topic here is a plain topic or one partition.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
-use geminga_protocol::{Position, SessionId, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{LimitReached, Position, SessionId, SubscriptionName, TenantName, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -38,6 +40,9 @@ pub trait OwnerService: Send + Sync {
     /// Unloads the topics whose bundles are no longer this owner's, and gives the others the policies that the
     /// catalogue has. It would do so by itself a moment later.
     async fn release(&self) -> Result<(), OwnerError>;
+
+    /// How much each tenant's topics have written to their open ledgers, which the catalogue does not know yet.
+    async fn open_bytes(&self) -> Result<BTreeMap<TenantName, u64>, OwnerError>;
 
     // The rest concern the connection, and an owner in the same process has none.
 
@@ -92,6 +97,8 @@ pub enum OwnerError {
     TopicNotFound(TopicName),
     #[error("subscription {0} does not exist")]
     SubscriptionNotFound(SubscriptionName),
+    #[error("subscription {0} does not exist, and consumers may not create it (allowAutoSubscriptionCreation)")]
+    NotCreated(SubscriptionName),
     #[error("subscription {0} already exists")]
     SubscriptionExists(SubscriptionName),
     /// Another producer or consumer is in the way.
@@ -113,6 +120,8 @@ pub enum OwnerError {
     /// A backlog quota wants producers to fail.
     #[error("{0}")]
     OverQuota(String),
+    #[error(transparent)]
+    Limit(#[from] LimitReached),
     /// Deleting needs `force`.
     #[error("{0}")]
     InUse(String),

@@ -1,6 +1,6 @@
 //! What passes between a producer and its topic's owner.
 
-use geminga_protocol::{AccessMode, EntryRun, Position, stats::Client};
+use geminga_protocol::{AccessMode, EntryRun, LimitReached, Position, stats::Client};
 use serde::{Deserialize, Serialize};
 
 /// Begins the name of a producer that stands for one message, so that the message is stored once.
@@ -53,6 +53,8 @@ pub enum ProducerEvent {
     Queued,
     /// A backlog quota holds it back, for this reason. None of its unanswered sends is stored, and the attachment ends.
     Held(String),
+    /// Whether its sends are waiting for the topic's publish rate.
+    Slowed(bool),
     /// It has the topic for itself, and may send. The epoch rises with each producer that does.
     Granted {
         epoch: u64,
@@ -71,4 +73,6 @@ pub enum PublishError {
     Paused,
     #[error("not stored: {0}")]
     OverQuota(String),
+    #[error("not stored: {0}")]
+    Limit(LimitReached),
 }

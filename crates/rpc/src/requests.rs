@@ -123,6 +123,7 @@ pub enum TopicReply {
     Subscriptions(Vec<(SubscriptionName, Properties)>),
     Entry(Position, Entry),
     Size(u64),
+    OpenBytes(std::collections::BTreeMap<geminga_protocol::TenantName, u64>),
     /// For an offload, with the first entry that is not in the tier.
     Status(JobStatus, Option<Position>),
     Unknown(Vec<usize>),

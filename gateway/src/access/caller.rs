@@ -1,15 +1,20 @@
 //! Finds out who sent a request.
 
-use axum::http::{
-    HeaderMap, StatusCode, Uri,
-    header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL},
-};
-use geminga_auth::Identity;
-use geminga_protocol::Timestamp;
+use std::{net::SocketAddr, sync::Arc};
 
-use super::site;
+use axum::http::{
+    HeaderMap, StatusCode,
+    header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL},
+    request::Parts,
+};
+use geminga_auth::{Identity, Narrowing, Need, TokenError};
+use geminga_protocol::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{Subject, site};
 use crate::{
-    GatewayConfig,
+    Context,
     error::{ApiError, ApiResult},
     extract::Query,
     server::Peer,
@@ -17,13 +22,53 @@ use crate::{
 
 pub(crate) const BEARER_PROTOCOL: &str = "bearer.";
 
-/// `None` if the broker has no token key and no authority for certificates, and so trusts everyone.
 #[derive(Clone)]
-pub(crate) struct Caller(pub(crate) Option<Identity>);
+pub(crate) struct Caller {
+    /// `None` if the broker has no token key and no authority for certificates, and so trusts everyone.
+    pub(super) identity: Option<watch::Sender<Identity>>,
+    pub(crate) is_anonymous: bool,
+    pub(crate) address: SocketAddr,
+    /// For the audit log.
+    pub(crate) action: Arc<str>,
+    /// Of the web page that it is, if that is foreign.
+    pub(super) origin: Option<Arc<str>>,
+    /// What it has been permitted, and so must keep for its socket to stay open.
+    pub(super) rights: Arc<Mutex<Vec<(Need, Subject)>>>,
+}
 
 impl Caller {
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        Some(self.identity.as_ref()?.borrow().clone())
+    }
+
+    pub(crate) fn role(&self) -> Option<String> {
+        Some(self.identity.as_ref()?.borrow().role.clone())
+    }
+
     pub(crate) fn expires(&self) -> Option<Timestamp> {
-        self.0.as_ref()?.expires
+        self.identity.as_ref()?.borrow().expires
+    }
+
+    pub(crate) fn narrowing(&self) -> Option<Arc<Narrowing>> {
+        self.identity.as_ref()?.borrow().narrowing.clone()
+    }
+
+    /// The same caller, for something whose rights stand or fall on their own.
+    pub(crate) fn fork(&self) -> Self {
+        Self { rights: Arc::default(), ..self.clone() }
+    }
+
+    /// Takes a fresh token in place of the last, for this caller and its forks.
+    pub(crate) async fn refresh(&self, gateway: &Context, token: &str) -> Result<(), String> {
+        let Some(identity) = &self.identity else { return Ok(()) };
+        let fresh = verify(gateway, token).await.and_then(|fresh| match &*identity.borrow() {
+            _ if self.is_anonymous => Err("a socket that was opened with no token takes none".into()),
+            old if old.role != fresh.role => Err("the new token is another role's".into()),
+            old if old.narrowing != fresh.narrowing => Err("the new token is narrowed in another way".into()),
+            _ => Ok(fresh),
+        });
+        identity.send_replace(fresh.inspect_err(|reason| gateway.note_refusal(self, None, reason))?);
+        Ok(())
     }
 }
 
@@ -36,48 +81,95 @@ fn without_scheme(credentials: &str) -> Option<&str> {
     credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, it)| it.trim())
 }
 
-/// A token counts before a certificate, and that before the anonymous role. Answers with why nobody is recognized.
-pub(crate) fn identify(config: &GatewayConfig, peer: &Peer, token: Option<&str>) -> Result<Caller, String> {
-    let now = Timestamp::now();
-    let identity = match (token.zip(config.verifier.as_ref()), &peer.certified, &config.anonymous_role) {
-        _ if !config.authenticates() => return Ok(Caller(None)),
-        (Some((token, verifier)), ..) => verifier.verify(token, now).map_err(|error| error.to_string())?,
-        (_, Some(certified), _) if certified.expires > Some(now) => certified.clone(),
-        (_, Some(_), _) => return Err("the client certificate has expired".into()),
-        (.., Some(role)) if token.is_none() => Identity { role: role.clone(), expires: None },
-        _ if config.verifier.is_some() => return Err("a token is needed".into()),
-        _ => return Err("a client certificate with a common name is needed".into()),
-    };
-    Ok(Caller(Some(identity)))
+async fn verify(gateway: &Context, token: &str) -> Result<Identity, String> {
+    let (config, now) = (&gateway.config, Timestamp::now());
+    let by_keys = || config.verifier.as_ref().map_or(Err(TokenError::Signature), |it| it.verify(token, now));
+    let verified = match (gateway.narrower.verify(token, now).ok_or_else(by_keys), &config.provider) {
+        (Err(Err(TokenError::Signature)), Some(provider)) => {
+            let trouble = provider.look_again(gateway).await.err().map(|it| format!("; {it}")).unwrap_or_default();
+            by_keys().map_err(|error| format!("{error}{trouble}"))
+        }
+        (Ok(verified) | Err(verified), _) => verified.map_err(|error| error.to_string()),
+    }?;
+    gateway.check_in_force(&verified).map(|()| verified)
 }
 
-pub(crate) fn authenticate(config: &GatewayConfig, peer: &Peer, headers: &HeaderMap, uri: &Uri) -> ApiResult<Caller> {
-    if !config.authenticates() {
-        return Ok(Caller(None));
+impl Context {
+    pub(super) fn check_in_force(&self, identity: &Identity) -> Result<(), String> {
+        let has_key = |id: &String| self.config.verifier.as_ref().is_some_and(|verifier| verifier.has_key(id));
+        match identity.key_id.as_ref().is_none_or(has_key) {
+            _ if self.revocations.covers(identity) => Err("the credentials have been revoked".into()),
+            false => Err("the token's key has been withdrawn".into()),
+            true => Ok(()),
+        }
     }
-    let refuse = |reason: &str| ApiError::new(StatusCode::UNAUTHORIZED, reason);
+}
+
+/// A token counts before a certificate, and that before the anonymous role. Answers with why nobody is recognized.
+pub(crate) async fn identify(
+    gateway: &Context,
+    peer: &Peer,
+    action: Arc<str>,
+    token: Option<&str>,
+) -> Result<Caller, String> {
+    let (config, address) = (&gateway.config, peer.address);
+    let mut caller =
+        Caller { identity: None, is_anonymous: false, address, action, origin: None, rights: Arc::default() };
+    let identity = match (token, &peer.certified, &config.anonymous_role) {
+        _ if !config.authenticates() => Ok(None),
+        (Some(token), ..) => verify(gateway, token).await.map(Some),
+        (_, Some(it), _) if it.expires > Some(Timestamp::now()) => {
+            gateway.check_in_force(it).map(|()| Some(it.clone()))
+        }
+        (_, Some(_), _) => Err("the client certificate has expired".into()),
+        (.., Some(role)) => {
+            caller.is_anonymous = true;
+            Ok(Some(Identity { role: role.clone(), ..Identity::default() }))
+        }
+        _ if config.verifier.is_some() => Err("a token is needed".into()),
+        _ => Err("a client certificate with a common name is needed".into()),
+    };
+    caller.identity =
+        identity.inspect_err(|reason| gateway.note_refusal(&caller, None, reason))?.map(watch::Sender::new);
+    peer.ticket.admit();
+    Ok(caller)
+}
+
+/// Leaves out any token.
+fn describe(Parts { method, uri, .. }: &Parts, query: &Query) -> String {
+    let pairs = query.pairs().filter(|(name, value)| !name.to_lowercase().contains("token") && !value.contains("eyJ"));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    format!("{method} {}{}{query}", uri.path(), if query.is_empty() { "" } else { "?" })
+}
+
+pub(crate) async fn authenticate(gateway: &Context, request: &Parts) -> ApiResult<Caller> {
+    let (config, Parts { headers, uri, .. }, query) = (&gateway.config, request, Query::of(&request.uri));
+    let peer: &Peer = request.extensions.get().ok_or_else(|| ApiError::internal("the request has no connection"))?;
     // A browser cannot set a header on a WebSocket or an EventSource, so only there may the token travel otherwise.
     let is_stream = match uri.path().split('/').collect::<Vec<_>>()[..] {
         [_, "api", "v1", "topics", _, _, _, _, last] => last == "events",
         _ => uri.path().starts_with("/ws/"),
     };
-    let query = is_stream.then(|| Query::of(uri));
-    let token = match (headers.get(AUTHORIZATION), &query) {
-        (Some(header), _) => {
+    let refuse = |reason: &str| ApiError::new(StatusCode::UNAUTHORIZED, reason);
+    let token = match headers.get(AUTHORIZATION) {
+        _ if !config.authenticates() => None,
+        Some(header) => {
             let token = header.to_str().ok().and_then(without_scheme);
             Some(token.ok_or_else(|| refuse("the Authorization header must be Bearer and a token"))?)
         }
-        (None, Some(query)) => offered_protocols(headers)
+        None if is_stream => offered_protocols(headers)
             .find_map(|protocol| protocol.strip_prefix(BEARER_PROTOCOL))
             .or(query.text("token").map(|token| without_scheme(token).unwrap_or(token))),
-        (None, None) => None,
+        None => None,
     };
-    let has_token = token.is_some() && config.verifier.is_some();
-    let advice = if has_token || config.verifier.is_none() { "" } else { "; send it as Authorization: Bearer TOKEN" };
-    let caller = identify(config, peer, token).map_err(|reason| refuse(&format!("{reason}{advice}")))?;
+    let advice =
+        if token.is_some() || config.verifier.is_none() { "" } else { "; send it as Authorization: Bearer TOKEN" };
+    let caller = identify(gateway, peer, describe(request, &query).into(), token).await;
+    let caller = caller.map_err(|reason| refuse(&format!("{reason}{advice}")))?;
     // A browser would present its certificate for any page.
-    if !has_token {
-        site::refuse_foreign_origin(config, headers)?;
+    if token.is_none() {
+        site::refuse_foreign_origin(config, headers)
+            .inspect_err(|it| gateway.note_refusal(&caller, None, &it.reason))?;
     }
-    Ok(caller)
+    Ok(Caller { origin: site::foreign_origin(headers).map(Into::into), ..caller })
 }

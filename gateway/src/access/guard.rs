@@ -1,26 +1,28 @@
-//! Stands before every route: authenticates, checks the names in the path, and authorizes.
+//! Stands before every route: authenticates, checks the names in the path, and authorizes. The handler then runs in
+//! its tenant's turn.
 
 use axum::{
     extract::{FromRequestParts, RawPathParams, Request, State},
-    http::{StatusCode, request::Parts},
+    http::{Method, StatusCode, request::Parts},
     middleware::Next,
     response::Response,
 };
 use geminga_auth::Need;
-use geminga_metadata::CatalogueError;
 use geminga_protocol::{Domain, NameError, NamespaceName, TenantName, TopicName};
 use percent_encoding::percent_decode_str;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Caller, Denial, Subject, authenticate, permit};
+use super::{Caller, Denial, Subject, authenticate, permit, refuse};
 use crate::{
     Gateway,
     error::{ApiError, ApiResult},
-    server::Peer,
 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Guard {
     pub(crate) need: Need,
+    /// It publishes or consumes. Only such a route takes narrowed tokens, and it is no change for the audit log.
+    pub(crate) carries_messages: bool,
     denial: StatusCode,
     bad_name: StatusCode,
     tells_of_missing_tenant: bool,
@@ -33,6 +35,7 @@ impl Guard {
         let is_of_namespace = path.contains("{namespace}") && !path.contains("{topic}");
         Self {
             need,
+            carries_messages: false,
             tells_of_missing_tenant: path.starts_with("/admin/v2/namespaces/") && is_of_namespace,
             denial: if is_plain || is_of_namespace { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
             bad_name: if is_plain { StatusCode::BAD_REQUEST } else { StatusCode::PRECONDITION_FAILED },
@@ -40,13 +43,17 @@ impl Guard {
     }
 
     pub(crate) async fn check(self, gateway: &Gateway, caller: &Caller, subject: &Subject) -> ApiResult<()> {
-        let denial = match permit(gateway, caller, self.need, subject).await {
+        let permitted = match caller.narrowing().filter(|_| !self.carries_messages) {
+            Some(_) => Err(refuse(gateway, caller, subject, "its token is narrowed, and can only publish or consume")),
+            None => permit(gateway, caller, self.need, subject).await,
+        };
+        let denial = match permitted {
             Ok(()) => return Ok(()),
             Err(Denial::Undecided(error)) => return Err(error.into()),
             Err(denial) => denial,
         };
         if let Some(tenant) = subject.tenant.as_ref().filter(|_| self.tells_of_missing_tenant)
-            && let Err(CatalogueError::NotFound(_)) = gateway.catalogue.tenant(tenant).await
+            && !gateway.map().view().tenants.contains_key(tenant)
         {
             return Err(ApiError::new(StatusCode::NOT_FOUND, "Tenant does not exist"));
         }
@@ -95,18 +102,34 @@ pub(crate) async fn guard(
     next: Next,
 ) -> ApiResult<Response> {
     let (mut parts, body) = request.into_parts();
-    let peer: &Peer = parts.extensions.get().ok_or_else(|| ApiError::internal("the request has no connection"))?;
-    let caller = authenticate(&gateway.config, peer, &parts.headers, &parts.uri)?;
+    let caller = authenticate(&gateway, &parts).await?;
     let parameters = RawPathParams::from_request_parts(&mut parts, &()).await;
     let parameters = parameters.map_err(|_| ApiError::new(guard.bad_name, "a name in the path is not UTF-8"))?;
     let subject =
         parse_names(parts.uri.path(), domain, &parameters).map_err(|error| ApiError::new(guard.bad_name, error))?;
     guard.check(&gateway, &caller, &subject).await?;
     hand_over(&mut parts, Some(domain));
-    hand_over(&mut parts, subject.tenant);
+    hand_over(&mut parts, subject.tenant.clone());
     hand_over(&mut parts, subject.namespace);
     hand_over(&mut parts, subject.topic);
     hand_over(&mut parts, subject.subscription);
-    parts.extensions.insert(caller);
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    let tenant = gateway.tenants.of(subject.tenant.clone());
+    parts.extensions.insert(tenant.clone());
+    parts.extensions.insert(caller.clone());
+
+    let is_change = !guard.carries_messages && ![Method::GET, Method::HEAD].contains(&parts.method);
+    let request = Request::from_parts(parts, body);
+    if !is_change {
+        return AbortOnDropHandle::new(tokio::spawn(tenant.turns.run(next.run(request))))
+            .await
+            .map_err(ApiError::internal);
+    }
+    // A change is finished and recorded even if its caller leaves.
+    let (place, tasks) = (tenant.changes.clone().acquire_owned().await, gateway.tasks.clone());
+    let change = async move {
+        let response = gateway.record_change(&caller, subject.tenant, request, next).await;
+        drop(place);
+        response
+    };
+    tasks.spawn(tenant.turns.run(change)).await.map_err(ApiError::internal)
 }

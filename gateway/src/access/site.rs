@@ -17,7 +17,7 @@ use crate::{
 
 /// A page's scheme, host and port; `null`; or `*` for every page.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AllowedOrigin(String);
+pub struct AllowedOrigin(pub(crate) String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("an origin is a scheme and a host with no path, such as https://shop.example or http://10.0.0.5:3000")]
@@ -39,7 +39,7 @@ fn authority_of(origin: &str) -> Option<Authority> {
     (origin.len() == uri.scheme_str()?.len() + "://".len() + authority.as_str().len()).then(|| authority.clone())
 }
 
-fn is_loopback(authority: &Authority) -> bool {
+pub(super) fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")
         || host.ends_with(".localhost")
@@ -56,12 +56,23 @@ fn forbidden(what: &str, value: &HeaderValue) -> ApiError {
     ApiError::new(StatusCode::FORBIDDEN, reason)
 }
 
+/// In lower case. `None` for no page, for one on loopback, and for one that this gateway has served.
+pub(super) fn foreign_origin(headers: &HeaderMap) -> Option<String> {
+    let origin = String::from_utf8_lossy(headers.get(header::ORIGIN)?.as_bytes()).to_ascii_lowercase();
+    let is_own = authority_of(&origin).is_some_and(|page| is_loopback(&page) || Some(page) == host_of(headers));
+    (!is_own).then_some(origin)
+}
+
 pub(super) fn refuse_foreign_origin(config: &GatewayConfig, headers: &HeaderMap) -> ApiResult<()> {
-    let Some(value) = headers.get(header::ORIGIN) else { return Ok(()) };
-    let origin = value.to_str().unwrap_or_default();
-    let is_listed = config.allowed_origins.iter().any(|it| it.0 == "*" || it.0.eq_ignore_ascii_case(origin));
-    let is_own = authority_of(origin).is_some_and(|page| is_loopback(&page) || Some(page) == host_of(headers));
-    if is_listed || is_own { Ok(()) } else { Err(forbidden("origin", value)) }
+    let is_listed = |origin: &String| config.allowed_origins.iter().any(|it| it.0 == "*" || it.0 == *origin);
+    let refused = foreign_origin(headers).filter(|origin| !is_listed(origin)).and(headers.get(header::ORIGIN));
+    refused.map_or(Ok(()), |value| Err(forbidden("origin", value)))
+}
+
+/// Such a page still needs a token, and gets no further than the tenants that allow it.
+fn is_any_tenant_s(gateway: &Gateway, headers: &HeaderMap) -> bool {
+    let (origin, view) = (foreign_origin(headers).unwrap_or_default(), gateway.map().view());
+    gateway.config.authenticates() && view.tenants.values().any(|tenant| tenant.origins.contains(&origin))
 }
 
 fn refuse_foreign_host(config: &GatewayConfig, headers: &HeaderMap) -> ApiResult<()> {
@@ -83,6 +94,7 @@ pub(crate) async fn check_site(State(gateway): State<Gateway>, request: Request,
         request.method() == Method::OPTIONS && headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
     let allowed_origin = match refuse_foreign_origin(config, headers) {
         Ok(()) => headers.get(header::ORIGIN).cloned(),
+        Err(_) if is_any_tenant_s(&gateway, headers) => headers.get(header::ORIGIN).cloned(),
         Err(refusal) if !config.authenticates() || is_preflight => return Err(refusal),
         // A page that holds a token has been trusted by someone who could give it one.
         Err(_) => None,
@@ -102,6 +114,7 @@ fn preflight() -> Response {
     let allowed = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, PUT, POST, DELETE"),
         (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, idempotency-key, last-event-id"),
+        (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
     (StatusCode::NO_CONTENT, allowed).into_response()
 }

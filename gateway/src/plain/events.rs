@@ -13,13 +13,14 @@ use geminga_auth::Need::Consume;
 use geminga_protocol::{Position, Timestamp, TopicName, crc32c};
 use geminga_routing::{Bookmark, Consumer, ConsumerOptions, MessageConsumer, Pacing};
 use geminga_rpc::StartPosition;
+use geminga_sharing::Loan;
 use prost::Message;
 use serde_json::json;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::mpsc, time::Instant};
 
 use super::{Call, ENCODINGS, TOPIC, random_name};
 use crate::{
+    access::Lapse,
     api::Api,
     error::{ApiError, ApiResult},
     extract::time,
@@ -37,6 +38,7 @@ const SILENCE_MAX: Duration = Duration::from_secs(15);
 
 pub(super) fn add_routes(api: &mut Api) {
     api.get(format!("{TOPIC}/events"), Consume, "Read a topic as server-sent events", open)
+        .carries_messages()
         .header(LAST_EVENT_ID, "Go on after the event with this id.")
         .query::<String>("lastEventId", "The same, for a first connection from a browser.")
         .query::<String>("from", "latest (the default), earliest, or a time in ISO 8601 or milliseconds since 1970.")
@@ -78,7 +80,7 @@ fn read_id(topic: &TopicName, text: &[u8]) -> ApiResult<Vec<Bookmark>> {
     }
 }
 
-async fn open(Call { gateway, caller, address, topic, query }: Call, headers: HeaderMap) -> ApiResult<Response> {
+async fn open(Call { gateway, caller, topic, query, .. }: Call, headers: HeaderMap) -> ApiResult<Response> {
     let presenter = Presenter::new(PayloadEncoding::of(&query)?, CryptoAction::Consume);
     let start = match query.text("from") {
         None | Some("latest") => StartPosition::Latest,
@@ -90,7 +92,7 @@ async fn open(Call { gateway, caller, address, topic, query }: Call, headers: He
     };
     let last = headers.get(LAST_EVENT_ID).map(|it| it.as_bytes()).or(query.text("lastEventId").map(str::as_bytes));
     let given = last.filter(|id| !id.is_empty()).map_or(Ok(Vec::new()), |id| read_id(&topic, id))?;
-    let spec = reader_spec(&query, random_name("events"), start, address)?;
+    let spec = reader_spec(&caller, &query, random_name("events"), start)?;
     let options = ConsumerOptions { bookmarks: given.clone(), ..ConsumerOptions::new(spec, Pacing::Reader(WINDOW)) };
     let entries = Consumer::open(&gateway.router, &topic, options).await?;
     let mut bookmarks = entries.bookmarks();
@@ -102,15 +104,23 @@ async fn open(Call { gateway, caller, address, topic, query }: Call, headers: He
     }
     let consumer =
         MessageConsumer::new(entries, given.iter().filter(|it| it.within > 0).map(|it| (it.next, it.within)));
-    let (expires, stopping) = (caller.expires(), gateway.stopping.child_token());
-    let events = Events { topic, consumer, presenter, bookmarks, expires, stopping, text: greeting + "\n" };
-    let pieces = stream::unfold(Some(events), async |events| {
-        let mut events = events?;
-        Some(match events.next_piece().await {
-            Ok(piece) => (Ok::<_, Infallible>(piece), Some(events)),
-            Err(reason) => (Ok(format!("event: closed\ndata: {}\n\n", json!({"reason": reason}))), None),
-        })
-    });
+    let (tenant, lapse) = (gateway.tenants.of(Some(topic.tenant())), Lapse::of(&gateway, &caller));
+    let mut events =
+        Events { topic, consumer, presenter, bookmarks, part: tenant.sockets.lend(1), text: greeting + "\n" };
+    let ((output, mut pieces), stopping) = (mpsc::channel(2), gateway.stopping.child_token());
+    // On a task of its own, it ends in time even if the client has stopped reading.
+    gateway.tasks.spawn(tenant.turns.run(async move {
+        let Ok(last_word) = output.reserve().await else { return };
+        let reason = tokio::select! {
+            biased;
+            reason = lapse => reason,
+            () = stopping.cancelled() => "the broker is stopping".into(),
+            () = output.closed() => return,
+            Err(reason) = events.write_to(&output) => reason,
+        };
+        last_word.send(format!("event: closed\ndata: {}\n\n", json!({"reason": reason})));
+    }));
+    let pieces = stream::poll_fn(move |context| pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>)));
     let headers = [(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-store")];
     Ok((headers, [("x-accel-buffering", "no")], Body::from_stream(pieces)).into_response())
 }
@@ -120,21 +130,25 @@ struct Events {
     consumer: MessageConsumer<()>,
     presenter: Presenter,
     bookmarks: Vec<Bookmark>,
-    expires: Option<Timestamp>,
-    stopping: CancellationToken,
+    /// Of the tenant's memory.
+    part: Loan,
     text: String,
 }
 
 impl Events {
     /// An error says why the stream ends.
+    async fn write_to(&mut self, output: &mpsc::Sender<String>) -> Result<(), String> {
+        while let Ok(room) = output.reserve().await {
+            room.send(self.next_piece().await?);
+        }
+        Ok(())
+    }
+
     async fn next_piece(&mut self) -> Result<String, String> {
         let silent_until = Instant::now() + SILENCE_MAX;
         loop {
-            let time_left = self.expires.map_or(SILENCE_MAX, |expires| expires.since(Timestamp::now()));
-            if time_left.is_zero() || self.stopping.is_cancelled() {
-                return Err(if time_left.is_zero() { "the token has expired" } else { "the broker is stopping" }.into());
-            }
-            while self.text.len() < PIECE_BYTES && self.write_event() {}
+            let bytes = (self.part.stake().bytes_for_each() / 4).clamp(1, PIECE_BYTES);
+            while self.text.len() < bytes && self.write_event() {}
             self.consumer.entries.flush().await;
             if self.text.is_empty() && Instant::now() >= silent_until {
                 self.text.push_str(":\n\n");
@@ -144,8 +158,7 @@ impl Events {
             }
             tokio::select! {
                 result = self.consumer.wait() => result.map_err(|error| error.to_string())?,
-                () = tokio::time::sleep_until(silent_until.min(Instant::now() + time_left.min(SILENCE_MAX))) => {}
-                () = self.stopping.cancelled() => {}
+                () = tokio::time::sleep_until(silent_until) => {}
             }
         }
     }

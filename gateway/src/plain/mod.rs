@@ -14,7 +14,6 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::Query,
-    server::Peer,
 };
 
 pub(crate) const TOPIC: &str = "/api/v1/topics/persistent/{tenant}/{namespace}/{topic}";
@@ -41,11 +40,16 @@ impl FromRequestParts<Gateway> for Call {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
-        let Extension(caller) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
-        let Extension(Peer { address, .. }) =
+        let Extension::<Caller>(caller) =
             Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
         let Named(topic) = Named::from_request_parts(parts, gateway).await?;
-        Ok(Self { gateway: gateway.clone(), caller, address: address.to_string(), topic, query: Query::of(&parts.uri) })
+        Ok(Self {
+            gateway: gateway.clone(),
+            address: caller.address.to_string(),
+            caller,
+            topic,
+            query: Query::of(&parts.uri),
+        })
     }
 }
 

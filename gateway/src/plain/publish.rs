@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use aws_lc_rs::digest::{self, SHA256};
-use axum::{
-    Json,
-    body::Body,
-    http::{HeaderMap, StatusCode},
-};
+use axum::{Json, extract::Request, http::StatusCode};
 use geminga_auth::Need::Produce;
 use geminga_protocol::{
     MessageId, Position, Properties, Timestamp,
@@ -25,7 +21,7 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{quoted, read_body},
-    policies::{ENCRYPTION_REQUIRED, NO_DEDUPLICATION, check_size, due_time},
+    policies::{Demands, ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
     rest::Last,
 };
 
@@ -49,6 +45,7 @@ struct Published {
 
 pub(super) fn add_routes(api: &mut Api) {
     api.post(format!("{TOPIC}/messages"), Produce, "Publish a message", publish)
+        .carries_messages()
         .details("The body is the payload. The answer comes once it is synced to disk.")
         .header(IDEMPOTENCY_KEY, "A repeat of the request under the same key gets the first one's id.")
         .query::<String>("key", "It decides the partition and the Key_Shared consumer.")
@@ -75,7 +72,7 @@ fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
 }
 
 impl Call {
-    fn describe(&self) -> ApiResult<MessageMetadata> {
+    fn describe(&self, demands: &Demands) -> ApiResult<MessageMetadata> {
         let (query, now) = (&self.query, Timestamp::now());
         let malformed = |error| ApiError::bad_request(format!("properties must be a JSON object of strings: {error}"));
         let mut properties: Properties =
@@ -84,7 +81,7 @@ impl Call {
             query.pairs().filter_map(|(name, value)| Some((name.strip_prefix(PROPERTY)?.into(), value.into()))),
         );
         let at = query.time("deliverAt")?.map(|time| time.0.try_into().unwrap_or(i64::MAX));
-        let due = due_time(&self.topic, at, query.number("deliverAfterMs", 0..=i64::MAX)?, now);
+        let due = demands.due_time(at, query.number("deliverAfterMs", 0..=i64::MAX)?, now);
         Ok(MessageMetadata {
             producer_name: "http".into(),
             publish_time: now.0,
@@ -105,7 +102,7 @@ impl Call {
         if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
             return Err(ApiError::bad_request(format!("an {IDEMPOTENCY_KEY} has from 1 to {KEY_BYTES_MAX} bytes")));
         }
-        let role = self.caller.0.as_ref().map_or("", |identity| &identity.role);
+        let role = self.caller.role().unwrap_or_default();
         let mut parameters = Vec::from_iter(self.query.pairs());
         parameters.sort_unstable();
         let parameters = parameters.into_iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
@@ -115,13 +112,14 @@ impl Call {
     }
 }
 
-async fn publish(call: Call, headers: HeaderMap, body: Body) -> ApiResult<Json<Published>> {
+async fn publish(call: Call, request: Request) -> ApiResult<Json<Published>> {
     let Call { gateway, topic, query, .. } = &call;
     query.refuse_all_but(&PARAMETERS)?;
     let partition = query.number("partition", 0..=i32::MAX.into())?.map(|index| index as u32);
-    let payload = read_body(body, gateway.config.message_bytes_max).await?;
-    let mut metadata = MessageMetadata { uncompressed_size: Some(payload.len() as u32), ..call.describe()? };
-    let (name, deduplication) = match headers.get(IDEMPOTENCY_KEY) {
+    let (demands, key) = (gateway.demands_of(topic), request.headers().get(IDEMPOTENCY_KEY).cloned());
+    let (payload, _arrival) = read_body(request, gateway.config.message_bytes_max).await?;
+    let mut metadata = MessageMetadata { uncompressed_size: Some(payload.len() as u32), ..call.describe(&demands)? };
+    let (name, deduplication) = match key {
         Some(key) => {
             let (name, fingerprint) = call.once(key.as_bytes(), &payload)?;
             metadata.sequence_id = fingerprint;
@@ -129,9 +127,11 @@ async fn publish(call: Call, headers: HeaderMap, body: Body) -> ApiResult<Json<P
         }
         None => (random_name("http"), Deduplication::Never),
     };
-    check_size(metadata.encoded_len() + payload.len(), gateway.config.message_bytes_max)
+    demands
+        .check_payload_size(payload.len())
+        .and(demands.check_entry_size(metadata.encoded_len() + payload.len()))
         .map_err(|reason| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, reason))?;
-    if gateway.requires_encryption(topic) {
+    if demands.needs_encryption {
         return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
     }
     gateway.admit_without_schema(topic).await?;

@@ -8,7 +8,7 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use geminga_auth::Need::Consume;
-use geminga_protocol::{MessageId, SubscriptionName, SubscriptionType, Timestamp, stats::Client};
+use geminga_protocol::{MessageId, SubscriptionName, SubscriptionType, stats::Client};
 use geminga_routing::{Consumer, ConsumerOptions, MessageConsumer, Pacing};
 use geminga_rpc::{ConsumerSpec, Settlement, StartPosition, TopicReply, TopicRequest};
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use super::{Call, ENCODINGS, TOPIC, part_with, random_name};
 use crate::{
-    access::Named,
+    access::{Lapse, Named},
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Body, quoted},
@@ -73,6 +73,7 @@ struct Ids {
 pub(super) fn add_routes(api: &mut Api) {
     let path = |action| format!("{TOPIC}/subscriptions/{{subscription}}/{action}");
     describe_rules(api.post(path("receive"), Consume, "Receive messages", receive))
+        .carries_messages()
         .details("As a Shared consumer. What is not acknowledged within the visibility timeout comes again.")
         .query::<u32>("maxMessages", "1 by default, and at most 1000.")
         .query::<u32>("waitMs", "How long to wait for the first; 20000 by default, and at most 60000.")
@@ -81,9 +82,11 @@ pub(super) fn add_routes(api: &mut Api) {
         .query::<String>("payloadEncoding", ENCODINGS)
         .gives::<Received>();
     api.post(path("ack"), Consume, "Acknowledge messages", acknowledge)
+        .carries_messages()
         .details("The answer comes once that is durable. 404 names the ids that are no message's; the others count.")
         .takes::<Ids>();
     api.post(path("nack"), Consume, "Give messages back", reject)
+        .carries_messages()
         .details("It counts as a failure of each.")
         .query::<u32>("delayMs", "How long they rest. By default the subscription's back-off decides.")
         .takes::<Ids>();
@@ -98,7 +101,6 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
     }
     let most = query.number("maxMessages", 1..=MESSAGES_MAX as i64)?.unwrap_or(1) as usize;
     let wait = query.millis("waitMs", WAIT_MAX)?.unwrap_or(WAIT).max(WAIT_MIN);
-    let wait = caller.expires().map_or(wait, |expires| wait.min(expires.since(Timestamp::now())));
     let visibility = query.number("visibilityTimeoutMs", 1..=ABSENCE_MAX.as_millis() as i64)?;
     let visibility = visibility.map_or(VISIBILITY, |millis| Duration::from_millis(millis.cast_unsigned()));
     let mut presenter = Presenter::new(PayloadEncoding::of(&query)?, CryptoAction::Consume);
@@ -109,7 +111,7 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
     };
     gateway.prepare(&caller, &topic, &mut spec, false).await?;
     let entries = Consumer::<()>::open(&gateway.router, &topic, ConsumerOptions::new(spec, Pacing::Permits)).await?;
-    let mut consumer = MessageConsumer::new(entries, None);
+    let (mut consumer, mut lapse) = (MessageConsumer::new(entries, None), Lapse::of(&gateway, &caller));
     consumer.entries.grant(most as u32);
     let (mut ids, mut text, mut deadline) = (Vec::new(), String::from("{\"messages\":["), Instant::now() + wait);
     loop {
@@ -125,9 +127,12 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
             break;
         }
         consumer.entries.flush().await;
-        match gateway.stopping.run_until_cancelled(tokio::time::timeout_at(deadline, consumer.wait())).await {
-            Some(Ok(waited)) => waited?,
-            _ => break,
+        tokio::select! {
+            biased;
+            _ = &mut lapse => break,
+            () = gateway.stopping.cancelled() => break,
+            waited = consumer.wait() => waited?,
+            () = tokio::time::sleep_until(deadline) => break,
         }
     }
     consumer.lend(&ids, visibility).await;

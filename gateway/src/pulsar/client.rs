@@ -1,6 +1,6 @@
 //! What the tasks of one connection share, and the checks that most commands begin with.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use geminga_auth::Need;
 use geminga_protocol::{
@@ -8,28 +8,33 @@ use geminga_protocol::{
     proto::{KeyValue, Request, envelope::Command},
     stats,
 };
-use tokio::sync::Notify;
+use geminga_sharing::{Loan, Turns};
+use tokio::sync::{Notify, SetOnce};
 
 use super::{outbox::Outbox, refusal::Refusal};
 use crate::{
     Gateway,
     access::{Caller, Subject, permit},
     legacy::without_cluster,
-    server::Peer,
+    tenants::Tenant,
 };
 
+const BUFFER_BYTES_MIN: usize = 4 << 10;
 const PROPERTIES_BYTES_MAX: usize = 16 << 10;
 const TRANSACTION_COORDINATORS: &str = "persistent://pulsar/system/transaction_coordinator_assign";
 
 pub(super) struct Client {
     pub(super) gateway: Gateway,
-    pub(super) peer: Peer,
     /// Fresh credentials must name the same role.
     pub(super) caller: Caller,
     pub(super) version: String,
     pub(super) outbox: Outbox,
     /// The client seems to have connected again, so this connection may be dead.
     pub(super) doubted: Notify,
+    /// Nothing is being read, because commands that were read are still waiting.
+    pub(super) congested: Notify,
+    /// That of its first producer or consumer, which lends the connection its memory and its turns.
+    pub(super) tenant: SetOnce<(Arc<Tenant>, Loan)>,
     pub(super) has_produced: AtomicBool,
     /// It is we who end the connection, so the client has not died.
     pub(super) is_dismissed: AtomicBool,
@@ -55,8 +60,26 @@ pub(super) fn name(given: Option<String>, kind: &'static str) -> Result<String, 
 }
 
 impl Client {
-    pub(super) async fn topic(
+    pub(super) fn turns_for(&self, topic: &TopicName) -> Turns {
+        let tenant = self.gateway.tenants.of(Some(topic.tenant()));
+        // Only the first counts.
+        self.tenant.set((tenant.clone(), tenant.sockets.lend(1))).ok();
+        tenant.turns.clone()
+    }
+
+    /// The memory for each of its buffers.
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.tenant.get().map_or(usize::MAX, |(_, part)| part.stake().bytes_for_each() / 4).max(BUFFER_BYTES_MIN)
+    }
+
+    pub(super) async fn topic(&self, name: &str, need: Need) -> Result<TopicName, Refusal> {
+        self.topic_for(&self.caller.fork(), name, need, None).await
+    }
+
+    /// For what stays open, and has a fork of the caller.
+    pub(super) async fn topic_for(
         &self,
+        caller: &Caller,
         name: &str,
         need: Need,
         subscription: Option<&SubscriptionName>,
@@ -65,15 +88,15 @@ impl Client {
             return Err(Refusal::unbuilt("transactions"));
         }
         let topic = without_cluster(self.gateway.catalogue.cluster(), name, 3).as_deref().unwrap_or(name).parse()?;
-        permit(&self.gateway, &self.caller, need, &Subject::topic(&topic, subscription)).await?;
+        permit(&self.gateway, caller, need, &Subject::topic(&topic, subscription)).await?;
         Ok(topic)
     }
 
     /// For listing its topics.
-    pub(super) async fn namespace(&self, name: &str) -> Result<NamespaceName, Refusal> {
+    pub(super) async fn namespace(&self, caller: &Caller, name: &str) -> Result<NamespaceName, Refusal> {
         let namespace: NamespaceName =
             without_cluster(self.gateway.catalogue.cluster(), name, 2).as_deref().unwrap_or(name).parse()?;
-        permit(&self.gateway, &self.caller, Need::Consume, &Subject::namespace(namespace.clone())).await?;
+        permit(&self.gateway, caller, Need::Consume, &Subject::namespace(namespace.clone())).await?;
         Ok(namespace)
     }
 
@@ -86,7 +109,7 @@ impl Client {
     }
 
     pub(super) fn described(&self, metadata: Vec<KeyValue>) -> Result<stats::Client, Refusal> {
-        let (address, client_version) = (self.peer.address.to_string(), Some(self.version.clone()));
+        let (address, client_version) = (self.caller.address.to_string(), Some(self.version.clone()));
         Ok(stats::Client { address, client_version, metadata: properties(metadata)? })
     }
 }

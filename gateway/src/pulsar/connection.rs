@@ -7,13 +7,12 @@ use std::{
     time::Duration,
 };
 
-use bytes::BytesMut;
 use geminga_protocol::{
     FRAME_SLACK_BYTES, Frame, FrameError,
-    proto::{Connected, Features, NewTransactionResponse, Nothing, envelope::Command},
+    proto::{Connected, ErrorCode, Features, NewTransactionResponse, Nothing, envelope::Command},
 };
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncWriteExt},
     sync::Semaphore,
     time::{Instant, timeout, timeout_at},
 };
@@ -24,7 +23,8 @@ use super::{
     client::{Client, success},
     consumer::{self, ConsumerInput},
     credentials::{self, Expiry},
-    endpoints::{COMMAND_BYTES_MIN, Charge, Endpoints, QUEUED_BYTES_MAX},
+    endpoints::{COMMAND_BYTES_MIN, Charge, DISMISSAL_TIME_MAX, Endpoints, QUEUED_BYTES_MAX},
+    inbox::Inbox,
     lookup,
     outbox::Outbox,
     producer::{self, Sent},
@@ -34,7 +34,9 @@ use super::{
 };
 use crate::{
     Gateway,
+    access::Lapse,
     server::{Peer, Stream},
+    tenants::Arrival,
 };
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
@@ -46,8 +48,9 @@ const SILENCE_MAX: Duration = Duration::from_mins(1);
 /// How long a client that is doubted has to answer a ping.
 pub(super) const PROBE_TIME: Duration = Duration::from_secs(4);
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
-const QUIET_READ_BYTES: usize = 4 << 10;
-const BUSY_READ_BYTES: usize = 128 << 10;
+/// How long reading may pause before producers that wait for a rate are asked to make way.
+const CONGESTION_TIME: Duration = Duration::from_millis(200);
+const QUEUED_BYTES_MIN: usize = 64 << 10;
 /// What a command that gets a task of its own is charged at least, which bounds how many run at once.
 const REQUEST_BYTES_MIN: usize = 16 << 10;
 
@@ -76,33 +79,6 @@ impl From<FrameError> for Ending {
     }
 }
 
-/// The bytes that have arrived. It grows only with them, never with what a frame claims.
-#[derive(Default)]
-struct Inbox {
-    bytes: BytesMut,
-    last_read: usize,
-}
-
-impl Inbox {
-    /// Cancel safe.
-    async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<(), Ending> {
-        let wanted = (4 * self.last_read).clamp(QUIET_READ_BYTES, BUSY_READ_BYTES);
-        if self.bytes.capacity() - self.bytes.len() < wanted / 2 {
-            self.bytes.reserve(wanted.max(self.bytes.len()));
-        }
-        self.last_read = stream.read_buf(&mut self.bytes).await?;
-        if self.last_read == 0 { Err(Ending::Left) } else { Ok(()) }
-    }
-
-    fn take(&mut self, size_max: usize) -> Result<Option<Frame>, FrameError> {
-        let frame = Frame::take(&mut self.bytes, size_max)?;
-        if frame.as_ref().is_some_and(|frame| frame.size > BUSY_READ_BYTES) {
-            self.bytes = BytesMut::from(&self.bytes[..]);
-        }
-        Ok(frame)
-    }
-}
-
 pub(crate) async fn serve(gateway: Gateway, mut stream: impl Stream, peer: Peer) {
     let (address, stopping, mut inbox) = (peer.address, gateway.stopping.child_token(), Inbox::default());
     let greeting = timeout(HANDSHAKE_TIME_MAX, greet(gateway, peer, &mut stream, &mut inbox));
@@ -111,7 +87,14 @@ pub(crate) async fn serve(gateway: Gateway, mut stream: impl Stream, peer: Peer)
         Some(Err(_)) => Ending::Silent,
         Some(Ok(Err(Ending::Refused(refusal)))) => refuse(stream, refusal).await,
         Some(Ok(Err(ending))) => ending,
-        Some(Ok(Ok((client, expiry)))) => converse(Arc::new(client), expiry, stream, inbox).await,
+        Some(Ok(Ok((client, expiry)))) => {
+            let client = Arc::new(client);
+            let mut conversation = pin!(converse(client.clone(), expiry, stream, inbox));
+            tokio::select! {
+                ending = &mut conversation => ending,
+                (tenant, _) = client.tenant.wait() => tenant.turns.run(conversation).await,
+            }
+        }
     };
     match ending {
         Ending::Refused(Refusal { reason, .. }) => tracing::info!(peer = %address, ?reason, "a connection was closed"),
@@ -135,13 +118,13 @@ async fn greet(
     inbox: &mut Inbox,
 ) -> Result<(Client, Expiry), Ending> {
     let connect = loop {
-        match inbox.take(HANDSHAKE_BYTES_MAX)?.map(|frame| frame.command) {
+        match inbox.take(HANDSHAKE_BYTES_MAX)?.map(|(frame, _)| frame.command) {
             Some(Command::Connect(connect)) => break connect,
             Some(_) => return Err(Refusal::not_allowed("the first command must be Connect").into()),
-            None => inbox.fill(stream).await?,
+            None => inbox.fill(stream, None).await?.then_some(()).ok_or(Ending::Left)?,
         }
     };
-    let (caller, expiry) = credentials::authenticate(&gateway.config, &peer, &connect)?;
+    let (caller, expiry) = credentials::authenticate(&gateway, &peer, &connect).await?;
     let outbox = Outbox::default();
     outbox.answer(Command::Connected(Connected {
         server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).into(),
@@ -157,11 +140,12 @@ async fn greet(
     Ok((
         Client {
             gateway,
-            peer,
             caller,
             version,
             outbox,
             doubted: Default::default(),
+            congested: Default::default(),
+            tenant: Default::default(),
             has_produced: false.into(),
             is_dismissed: false.into(),
         },
@@ -185,22 +169,24 @@ async fn converse(client: Arc<Client>, expiry: Expiry, stream: impl Stream, inbo
         probed: None,
         next_tick: Instant::now() + TICK,
     };
-    let mut writing = pin!(client.outbox.write_to(output));
+    let mut writing = Box::pin(client.outbox.write_to(output));
     let (ending, can_write) = tokio::select! {
         Err(ending) = connection.read(input, inbox) => (ending, true),
         () = stopping.cancelled() => (Ending::Left, true),
+        reason = Lapse::by_revocation(&client.gateway, &client.caller) => (Refusal::new(ErrorCode::Authentication, reason).into(), true),
         written = &mut writing => (written.map_or_else(Ending::Io, |()| Ending::Left), false),
     };
     client.is_dismissed.store(stopping.is_cancelled() || matches!(ending, Ending::Refused(_)), Relaxed);
     drop(connection);
     tasks.close();
+    let is_unknown = matches!(&ending, Ending::Refused(refusal) if refusal.code == ErrorCode::Authentication);
     let finishing = async {
-        tasks.wait().await;
+        timeout(if is_unknown { DISMISSAL_TIME_MAX } else { Duration::MAX }, tasks.wait()).await.ok();
         if let Ending::Refused(refusal) = &ending {
             client.outbox.answer(refusal.clone().answer(UNASKED));
         }
         client.outbox.close();
-        tokio::time::sleep(CLOSING_TIME_MAX).await;
+        tokio::time::sleep(if is_unknown { DISMISSAL_TIME_MAX } else { CLOSING_TIME_MAX }).await;
     };
     tokio::select! {
         () = finishing => {}
@@ -232,20 +218,26 @@ impl Connection {
     ) -> Result<std::convert::Infallible, Ending> {
         let size_max = self.client.gateway.config.message_bytes_max + FRAME_SLACK_BYTES;
         loop {
-            while let Some(frame) = inbox.take(size_max)? {
+            while let Some((frame, arrival)) = inbox.take(size_max)? {
                 let charge = self.charge(&frame).await?;
-                self.handle(frame, charge)?;
+                match frame.command {
+                    Command::AuthResponse(response) => Box::pin(self.expiry.refresh(&self.client, response)).await?,
+                    _ => self.handle(frame, arrival, charge)?,
+                }
             }
             tokio::select! {
                 biased;
-                filled = timeout_at(self.deadline(), inbox.fill(&mut stream)) => if let Ok(filled) = filled {
-                    filled?;
+                filled = timeout_at(self.deadline(), inbox.fill(&mut stream, Some(&self.client))) => if let Ok(filled) = filled {
+                    filled?.then_some(()).ok_or(Ending::Left)?;
                     self.last_heard = Instant::now();
                 },
                 () = self.client.doubted.notified(), if self.probed.is_none() => {
                     self.probed = Some(Instant::now());
                     self.client.outbox.answer(Command::Ping(Nothing {}));
                 }
+            }
+            if inbox.waits_for_memory() {
+                self.excuse_silence();
             }
             self.keep_time()?;
         }
@@ -278,7 +270,9 @@ impl Connection {
         let is_light =
             matches!(frame.command, Command::Publish(_) | Command::Ack(_) | Command::Flow(_) | Command::Redeliver(_));
         let least = if is_light { COMMAND_BYTES_MIN } else { REQUEST_BYTES_MIN };
-        let (bytes, client) = ((least + frame.size).min(QUEUED_BYTES_MAX) as u32, self.client.clone());
+        // A connection with a small part of the memory is charged more.
+        let scale = QUEUED_BYTES_MAX / self.client.buffer_bytes().clamp(QUEUED_BYTES_MIN, QUEUED_BYTES_MAX);
+        let (bytes, client) = (((least + frame.size) * scale).min(QUEUED_BYTES_MAX) as u32, self.client.clone());
         let mut room = pin!(self.budget.clone().acquire_many_owned(bytes));
         loop {
             let charged = async {
@@ -287,15 +281,22 @@ impl Connection {
                 }
                 room.as_mut().await
             };
-            if let Ok(charge) = timeout_at(self.deadline(), charged).await {
+            if let Ok(charge) = timeout(CONGESTION_TIME, charged).await {
                 return charge.map_err(|_| Ending::Left);
             }
-            // The client's pings are not being read. It is we who are slow, unless it takes no answers.
-            if client.outbox.takes_answers() {
-                client.outbox.answer(Command::Pong(Nothing {}));
-                self.last_heard = Instant::now();
-            }
+            client.congested.notify_waiters();
+            self.excuse_silence();
             self.keep_time()?;
+        }
+    }
+
+    /// The client's pings are not being read. It is we who are slow, unless it takes no answers.
+    fn excuse_silence(&mut self) {
+        if self.client.outbox.takes_answers() {
+            self.last_heard = Instant::now();
+            if self.last_heard >= self.next_tick {
+                self.client.outbox.answer(Command::Pong(Nothing {}));
+            }
         }
     }
 
@@ -310,10 +311,15 @@ impl Connection {
         });
     }
 
-    fn handle(&mut self, Frame { command, entry, .. }: Frame, charge: Charge) -> Result<(), Ending> {
+    fn handle(
+        &mut self,
+        Frame { command, entry, .. }: Frame,
+        arrival: Option<Box<Arrival>>,
+        charge: Charge,
+    ) -> Result<(), Ending> {
         let Self { client, producers, consumers, tasks, .. } = self;
         match command {
-            Command::Publish(publish) => producers.pass(publish.producer_id, Sent { publish, entry }, charge),
+            Command::Publish(publish) => producers.pass(publish.producer_id, Sent { publish, entry, arrival }, charge),
             Command::Ack(ack) => consumers.pass(ack.consumer_id, ConsumerInput::Ack(ack), charge),
             Command::Flow(flow) => consumers.pass(flow.consumer_id, ConsumerInput::Flow(flow.permits), charge),
             Command::Redeliver(it) => consumers.pass(it.consumer_id, ConsumerInput::Redeliver(it), charge),
@@ -335,7 +341,6 @@ impl Connection {
             Command::CloseConsumer(close) => consumers.close(close, charge),
             Command::Ping(_) => client.outbox.answer(Command::Pong(Nothing {})),
             Command::Pong(_) => {}
-            Command::AuthResponse(response) => self.expiry.refresh(client, response)?,
             Command::Lookup(asked) => self.request(charge, |client| lookup::look_up(client, asked)),
             Command::CountPartitions(asked) => self.request(charge, |client| lookup::count_partitions(client, asked)),
             Command::ListTopics(asked) => self.request(charge, |client| topic_lists::list(client, asked)),

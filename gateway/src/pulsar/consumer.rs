@@ -20,11 +20,11 @@ use tokio::time::Instant;
 use super::{
     client::{Client, success},
     endpoints::{Charge, DRAIN_TIME_MAX, Input, Mailbox, Orphan, closed},
-    outbox::Outbox,
     questions::{Asker, no_consumer, stats_refused},
     refusal::Refusal,
     subscribe::{self, Wish, start_at},
 };
+use crate::access::Lapse;
 
 /// How many inputs are taken before their acks are passed on.
 const INPUTS_PER_TURN: usize = 512;
@@ -78,11 +78,15 @@ pub(super) async fn serve(client: Arc<Client>, asked: Box<Subscribe>, mut mailbo
         Err(refusal) => return mailbox.end(&client, [refusal.clone().answer(request_id)], refusal).await,
     };
     client.outbox.answer(success(request_id));
-    let last_word = loop {
-        if let Err(last_word) = session.take_turn(&mut mailbox).await {
-            break last_word;
+    let turns = client.turns_for(&session.asker.topic);
+    let serving = async {
+        loop {
+            if let Err(last_word) = session.take_turn(&mut mailbox).await {
+                break last_word;
+            }
         }
     };
+    let last_word = turns.run(serving).await;
     // Only a lost connection leaves nothing to say.
     session.consumer.note_departure(last_word.is_empty() && !client.is_dismissed.load(Relaxed)).await;
     session.consumer.close().await;
@@ -97,6 +101,7 @@ struct Session<'a> {
     id: u64,
     asker: Arc<Asker>,
     consumer: Consumer<Receipt>,
+    lapse: Lapse,
     is_single_active: bool,
     only_keys: Option<KeyRanges>,
     /// Java's client drops deliveries of an earlier one. It rises when the client asks for everything again.
@@ -113,7 +118,8 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     async fn open(client: &'a Client, asked: Subscribe) -> Result<Self, Refusal> {
         let (id, epoch, router) = (asked.consumer_id, asked.epoch, client.gateway.router.clone());
-        let Wish { topic, spec, only_keys } = subscribe::read(client, asked).await?;
+        let caller = client.caller.fork();
+        let Wish { topic, spec, only_keys } = subscribe::read(client, &caller, asked).await?;
         let (subscription, name, is_single_active) =
             (spec.subscription.clone(), spec.name.clone(), spec.kind.is_single_active());
         let (options, patient_until) = (ConsumerOptions::new(spec, Pacing::Permits), Instant::now() + CONTEST_TIME);
@@ -130,6 +136,7 @@ impl<'a> Session<'a> {
             id,
             asker,
             consumer,
+            lapse: Lapse::of_rights(&client.gateway, &caller),
             is_single_active,
             only_keys,
             epoch,
@@ -163,8 +170,9 @@ impl<'a> Session<'a> {
                     tokio::task::yield_now().await;
                 }
             }
+            _ = &mut self.lapse => return Err(vec![Command::CloseConsumer(closed(self.id))]),
             Some(answer) = self.questions.next() => outbox.answer(answer),
-            () = outbox.until(Outbox::takes_deliveries), if is_blocked => {}
+            () = outbox.until(|it| it.takes_deliveries(self.client.buffer_bytes())), if is_blocked => {}
             () = &mut mailbox.abandoned, if !has_room => return Err(Vec::new()),
         }
         Ok(())
@@ -172,7 +180,8 @@ impl<'a> Session<'a> {
 
     /// Answers whether it stopped for want of room.
     fn deliver(&mut self) -> bool {
-        while self.client.outbox.takes_deliveries() {
+        let buffer_bytes = self.client.buffer_bytes();
+        while self.client.outbox.takes_deliveries(buffer_bytes) {
             let Some((id, delivery)) = self.consumer.next_entry() else { return false };
             if self
                 .only_keys

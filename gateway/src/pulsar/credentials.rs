@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{PROTOCOL_VERSION, client::Client, refusal::Refusal};
 use crate::{
-    GatewayConfig,
+    Context,
     access::{Caller, identify},
     server::Peer,
 };
@@ -25,8 +25,8 @@ fn refusal(reason: impl ToString) -> Refusal {
     Refusal::new(ErrorCode::Authentication, reason)
 }
 
-fn identify_by(config: &GatewayConfig, peer: &Peer, token: Option<&[u8]>) -> Result<Caller, Refusal> {
-    identify(config, peer, token.map(String::from_utf8_lossy).as_deref().map(str::trim)).map_err(refusal)
+fn text_of(token: &[u8]) -> String {
+    String::from_utf8_lossy(token).trim().into()
 }
 
 pub(super) struct Expiry {
@@ -36,18 +36,19 @@ pub(super) struct Expiry {
     steps: Vec<Instant>,
 }
 
-pub(super) fn authenticate(
-    config: &GatewayConfig,
+pub(super) async fn authenticate(
+    gateway: &Context,
     peer: &Peer,
     connect: &Connect,
 ) -> Result<(Caller, Expiry), Refusal> {
-    if config.authenticates() && !connect.original_principal().is_empty() {
+    if gateway.config.authenticates() && !connect.original_principal().is_empty() {
         return Err(refusal(
             "a proxy cannot act for another role here; connect clients directly, or through a TCP proxy",
         ));
     }
-    let token = (connect.auth_method() == TOKEN_METHOD).then(|| connect.credentials());
-    let caller = identify_by(config, peer, token)?;
+    let token = (connect.auth_method() == TOKEN_METHOD).then(|| text_of(connect.credentials()));
+    let caller =
+        identify(gateway, peer, "a command of the binary protocol".into(), token.as_deref()).await.map_err(refusal)?;
     let can_refresh = token.is_some() && connect.features.is_some_and(|features| features.auth_refresh());
     let expiry = Expiry::of(&caller, can_refresh);
     Ok((caller, expiry))
@@ -56,7 +57,7 @@ pub(super) fn authenticate(
 impl Expiry {
     /// A client may have its next token before this one ends, or only once it has.
     fn of(caller: &Caller, can_refresh: bool) -> Self {
-        let time = caller.0.as_ref().and_then(|identity| identity.expires);
+        let time = caller.expires();
         let delays = match time.map(|time| time.since(Timestamp::now())) {
             Some(left) if can_refresh => vec![left + ANSWER_TIME, left, left - EARLY_CHALLENGE.min(left / 2)],
             left => Vec::from_iter(left),
@@ -88,13 +89,10 @@ impl Expiry {
         Ok(())
     }
 
-    pub(super) fn refresh(&mut self, client: &Client, response: Authentication) -> Result<(), Refusal> {
+    pub(super) async fn refresh(&mut self, client: &Client, response: Authentication) -> Result<(), Refusal> {
         let token = response.credentials.and_then(|credentials| credentials.data).unwrap_or_default();
-        let caller = identify_by(&client.gateway.config, &client.peer, Some(&token))?;
-        if caller.0.as_ref().map(|it| &it.role) != client.caller.0.as_ref().map(|it| &it.role) {
-            return Err(refusal("the new token is another role's"));
-        }
-        let expiry = Self::of(&caller, self.can_refresh);
+        client.caller.refresh(&client.gateway, &text_of(&token)).await.map_err(refusal)?;
+        let expiry = Self::of(&client.caller, self.can_refresh);
         if expiry.time != self.time {
             *self = expiry;
         }

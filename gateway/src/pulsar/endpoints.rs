@@ -18,6 +18,8 @@ pub(super) const QUEUED_BYTES_MAX: usize = 4 << 20;
 pub(super) const COMMAND_BYTES_MIN: usize = 256;
 /// How long an endpoint that is closing waits for its owner.
 pub(super) const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+/// The same, for one that has lost its right to stay.
+pub(super) const DISMISSAL_TIME_MAX: Duration = Duration::from_millis(200);
 const ENDPOINTS_MAX: usize = 20_000;
 
 /// A command's share of that memory.

@@ -12,7 +12,7 @@ use super::{client::Client, refusal::Refusal};
 
 /// Clients dial their service URL again, and take the URLs here only as a label.
 pub(super) async fn look_up(client: Arc<Client>, Lookup { topic, request_id }: Lookup) -> Command {
-    let (code, reason) = Refusal::fields(client.topic(&topic, ProduceOrConsume, None).await.err());
+    let (code, reason) = Refusal::fields(client.topic(&topic, ProduceOrConsume).await.err());
     let (url, tls_url) = client.gateway.binary_urls(None);
     let response = match code {
         Some(_) => LookupResponse { outcome: Outcome::Failed.into(), code, reason, ..LookupResponse::default() },
@@ -30,11 +30,10 @@ pub(super) async fn look_up(client: Arc<Client>, Lookup { topic, request_id }: L
 
 pub(super) async fn count_partitions(client: Arc<Client>, asked: CountPartitions) -> Command {
     let count = async {
-        let topic = client.topic(&asked.topic, ProduceOrConsume, None).await?;
+        let topic = client.topic(&asked.topic, ProduceOrConsume).await?;
         match client.gateway.router.count_partitions(&topic, false).await {
-            // Its first producer or consumer creates it.
             Err(CatalogueError::NotFound(_)) if asked.may_create() => {
-                Ok(client.gateway.catalogue.check_namespace(&topic.namespace()).await.map(|()| 0)?)
+                Ok(client.gateway.partitions_to_expect(&topic).await?.partitions)
             }
             count => Ok::<_, Refusal>(count?),
         }

@@ -6,6 +6,7 @@ mod connection;
 mod consumer;
 mod credentials;
 mod endpoints;
+mod inbox;
 mod lookup;
 mod outbox;
 mod producer;

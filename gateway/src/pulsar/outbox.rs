@@ -49,9 +49,9 @@ impl Outbox {
         }
     }
 
-    pub(super) fn takes_deliveries(&self) -> bool {
+    pub(super) fn takes_deliveries(&self, buffer_bytes: usize) -> bool {
         let state = self.state.lock();
-        state.frames.len() < BYTES_MAX && !state.is_closed
+        state.frames.len() < BYTES_MAX.min(buffer_bytes) && !state.is_closed
     }
 
     pub(super) fn takes_answers(&self) -> bool {
@@ -59,7 +59,7 @@ impl Outbox {
     }
 
     /// Waits until one of the two above holds.
-    pub(super) async fn until(&self, has_room: fn(&Self) -> bool) {
+    pub(super) async fn until(&self, has_room: impl Fn(&Self) -> bool) {
         loop {
             let emptied = self.emptied.notified();
             if has_room(self) {

@@ -20,13 +20,18 @@ use super::{
     refusal::Refusal,
     schemas,
 };
-use crate::policies::{ENCRYPTION_REQUIRED, NO_DELAYS, check_size};
+use crate::{
+    access::Lapse,
+    policies::{Demands, ENCRYPTION_REQUIRED},
+    tenants::Arrival,
+};
 
 const INPUTS_PER_TURN: usize = 512;
 
 pub(super) struct Sent {
     pub(super) publish: Publish,
     pub(super) entry: Bytes,
+    pub(super) arrival: Option<Box<Arrival>>,
 }
 
 /// The client sends it again, once it has opened the producer again.
@@ -64,7 +69,7 @@ pub(super) async fn serve(client: Arc<Client>, open: Box<OpenProducer>, mut mail
         Err(refusal) => return mailbox.end(&client, [refusal.clone().answer(request_id)], refusal).await,
     };
     client.has_produced.store(true, Relaxed);
-    let Err(ending) = session.run(request_id, &mut mailbox).await;
+    let Err(ending) = client.turns_for(&session.topic).run(session.run(request_id, &mut mailbox)).await;
     // What was read is stored even if the client did not wait to hear so.
     let is_drained = matches!(ending, Ending::Failed(_)) || session.drain_for_a_while().await;
     if !is_drained {
@@ -87,14 +92,20 @@ struct Session<'a> {
     name: String,
     encrypts: bool,
     schema_version: Vec<u8>,
-    producer: Producer<Sequence>,
+    /// A large frame that finds no room at the producer keeps the memory in which it arrived.
+    producer: Producer<(Sequence, Option<Box<Arrival>>)>,
+    demands: Demands,
+    lapse: Lapse,
+    /// It takes no more sends, and closes once it has answered the others. The client then sends those again.
+    is_making_way: bool,
     /// The request that is answered again once the producer has the topic for itself.
     waiting_request: Option<u64>,
 }
 
 impl<'a> Session<'a> {
     async fn open(client: &'a Client, open: OpenProducer) -> Result<Self, Refusal> {
-        let (gateway, topic) = (&client.gateway, client.topic(&open.topic, Produce, None).await?);
+        let (gateway, caller) = (&client.gateway, client.caller.fork());
+        let topic = client.topic_for(&caller, &open.topic, Produce, None).await?;
         let access = match open.access() {
             Access::Shared => AccessMode::Shared,
             Access::Exclusive => AccessMode::Exclusive,
@@ -128,6 +139,9 @@ impl<'a> Session<'a> {
         Ok(Self {
             client,
             id: open.producer_id,
+            demands: gateway.demands_of(&topic),
+            lapse: Lapse::of_rights(gateway, &caller),
+            is_making_way: false,
             topic,
             name,
             encrypts,
@@ -153,16 +167,24 @@ impl<'a> Session<'a> {
         self.announce(request_id);
         let mut inputs = Vec::new();
         loop {
-            let has_room = self.producer.has_room();
+            if self.is_making_way && self.producer.is_idle() {
+                return Err(Ending::Failed(Refusal::new(ErrorCode::ServiceNotReady, "the producer waits for a rate")));
+            }
+            let (room, is_shared) = (self.producer.room(), self.producer.epoch().is_none());
+            let (has_room, most) =
+                (room > 0 || self.is_making_way, if room > Arrival::FREE_BYTES { INPUTS_PER_TURN } else { 1 });
             tokio::select! {
                 biased;
+                reason = &mut self.lapse => return Err(Ending::Failed(Refusal::new(ErrorCode::Authorization, reason))),
                 result = self.producer.wait() => self.write_receipts(result)?,
-                count = mailbox.inputs.recv_many(&mut inputs, INPUTS_PER_TURN), if has_room => {
+                count = mailbox.inputs.recv_many(&mut inputs, most), if has_room => {
                     if count == 0 {
                         return Err(Ending::Disconnected);
                     }
                     self.take(&mut inputs).await?;
                 }
+                // Its sends fill the connection, which acks and other producers share.
+                () = self.client.congested.notified(), if !has_room && is_shared => self.is_making_way = self.producer.is_slowed(),
                 () = &mut mailbox.abandoned, if !has_room => return Err(Ending::Disconnected),
             }
             self.producer.flush().await;
@@ -173,8 +195,9 @@ impl<'a> Session<'a> {
     }
 
     async fn take<C>(&mut self, inputs: &mut Vec<(Input<Sent>, C)>) -> Result<(), Ending> {
-        let (needs_encryption, now) = (self.client.gateway.requires_encryption(&self.topic), Timestamp::now());
-        if needs_encryption && !self.encrypts {
+        self.demands.follow(&self.client.gateway, &self.topic);
+        let (demands, now) = (self.demands, Timestamp::now());
+        if demands.needs_encryption && !self.encrypts {
             self.drain_for_a_while().await;
             if !matches!(inputs.last(), Some((Input::Close(_), _))) {
                 return Err(Ending::Failed(Refusal::new(ErrorCode::Metadata, ENCRYPTION_REQUIRED)));
@@ -182,6 +205,7 @@ impl<'a> Session<'a> {
         }
         for (input, _charge) in inputs.drain(..) {
             let sent = match input {
+                Input::Own(_) if self.is_making_way => continue,
                 Input::Own(sent) => sent,
                 Input::Open(request_id) => {
                     self.announce(request_id);
@@ -189,11 +213,19 @@ impl<'a> Session<'a> {
                 }
                 Input::Close(request_id) => return Err(Ending::Closed(request_id)),
             };
-            let sequence = (sent.publish.sequence_id, sent.publish.highest_sequence_id());
-            let fits = check_size(sent.entry.len(), self.client.gateway.config.message_bytes_max)
-                .map_err(Refusal::not_allowed);
-            match fits.and_then(|()| check(&sent, &self.topic, needs_encryption, now)) {
-                Ok(entry) => self.producer.push_entry(0, &entry, sequence),
+            let Sent { publish, entry, arrival } = sent;
+            let sequence = (publish.sequence_id, publish.highest_sequence_id());
+            let tag = (sequence, arrival.filter(|_| self.producer.room() < entry.len()));
+            match check(&publish, &entry, &demands, now) {
+                Ok(entry) if demands.keeps_delays || entry.outline.deliver_at.is_none() => {
+                    self.producer.push_entry(0, &entry, tag)
+                }
+                Ok(entry) => {
+                    let undelayed = entry.undelayed();
+                    let entry =
+                        CheckedEntry::check(&undelayed).map_err(|error| Ending::Failed(Refusal::not_allowed(error)))?;
+                    self.producer.push_entry(0, &entry, tag);
+                }
                 // Clients match every answer with their oldest send.
                 Err(refusal) if self.drain_for_a_while().await => self.refuse(sequence, refusal),
                 Err(refusal) => return Err(Ending::Failed(refusal)),
@@ -228,15 +260,20 @@ impl<'a> Session<'a> {
                     }
                     let refusal = Refusal::new(ErrorCode::Persistence, &error);
                     // Of these, clients hear when they come back.
-                    let is_told_later =
-                        matches!(error, PublishError::Terminated | PublishError::Paused | PublishError::OverQuota(_));
-                    if let Some(sequence) = tags.first().filter(|_| !is_told_later) {
+                    let is_told_later = matches!(
+                        error,
+                        PublishError::Terminated
+                            | PublishError::Paused
+                            | PublishError::OverQuota(_)
+                            | PublishError::Limit(_)
+                    );
+                    if let Some((sequence, _)) = tags.first().filter(|_| !is_told_later) {
                         self.refuse(*sequence, refusal.clone());
                     }
                     return Err(Ending::Failed(refusal));
                 }
             };
-            for (index, (sequence_id, highest_sequence_id)) in (0..).zip(tags) {
+            for (index, ((sequence_id, highest_sequence_id), _)) in (0..).zip(tags) {
                 let message_id = MessageId::new(first.position.advanced(index), None).to_data();
                 let receipt = PublishReceipt { producer_id: self.id, sequence_id, message_id, highest_sequence_id };
                 self.client.outbox.answer(Command::PublishReceipt(receipt));
@@ -257,22 +294,22 @@ impl<'a> Session<'a> {
 }
 
 fn check<'a>(
-    Sent { publish, entry }: &'a Sent,
-    topic: &TopicName,
-    needs_encryption: bool,
+    publish: &Publish,
+    entry: &'a [u8],
+    demands: &Demands,
     now: Timestamp,
 ) -> Result<CheckedEntry<'a>, Refusal> {
+    demands.check_entry_size(entry.len()).map_err(Refusal::not_allowed)?;
     let entry = CheckedEntry::check(entry).map_err(|error| match error {
         EntryError::Checksum => Refusal::new(ErrorCode::Checksum, error),
         error => Refusal::not_allowed(error),
     })?;
+    demands.check_policy_size(entry.payload_bytes()).map_err(Refusal::not_allowed)?;
+    demands.due_time(entry.outline.deliver_at, None, now).map_err(Refusal::not_allowed)?;
     match entry.outline {
         outline if outline.transaction.or(publish.transaction).is_some() => Err(Refusal::unbuilt("transactions")),
         outline if outline.marker.is_some() => Err(Refusal::not_allowed("only a broker writes markers")),
-        outline if outline.deliver_at() > now.0.cast_signed() && !topic.is_persistent() => {
-            Err(Refusal::not_allowed(NO_DELAYS))
-        }
-        outline if needs_encryption && outline.encryption_keys.is_none() => {
+        outline if demands.needs_encryption && outline.encryption_keys.is_none() => {
             Err(Refusal::new(ErrorCode::Metadata, ENCRYPTION_REQUIRED))
         }
         _ => Ok(entry),
@@ -281,7 +318,7 @@ fn check<'a>(
 
 /// Dead-letter producers ask for a subscription, so that what they publish is kept.
 async fn subscribe_first(client: &Client, topic: &TopicName, name: SubscriptionName) -> Result<(), Refusal> {
-    client.topic(topic.as_str(), Consume, Some(&name)).await?;
+    client.topic_for(&client.caller.fork(), topic.as_str(), Consume, Some(&name)).await?;
     let request =
         TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties: Properties::new() };
     match client.gateway.router.request(topic, request).await {

@@ -2,7 +2,7 @@
 
 use geminga_metadata::CatalogueError;
 use geminga_protocol::{
-    NameError,
+    Limited, NameError,
     proto::{ErrorCode, Failure, envelope::Command},
 };
 use geminga_routing::RoutingError;
@@ -61,9 +61,10 @@ impl From<CatalogueError> for Refusal {
     fn from(error: CatalogueError) -> Self {
         let code = match error {
             CatalogueError::NotFound(_) => ErrorCode::TopicNotFound,
-            CatalogueError::Exists(_) | CatalogueError::NotEmpty(_) | CatalogueError::Invalid(_) => {
-                ErrorCode::NotAllowed
-            }
+            CatalogueError::Exists(_)
+            | CatalogueError::NotEmpty(_)
+            | CatalogueError::Invalid(_)
+            | CatalogueError::Limit(_) => ErrorCode::NotAllowed,
             CatalogueError::ClaimLost | CatalogueError::Unavailable(_) => ErrorCode::ServiceNotReady,
             CatalogueError::Migration(_) | CatalogueError::Unreadable(_) => ErrorCode::Metadata,
         };
@@ -77,13 +78,21 @@ impl From<RoutingError> for Refusal {
             RoutingError::Catalogue(error) => return error.into(),
             RoutingError::Owner(ref error) => match error {
                 OwnerError::TopicNotFound(_) => ErrorCode::TopicNotFound,
-                OwnerError::SubscriptionNotFound(_) => ErrorCode::SubscriptionNotFound,
+                OwnerError::SubscriptionNotFound(_) | OwnerError::NotCreated(_) => ErrorCode::SubscriptionNotFound,
                 OwnerError::Busy(_) | OwnerError::Contested(_) => ErrorCode::ConsumerBusy,
                 OwnerError::Fenced(_) => ErrorCode::ProducerFenced,
                 OwnerError::KeysTaken(_) => ErrorCode::ConsumerAssign,
                 OwnerError::Terminated(_) => ErrorCode::TopicTerminated,
                 OwnerError::Held(_) => ErrorCode::ProducerBlocked,
                 OwnerError::OverQuota(_) => ErrorCode::ProducerRefused,
+                OwnerError::Limit(limit) => match limit.what {
+                    Limited::Producers => ErrorCode::ProducerBusy,
+                    Limited::Consumers => ErrorCode::ConsumerBusy,
+                    Limited::Subscriptions | Limited::Topics | Limited::Subscribes | Limited::Connections => {
+                        ErrorCode::NotAllowed
+                    }
+                    Limited::Storage => ErrorCode::ProducerRefused,
+                },
                 OwnerError::InUse(_) => ErrorCode::Metadata,
                 OwnerError::SubscriptionExists(_)
                 | OwnerError::NoSuchMessage

@@ -76,15 +76,14 @@ pub(super) async fn register(
     RegisterSchema { request_id, topic, schema }: RegisterSchema,
 ) -> Command {
     let version =
-        async { admit_producer(&client.gateway, &client.topic(&topic, Produce, None).await?, Some(schema)).await }
-            .await;
+        async { admit_producer(&client.gateway, &client.topic(&topic, Produce).await?, Some(schema)).await }.await;
     let (code, reason) = Refusal::fields(version.as_ref().err().cloned());
     Command::RegisterSchemaResponse(RegisterSchemaResponse { request_id, code, reason, version: version.ok() })
 }
 
 pub(super) async fn get(client: Arc<Client>, asked: GetSchema) -> Command {
     let found = async {
-        let topic = client.topic(&asked.topic, ProduceOrConsume, None).await?;
+        let topic = client.topic(&asked.topic, ProduceOrConsume).await?;
         // Go's client stamps messages with the empty version that plain bytes get, and then asks what that is.
         if asked.version.as_ref().is_some_and(Vec::is_empty) {
             return Ok((SchemaData::default(), Vec::new()));

@@ -14,6 +14,7 @@ use super::{
     refusal::Refusal,
     schemas,
 };
+use crate::access::Caller;
 
 pub(super) struct Wish {
     pub(super) topic: TopicName,
@@ -42,9 +43,9 @@ fn start_of(asked: &Subscribe) -> StartPosition {
     }
 }
 
-pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refusal> {
+pub(super) async fn read(client: &Client, caller: &Caller, asked: Subscribe) -> Result<Wish, Refusal> {
     let subscription: SubscriptionName = asked.subscription.parse()?;
-    let topic = client.topic(&asked.topic, Consume, Some(&subscription)).await?;
+    let topic = client.topic_for(caller, &asked.topic, Consume, Some(&subscription)).await?;
     let kind = match asked.kind() {
         Kind::Exclusive => SubscriptionType::Exclusive,
         Kind::Shared => SubscriptionType::Shared,
@@ -78,8 +79,9 @@ pub(super) async fn read(client: &Client, asked: Subscribe) -> Result<Wish, Refu
         keys,
         properties: properties(asked.subscription_properties)?,
         ends_on_reset: true,
+        is_returning: false,
     };
-    client.gateway.prepare(&client.caller, &topic, &mut spec, is_named).await?;
+    client.gateway.prepare(caller, &topic, &mut spec, is_named).await?;
     client.require_plain(&topic, may_create).await?;
     schemas::admit_consumer(&client.gateway, &topic, asked.schema).await?;
     Ok(Wish { topic, spec, only_keys })

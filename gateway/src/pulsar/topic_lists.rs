@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::FutureExt;
 use geminga_protocol::{
     TopicName, crc32c,
     proto::{ListTopics, TopicList, WatchStarted, WatchTopics, WatchUpdate, envelope::Command, list_topics::Domain},
@@ -13,7 +14,10 @@ use regex::Regex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{client::Client, endpoints::Charge, outbox::Outbox, refusal::Refusal};
-use crate::topic_lists::{compile, follow, topics_of};
+use crate::{
+    access::Lapse,
+    topic_lists::{compile, follow, topics_of},
+};
 
 const WATCHERS_MAX: usize = 1000;
 
@@ -24,8 +28,11 @@ fn hash_of(topics: &BTreeSet<String>) -> String {
 
 /// Clients apply their pattern themselves, by their own language's rules.
 pub(super) async fn list(client: Arc<Client>, asked: ListTopics) -> Command {
-    let topics =
-        async { Ok::<_, Refusal>(topics_of(&client.gateway, &client.namespace(&asked.namespace).await?).await?) };
+    let topics = async {
+        Ok::<_, Refusal>(
+            topics_of(&client.gateway, &client.namespace(&client.caller.fork(), &asked.namespace).await?).await?,
+        )
+    };
     let is_wanted = |topic: &&TopicName| {
         asked.domain() == Domain::All || topic.is_persistent() == (asked.domain() == Domain::Persistent)
     };
@@ -89,7 +96,9 @@ impl Watchers {
 }
 
 async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(), Refusal> {
-    let namespace = client.namespace(&asked.namespace).await?;
+    let caller = client.caller.fork();
+    let namespace = client.namespace(&caller, &asked.namespace).await?;
+    let mut lapse = Lapse::of_rights(&client.gateway, &caller);
     let pattern = compile(without_scheme(&asked.pattern)).map_err(Refusal::not_allowed)?;
     let (mut lists, &WatchTopics { request_id, watcher_id, .. }) = (follow(&client.gateway, namespace.clone()), asked);
     let mut known = matching(&pattern, &topics_of(&client.gateway, &namespace).await?);
@@ -99,6 +108,9 @@ async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(
     drop(charge);
     while lists.changed().await.is_ok() {
         client.outbox.until(Outbox::takes_answers).await;
+        if (&mut lapse).now_or_never().is_some() {
+            break;
+        }
         let topics = lists.borrow_and_update().clone();
         let now = matching(&pattern, &topics);
         if now != known {

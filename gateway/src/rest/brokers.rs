@@ -6,7 +6,7 @@ use axum::extract::State;
 use geminga_auth::Need::{AnyRole, Superuser};
 use geminga_metadata::{BUNDLES_AT_FIRST, CatalogueError};
 use geminga_protocol::{
-    HashRange, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata, stats::Client,
+    HashRange, SYSTEM_TENANT, SubscriptionType, TenantInfo, Timestamp, TopicName, proto::MessageMetadata, stats::Client,
 };
 use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
@@ -17,8 +17,6 @@ use crate::{
     error::{ApiError, ApiResult},
 };
 
-/// Holds the broker's own topics, and is left out of the list of tenants.
-pub(super) const SYSTEM_TENANT: &str = "geminga.system";
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn add_routes(api: &mut Api) {

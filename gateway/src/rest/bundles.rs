@@ -113,7 +113,14 @@ async fn unload(State(gateway): State<Gateway>, InPath(bundle): InPath, query: Q
         let view = owners.map().refresh().await?;
         let target = view.members_in(Role::Owner).find(|owner| owner.address == address && !owner.is_draining);
         let unknown = || ApiError::new(StatusCode::CONFLICT, format!("no owner is running at {}", quoted(address)));
-        gateway.catalogue.assign_bundles(&[(bundle.clone(), Some(target.ok_or_else(unknown)?.id))]).await?;
+        let target = target.ok_or_else(unknown)?.id;
+        if !view.owners_for(&bundle.name.namespace).contains(&target) {
+            return Err(ApiError::new(
+                StatusCode::CONFLICT,
+                "isolation policies do not allow that owner for the namespace",
+            ));
+        }
+        gateway.catalogue.assign_bundles(&[(bundle.clone(), Some(target))]).await?;
     } else {
         owners.assigner().move_away(|other| other.name == bundle.name).await?;
     }

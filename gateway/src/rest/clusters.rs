@@ -24,7 +24,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.post(CLUSTER, Superuser, "Replace a cluster's addresses", update).takes::<ClusterData>().status(StatusCode::OK);
     api.delete(CLUSTER, Superuser, "Forget a cluster", delete);
     let peers = format!("{CLUSTER}/peers");
-    api.get(&peers, Superuser, "List a cluster's peers", show_peers).gives::<BTreeSet<String>>();
+    api.get(&peers, Superuser, "List a cluster's peers", show_peers).may_be_unset().gives::<BTreeSet<String>>();
     api.post(&peers, Superuser, "Set a cluster's peers", set_peers)
         .details("They are kept for tools to read. No client is ever sent to another cluster.")
         .takes::<BTreeSet<String>>();

@@ -1,13 +1,18 @@
 //! Pulsar's admin API, and our additions to it.
 
+mod audit;
 mod backlogs;
 mod brokers;
 mod bundles;
 mod clusters;
 mod entries;
+mod isolation;
 mod lifetimes;
+mod limits;
 mod lookup;
 mod messages;
+mod metrics;
+mod namespace_policies;
 mod namespaces;
 mod offload_policies;
 mod owners;
@@ -18,12 +23,16 @@ mod persistence;
 mod place;
 mod policy_routes;
 mod produce;
+mod properties;
+mod quotas;
 mod schema_policies;
 mod schemas;
+mod settings;
 mod stats;
 mod storage_nodes;
 mod subscriptions;
 mod tenants;
+mod tokens;
 mod topics;
 mod unknown;
 mod upkeep;
@@ -40,6 +49,7 @@ use crate::{
     error::{ApiError, ApiResult},
 };
 
+const OWN_TENANT: &str = "/api/v1/tenants/{tenant}";
 const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
 const TOPIC: &str = "/admin/v2/persistent/{tenant}/{namespace}/{topic}";
 const SUBSCRIPTION: &str = "/admin/v2/persistent/{tenant}/{namespace}/{topic}/subscription/{subscription}";
@@ -50,14 +60,22 @@ const DONE: ApiResult<StatusCode> = Ok(StatusCode::NO_CONTENT);
 pub(crate) fn add_routes(api: &mut Api) {
     clusters::add_routes(api);
     brokers::add_routes(api);
+    settings::add_routes(api);
+    metrics::add_routes(api);
     lookup::add_routes(api);
     owners::add_routes(api);
     storage_nodes::add_routes(api);
     tenants::add_routes(api);
+    quotas::add_routes(api);
+    tokens::add_routes(api);
+    audit::add_routes(api);
+    isolation::add_routes(api);
     namespaces::add_routes(api);
+    properties::add_routes(api);
     bundles::add_routes(api);
     persistence::add_routes(api);
     lifetimes::add_routes(api);
+    limits::add_routes(api);
     offload_policies::add_routes(api);
     schema_policies::add_routes(api);
     permissions::add_routes(api);
@@ -83,6 +101,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Last {
         let parameters = RawPathParams::from_request_parts(parts, state).await.map_err(ApiError::bad_request)?;
         Ok(Self(parameters.iter().last().map(|(_, text)| text.to_owned()).unwrap_or_default()))
     }
+}
+
+/// A parameter of the path that is no name that the guard has checked.
+fn parameter(parameters: &RawPathParams, name: &str) -> String {
+    parameters.iter().find(|(key, _)| *key == name).map(|(_, text)| text.to_owned()).unwrap_or_default()
 }
 
 /// An unset policy has no body, since clients would take any for a value.

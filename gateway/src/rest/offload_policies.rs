@@ -87,6 +87,7 @@ pub(super) fn add_routes(api: &mut Api) {
         api.get(&path, TenantAdmin, format!("Show a {kind}'s offload policies"), show)
             .details("204 if none is set.")
             .query::<bool>("applied", APPLIED)
+            .may_be_unset()
             .gives::<OffloadPolicies>();
         api.post(&path, TenantAdmin, format!("Set a {kind}'s offload policies"), set)
             .details("It sets or clears all three. A driver, a bucket or an endpoint gets 501.")

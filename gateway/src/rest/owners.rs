@@ -84,12 +84,12 @@ pub(super) async fn await_owners(gateway: &Gateway, ids: impl IntoIterator<Item 
     DONE
 }
 
-fn check_cluster(gateway: &Gateway, cluster: &str) -> ApiResult<()> {
+pub(super) fn check_cluster(gateway: &Gateway, cluster: &str) -> ApiResult<()> {
     check_word("cluster", cluster)?;
     match gateway.catalogue.cluster() {
         own if own == cluster => Ok(()),
-        _ if matches!(cluster, "configuration" | "internal-configuration") => {
-            Err(ApiError::unbuilt("a broker's settings"))
+        _ if cluster == "internal-configuration" => {
+            Err(ApiError::unbuilt("the route /admin/v2/brokers/internal-configuration"))
         }
         own => Err(ApiError::new(
             StatusCode::NOT_FOUND,
@@ -129,7 +129,9 @@ async fn owned(
     let owner =
         owner.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("no owner is at {}", quoted(&address))))?;
     let ownership = |name: &BundleName| {
-        (name.to_string(), Ownership { broker_assignment: "shared", is_controlled: false, is_active: true })
+        let is_primary = view.isolation_of(&name.namespace).map(|(_, isolation)| isolation.has_primary(owner));
+        let broker_assignment = is_primary.map_or("shared", |it| if it { "primary" } else { "secondary" });
+        (name.to_string(), Ownership { broker_assignment, is_controlled: is_primary.is_some(), is_active: true })
     };
     Ok(Json(view.owned_bundles().filter(|it| it.owner == Some(owner.id)).map(|it| ownership(&it.name)).collect()))
 }

@@ -2,8 +2,8 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{ProduceOrConsume, TenantAdmin};
-use geminga_metadata::{CatalogueError, PARTITIONS_MAX, TopicRecord};
-use geminga_protocol::{Properties, TopicName};
+use geminga_metadata::{CatalogueError, TopicRecord};
+use geminga_protocol::{PARTITIONS_MAX, Properties, TopicName};
 use geminga_rpc::{TopicReply, TopicRequest};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -49,7 +49,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.group("topics");
     let path = format!("{TOPIC}/partitions");
     api.get(&path, ProduceOrConsume, "Count a topic's partitions", show)
-        .query::<bool>("checkAllowAutoCreation", "Answer 0 for a topic that would be created on first use.")
+        .query::<bool>("checkAllowAutoCreation", "Answer for a topic that would be created on first use.")
         .gives::<PartitionedTopic>();
     api.put(&path, TenantAdmin, "Create a partitioned topic", create).takes::<NewPartitions>();
     api.post(&path, TenantAdmin, "Add partitions", grow)
@@ -65,12 +65,9 @@ async fn show(
     Named(topic): Named<TopicName>,
     query: Query,
 ) -> ApiResult<Json<PartitionedTopic>> {
-    let would_be_created = query.flag("checkAllowAutoCreation")? && topic.as_partition().is_none();
+    let would_be_created = query.flag("checkAllowAutoCreation")?;
     let record = match gateway.catalogue.topic(&topic).await {
-        Err(CatalogueError::NotFound(_)) if would_be_created => {
-            gateway.catalogue.check_namespace(&topic.namespace()).await?;
-            TopicRecord::default()
-        }
+        Err(CatalogueError::NotFound(_)) if would_be_created => gateway.partitions_to_expect(&topic).await?,
         found => found?,
     };
     Ok(Json(record.into()))
@@ -92,7 +89,7 @@ async fn create(
         NewPartitions::Whole { partitions, properties } => (partitions, properties.unwrap_or_default()),
     };
     let partitions = check_count(count, 1, StatusCode::NOT_ACCEPTABLE)?;
-    gateway.catalogue.create_topic(&topic, &TopicRecord { partitions, properties }).await?;
+    gateway.router.create(&topic, &TopicRecord { partitions, properties }).await?;
     DONE
 }
 

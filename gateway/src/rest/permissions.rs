@@ -24,7 +24,9 @@ pub(super) fn add_routes(api: &mut Api) {
     api.group("permissions");
     let (namespace, topic) = (format!("{NAMESPACE}/permissions"), format!("{TOPIC}/permissions"));
     api.get(&namespace, TenantAdmin, "List grants on a namespace", list).gives::<Grants>();
-    api.post(format!("{namespace}/{{role}}"), TenantAdmin, "Grant on a namespace", grant).takes::<Vec<Action>>();
+    api.post(format!("{namespace}/{{role}}"), TenantAdmin, "Grant on a namespace", grant)
+        .details("A role that starts or ends with `*` stands for all that match.")
+        .takes::<Vec<Action>>();
     api.delete(format!("{namespace}/{{role}}"), TenantAdmin, "Revoke on a namespace", revoke);
     api.get(&topic, TenantAdmin, "List grants on a topic", list).details("Includes its namespace's.").gives::<Grants>();
     api.post(format!("{topic}/{{role}}"), TenantAdmin, "Grant on a topic", grant).takes::<Vec<Action>>();
@@ -64,7 +66,7 @@ impl FromRequestParts<Gateway> for Enforced {
 }
 
 async fn list(State(gateway): State<Gateway>, place: Place) -> ApiResult<Json<Grants>> {
-    Ok(Json(gateway.catalogue.grants(place.scope(), None).await?))
+    Ok(Json(gateway.catalogue.grants(place.scope()).await?))
 }
 
 async fn grant(
@@ -91,7 +93,7 @@ async fn list_kept(
     State(gateway): State<Gateway>,
     place: Place,
 ) -> ApiResult<Json<BTreeMap<String, BTreeSet<String>>>> {
-    Ok(Json(gateway.catalogue.subscription_roles(&place.namespace).await?))
+    Ok(Json(gateway.catalogue.grants_in(&place.namespace).await?.subscriptions))
 }
 
 async fn keep(

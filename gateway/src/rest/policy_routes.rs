@@ -16,6 +16,10 @@ use crate::{
 
 pub(super) const APPLIED: &str = "Fall back on its namespace's, and then on the default.";
 
+/// Clients expect a namespace to show the default of these.
+const NEVER_UNSET: [&str; 3] =
+    [Policies::TOPICS_MAX.name, Policies::SUBSCRIPTION_TYPES.name, Policies::SUBSCRIPTION_AUTH_MODE.name];
+
 /// Is given the value, and the policies that apply where it is being set.
 pub(super) type Check<T> = fn(&T, &Policies) -> ApiResult<()>;
 
@@ -27,7 +31,7 @@ pub(super) enum Setter {
     Own,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct PolicyRoutes<T: 'static> {
     pub(super) policy: &'static Policy<T>,
     /// As in "Set a topic's ...".
@@ -49,7 +53,7 @@ pub(super) fn any_value<T>(_: &T, _: &Policies) -> ApiResult<()> {
     Ok(())
 }
 
-impl<T: Copy + Send + Sync + Serialize + DeserializeOwned + ToSchema> PolicyRoutes<T> {
+impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + ToSchema> PolicyRoutes<T> {
     pub(super) fn on_namespace(self, api: &mut Api, suffix: &str, setter: Setter) -> Self {
         self.add(api, format!("{NAMESPACE}/{suffix}"), "namespace", setter)
     }
@@ -58,7 +62,7 @@ impl<T: Copy + Send + Sync + Serialize + DeserializeOwned + ToSchema> PolicyRout
         self.add(api, format!("{TOPIC}/{suffix}"), "topic", setter)
     }
 
-    pub(super) async fn set(self, gateway: &Gateway, place: &Place, value: Option<T>) -> ApiResult<StatusCode> {
+    pub(super) async fn set(&self, gateway: &Gateway, place: &Place, value: Option<T>) -> ApiResult<StatusCode> {
         if let Some(value) = &value {
             (self.check)(value, &place.applied(gateway).await?)?;
         }
@@ -67,15 +71,19 @@ impl<T: Copy + Send + Sync + Serialize + DeserializeOwned + ToSchema> PolicyRout
 
     fn add(self, api: &mut Api, path: String, kind: &str, setter: Setter) -> Self {
         let summary = |verb: &str| format!("{verb} a {kind}'s {}", self.noun);
+        let (shown, setting, clearing) = (self.clone(), self.clone(), self.clone());
         let show = move |State(gateway): State<Gateway>, place: Place, query: Query| async move {
-            place.shown(&gateway, &query, self.policy, self.default).await.map(if_set)
+            let is_never_unset = place.topic.is_none() && NEVER_UNSET.contains(&shown.policy.name);
+            let value = place.shown(&gateway, &query, shown.policy, shown.default.clone()).await?;
+            ApiResult::Ok(if_set(value.or(is_never_unset.then_some(shown.default))))
         };
         let set = move |State(gateway): State<Gateway>, place: Place, Body(value): Body<Option<T>>| async move {
-            self.set(&gateway, &place, value).await
+            setting.set(&gateway, &place, value).await
         };
-        let clear =
-            move |State(gateway): State<Gateway>, place: Place| async move { self.set(&gateway, &place, None).await };
-        let shown = api.get(&path, TenantAdmin, summary("Show"), show).details("204 if unset.").gives::<T>();
+        let clear = move |State(gateway): State<Gateway>, place: Place| async move {
+            clearing.set(&gateway, &place, None).await
+        };
+        let shown = api.get(&path, TenantAdmin, summary("Show"), show).may_be_unset().gives::<T>();
         if path.starts_with(TOPIC) {
             shown.query::<bool>("applied", APPLIED);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{
     Extension, Json,
-    extract::{RawPathParams, State},
+    extract::{RawPathParams, Request, State},
     http::StatusCode,
 };
 use base64::Engine;
@@ -29,7 +29,7 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Body, number, time},
-    policies::{ENCRYPTION_REQUIRED, check_size, due_time},
+    policies::{Demands, ENCRYPTION_REQUIRED},
     server::Peer,
 };
 
@@ -96,10 +96,12 @@ pub(super) fn add_routes(api: &mut Api) {
     api.group("messages");
     let details = "The topic must exist. The answer is 200 even if some messages fail, so look at each `errorCode`.";
     api.post(PATH, Produce, "Publish messages", publish)
+        .carries_messages()
         .details(details)
         .takes::<ProducerMessages>()
         .gives::<ProducerAcks>();
     api.post(format!("{PATH}/partitions/{{partition}}"), Produce, "Publish messages to a partition", publish)
+        .carries_messages()
         .takes::<ProducerMessages>()
         .gives::<ProducerAcks>();
 }
@@ -163,10 +165,9 @@ impl Codec {
     /// Each message on its own succeeds or fails. Together they may take `bytes_left`.
     fn encode_all(
         &self,
-        topic: &TopicName,
+        demands: &Demands,
         messages: Vec<ProducerMessage>,
         shared: &MessageMetadata,
-        message_bytes_max: usize,
         mut bytes_left: usize,
     ) -> Result<Vec<Encoded>, SchemaError> {
         let (key, value) = (self.key.as_ref().map(Encoder::prepare).transpose()?, self.value.prepare()?);
@@ -174,11 +175,11 @@ impl Codec {
             let too_much = || "the request's messages are too large together, once encoded".to_owned();
             let mut metadata = (bytes_left > 0).then(|| shared.clone()).ok_or_else(too_much)?;
             metadata.deliver_at =
-                due_time(topic, message.deliver_at, message.deliver_after_ms, Timestamp(shared.publish_time))?;
+                demands.due_time(message.deliver_at, message.deliver_after_ms, Timestamp(shared.publish_time))?;
             let payload = encode_one(message, key.as_ref(), &value, &mut metadata)?;
             let bytes = metadata.encoded_len() + payload.len();
             bytes_left = bytes_left.saturating_sub(bytes);
-            check_size(bytes, message_bytes_max).map(|()| (metadata, payload))
+            demands.check_policy_size(payload.len()).and(demands.check_entry_size(bytes)).map(|()| (metadata, payload))
         };
         Ok(messages.into_iter().map(encode).collect())
     }
@@ -218,13 +219,13 @@ async fn publish(
     Extension(peer): Extension<Peer>,
     Named(topic): Named<TopicName>,
     parameters: RawPathParams,
-    body: axum::body::Body,
+    body: Request,
 ) -> ApiResult<Json<ProducerAcks>> {
     let partition = parameters.iter().find(|(name, _)| *name == "partition");
     let partition = partition.map(|(_, text)| number("the partition", text, 0..=i32::MAX.into())).transpose()?;
     let message_bytes_max = gateway.config.message_bytes_max;
     let bytes_max = 2 * message_bytes_max + BODY_SLACK_BYTES;
-    let Body::<ProducerMessages>(request) = Body::read(body, bytes_max).await?;
+    let (Body::<ProducerMessages>(request), _arrival) = Body::read(body, bytes_max).await?;
     if request.messages.len() > MESSAGES_MAX {
         return Err(ApiError::bad_request(format!("a request holds at most {MESSAGES_MAX} messages")));
     }
@@ -255,8 +256,8 @@ async fn publish(
         schema_version: Some(codec.version.to_bytes()),
         ..MessageMetadata::default()
     };
-    let (schema_version, name) = (codec.version.0, topic.clone());
-    let encode = move || codec.encode_all(&name, request.messages, &metadata, message_bytes_max, 2 * bytes_max);
+    let (schema_version, demands) = (codec.version.0, gateway.demands_of(&topic));
+    let encode = move || codec.encode_all(&demands, request.messages, &metadata, 2 * bytes_max);
     let messages = tokio::task::spawn_blocking(encode).await.map_err(ApiError::internal)??;
     let outcomes = match Producer::open(&gateway.router, &topic, options).await {
         Ok(producer) => send(producer, partition.map(|it| it as u32), messages).await,
@@ -282,19 +283,22 @@ async fn send(
     messages: Vec<Encoded>,
 ) -> Vec<Result<MessageId, String>> {
     let mut outcomes = vec![Err("possibly stored: no answer came".to_owned()); messages.len()];
+    let mut unanswered = 0;
     for (index, message) in messages.into_iter().enumerate() {
         let pushed = message.and_then(|(metadata, payload)| {
             let lane = producer.route(None, partition, metadata.sequence_id).map_err(|error| error.to_string())?;
             producer.push(lane, &metadata, &payload, index);
+            unanswered += 1;
             Ok(())
         });
         pushed.unwrap_or_else(|reason| outcomes[index] = Err(reason));
     }
     let sending = async {
         producer.flush().await;
-        while !producer.is_idle() {
+        while unanswered > 0 {
             let waited = producer.wait().await;
             while let Some(Receipt { tags, outcome }) = producer.next_receipt() {
+                unanswered -= tags.len();
                 for (later, index) in (0..).zip(tags) {
                     let id = |first: MessageId| MessageId { position: first.position.advanced(later), ..first };
                     outcomes[index] = outcome.clone().map(id).map_err(|error| error.to_string());
@@ -306,7 +310,7 @@ async fn send(
         Ok::<_, RoutingError>(())
     };
     // Each message has its own outcome whichever way this ends.
-    tokio::time::timeout(SEND_TIMEOUT + Duration::from_secs(1), sending).await.ok();
+    sending.await.ok();
     producer.close().await;
     outcomes
 }

@@ -60,6 +60,7 @@ pub(super) fn add_routes(api: &mut Api) {
         .takes::<CompatibilityStrategy>();
     let path = format!("{TOPIC}/schemaCompatibilityStrategy");
     api.get(&path, TenantAdmin, "Show a topic's schema strategy", show_strategy)
+        .may_be_unset()
         .query::<bool>("applied", APPLIED)
         .gives::<CompatibilityStrategy>();
     api.put(&path, TenantAdmin, "Set a topic's schema strategy", set).takes::<CompatibilityStrategy>();
@@ -67,6 +68,7 @@ pub(super) fn add_routes(api: &mut Api) {
     let path = format!("{NAMESPACE}/schemaAutoUpdateCompatibilityStrategy");
     let note = "Pulsar's older form. It holds where schemaCompatibilityStrategy is unset.";
     api.get(&path, TenantAdmin, "Show a namespace's older schema strategy", show_old_strategy)
+        .may_be_unset()
         .details(note)
         .gives::<AutoUpdateStrategy>();
     api.put(&path, TenantAdmin, "Set a namespace's older schema strategy", set_old_strategy)

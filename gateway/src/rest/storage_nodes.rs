@@ -6,7 +6,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use futures_util::future::join_all;
 use geminga_auth::Need::Superuser;
 use geminga_metadata::{NodeState, StorageNodeRecord};
-use geminga_protocol::{Timestamp, check_label};
+use geminga_protocol::{DEFAULT_GROUP, Timestamp, check_label, check_word};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -20,7 +20,6 @@ use crate::{
 
 const RACK: &str = "/admin/v2/bookies/racks-info/{node}";
 const DECOMMISSION: &str = "/api/v1/storage/nodes/{node}/decommission";
-const GROUP: &str = "default";
 const STATUS_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(Serialize, ToSchema)]
@@ -57,6 +56,7 @@ struct Node {
     id: String,
     address: String,
     rack: String,
+    group: String,
     /// active, leaving or replaced. A node is no longer listed once no ledger needs it.
     state: &'static str,
     /// Why it takes no messages, if it does not.
@@ -73,7 +73,8 @@ pub(super) fn add_routes(api: &mut Api) {
         .gives::<BTreeMap<String, BTreeMap<String, Rack>>>();
     api.get(RACK, Superuser, "Show a bookie's rack", show_rack).gives::<Rack>();
     api.post(RACK, Superuser, "Set a bookie's rack", set_rack)
-        .details("Its --rack wins at its next start.")
+        .details("Its --rack and --group win at its next start.")
+        .query::<String>("group", "The affinity group to move it to. Its sealed ledgers stay on it.")
         .takes::<Rack>();
     api.delete(RACK, Superuser, "Clear a bookie's rack", clear_rack);
     api.get("/api/v1/storage", Superuser, "Show the storage nodes and the state of repair", show).gives::<Storage>();
@@ -98,10 +99,12 @@ async fn list(State(gateway): State<Gateway>) -> ApiResult<Json<Bookies>> {
     Ok(Json(Bookies { bookies }))
 }
 
-async fn racks(State(gateway): State<Gateway>) -> ApiResult<Json<BTreeMap<&'static str, BTreeMap<String, Rack>>>> {
-    let placed = in_service(&gateway).await?.into_iter().filter(|node| !node.rack.is_empty());
-    let racks: BTreeMap<_, _> = placed.map(|node| (node.address, Rack { rack: node.rack })).collect();
-    Ok(Json((!racks.is_empty()).then_some((GROUP, racks)).into_iter().collect()))
+async fn racks(State(gateway): State<Gateway>) -> ApiResult<Json<BTreeMap<String, BTreeMap<String, Rack>>>> {
+    let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for node in in_service(&gateway).await?.into_iter().filter(|it| !it.rack.is_empty() || it.group != DEFAULT_GROUP) {
+        groups.entry(node.group).or_default().insert(node.address, Rack { rack: node.rack });
+    }
+    Ok(Json(groups))
 }
 
 async fn show_rack(State(gateway): State<Gateway>, Last(name): Last) -> ApiResult<Json<Rack>> {
@@ -115,16 +118,14 @@ async fn set_rack(
     query: Query,
     Body(body): Body<Rack>,
 ) -> ApiResult<StatusCode> {
-    if query.text("group").is_some_and(|group| group != GROUP) {
-        return Err(ApiError::unbuilt("groups of storage nodes"));
-    }
+    query.text("group").map_or(Ok(()), |group| check_word("group", group))?;
     check_label("rack", &body.rack)?;
-    gateway.catalogue.set_rack(find(&gateway, &name).await?.id, &body.rack).await?;
+    gateway.catalogue.set_rack(find(&gateway, &name).await?.id, &body.rack, query.text("group")).await?;
     DONE
 }
 
 async fn clear_rack(State(gateway): State<Gateway>, Last(name): Last) -> ApiResult<StatusCode> {
-    gateway.catalogue.set_rack(find(&gateway, &name).await?.id, "").await?;
+    gateway.catalogue.set_rack(find(&gateway, &name).await?.id, "", None).await?;
     DONE
 }
 
@@ -141,6 +142,7 @@ async fn show(State(gateway): State<Gateway>) -> ApiResult<Json<Storage>> {
             id: record.id.to_string(),
             address: record.address.clone(),
             rack: record.rack.clone(),
+            group: record.group.clone(),
             state: record.state.name(),
             trouble,
             stored_bytes: status.stored_bytes,
@@ -160,11 +162,16 @@ async fn scrub(State(gateway): State<Gateway>) -> ApiResult<StatusCode> {
 
 async fn decommission(State(gateway): State<Gateway>, Last(name): Last) -> ApiResult<StatusCode> {
     let (node, view) = (find(&gateway, &name).await?, gateway.map().view());
-    let left = view.nodes.iter().filter(|other| other.state == NodeState::Active && other.id != node.id).count();
-    let needed = view.largest_ensemble().max(gateway.config.persistence.ensemble);
-    if left < needed {
-        let reason = format!("ledgers need {needed} storage nodes, and {left} would be left; add one first");
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
+    for (affinity, ensemble) in view.largest_ensembles().into_iter().filter(|(it, _)| it.rank(&node.group).is_some()) {
+        let others = view.nodes.iter().filter(|other| other.state == NodeState::Active && other.id != node.id);
+        let (left, needed) = (
+            others.filter(|it| affinity.rank(&it.group).is_some()).count(),
+            ensemble.max(gateway.config.persistence.ensemble),
+        );
+        if left < needed {
+            let reason = format!("ledgers need {needed} storage nodes, and {left} would be left; add one first");
+            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, reason));
+        }
     }
     gateway.catalogue.set_leaving(node.id, true).await?;
     DONE

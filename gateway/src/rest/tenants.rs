@@ -1,19 +1,23 @@
 //! Tenants.
 
-use axum::{Json, extract::State, http::StatusCode};
-use geminga_auth::Need::Superuser;
-use geminga_protocol::{TenantInfo, TenantName, check_label};
+use std::collections::BTreeSet;
 
-use super::{DONE, brokers::SYSTEM_TENANT, namespaces, texts};
+use axum::{Extension, Json, extract::State, http::StatusCode};
+use geminga_auth::Need::{AnyRole, Superuser, TenantAdmin};
+use geminga_metadata::{CatalogueError, TenantRecord};
+use geminga_protocol::{SYSTEM_TENANT, TenantInfo, TenantName, check_label};
+
+use super::{DONE, OWN_TENANT, namespaces, permissions::check_enforced, texts};
 use crate::{
-    Gateway,
-    access::Named,
+    AllowedOrigin, Gateway,
+    access::{Caller, Named, Subject, decide},
     api::Api,
-    error::ApiResult,
-    extract::{Body, Query},
+    error::{ApiError, ApiResult},
+    extract::{Body, Query, quoted},
 };
 
 const TENANT: &str = "/admin/v2/tenants/{tenant}";
+const ORIGINS_MAX: usize = 100;
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("tenants");
@@ -23,6 +27,63 @@ pub(super) fn add_routes(api: &mut Api) {
     api.post(TENANT, Superuser, "Replace a tenant's admins and clusters", update).takes::<TenantInfo>();
     api.delete(TENANT, Superuser, "Delete a tenant", delete)
         .query::<bool>("force", "Delete its namespaces and their topics too.");
+    api.get("/api/v1/tenants", AnyRole, "List the caller's tenants", list_own)
+        .details("Those of which it is an admin.")
+        .gives::<Vec<String>>();
+    let origins = format!("{OWN_TENANT}/origins");
+    api.get(&origins, TenantAdmin, "List a tenant's origins", show_origins).gives::<Vec<String>>();
+    api.put(&origins, TenantAdmin, "Set a tenant's origins", set_origins)
+        .details("The only foreign web pages that may reach it, with a token. An empty list lets any.")
+        .takes::<Vec<String>>();
+}
+
+pub(super) async fn record_of(gateway: &Gateway, tenant: &TenantName) -> ApiResult<TenantRecord> {
+    let record = gateway.map().refresh().await?.tenants.get(tenant).cloned();
+    Ok(record.ok_or_else(|| CatalogueError::NotFound(format!("tenant {tenant}")))?)
+}
+
+pub(super) async fn administered_by(gateway: &Gateway, caller: &Caller) -> Vec<TenantName> {
+    let mut own = Vec::new();
+    for tenant in gateway.map().view().tenants.keys().filter(|tenant| tenant.as_str() != SYSTEM_TENANT) {
+        let subject = Subject { tenant: Some(tenant.clone()), ..Subject::default() };
+        own.extend(decide(gateway, caller, TenantAdmin, &subject).await.ok().and(subject.tenant));
+    }
+    own
+}
+
+async fn list_own(
+    State(gateway): State<Gateway>,
+    Extension(caller): Extension<Caller>,
+) -> ApiResult<Json<Vec<String>>> {
+    gateway.map().refresh().await?;
+    Ok(texts(administered_by(&gateway, &caller).await))
+}
+
+async fn show_origins(
+    State(gateway): State<Gateway>,
+    Named(tenant): Named<TenantName>,
+) -> ApiResult<Json<Vec<String>>> {
+    Ok(texts(record_of(&gateway, &tenant).await?.origins))
+}
+
+async fn set_origins(
+    State(gateway): State<Gateway>,
+    Named(tenant): Named<TenantName>,
+    Body(given): Body<BTreeSet<String>>,
+) -> ApiResult<StatusCode> {
+    check_enforced(&gateway)?;
+    if given.len() > ORIGINS_MAX {
+        return Err(ApiError::bad_request(format!("a tenant has at most {ORIGINS_MAX} origins")));
+    }
+    let read = |text: &String| match text.parse() {
+        Ok(AllowedOrigin(origin)) if origin == "*" => {
+            Err(ApiError::bad_request("to let any page in, send an empty list"))
+        }
+        Ok(AllowedOrigin(origin)) => Ok(check_label("origin", &origin).map(|()| origin)?),
+        Err(error) => Err(ApiError::bad_request(format!("{}: {error}", quoted(text)))),
+    };
+    gateway.catalogue.set_origins(&tenant, &given.iter().map(read).collect::<ApiResult<_>>()?).await?;
+    DONE
 }
 
 async fn list(State(gateway): State<Gateway>) -> ApiResult<Json<Vec<String>>> {

@@ -1,7 +1,7 @@
-//! Listing, creating and deleting topics, and their properties.
+//! Listing, creating and deleting topics.
 
 use axum::{Json, extract::State, http::StatusCode};
-use geminga_auth::Need::{Consume, ProduceOrConsume, TenantAdmin};
+use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_metadata::TopicRecord;
 use geminga_protocol::{Domain, NamespaceName, Properties, TopicName};
 use geminga_routing::RoutingError;
@@ -31,11 +31,6 @@ pub(super) fn add_routes(api: &mut Api) {
     api.delete(TOPIC, TenantAdmin, "Delete a topic", delete).query::<bool>("force", "Disconnect its clients.");
     api.put(format!("{TOPIC}/unload"), TenantAdmin, "Unload a topic", unload)
         .details("Seals its ledger and frees its memory. Clients stay connected, and load it again.");
-    let properties = format!("{TOPIC}/properties");
-    api.get(&properties, ProduceOrConsume, "Show a topic's properties", show_properties).gives::<Properties>();
-    api.put(&properties, TenantAdmin, "Add to a topic's properties", add_properties).takes::<Properties>();
-    api.delete(&properties, TenantAdmin, "Remove a topic's property", remove_property)
-        .query::<String>("key", "Its key.");
 }
 
 async fn list<const PARTITIONED: bool>(
@@ -53,7 +48,7 @@ async fn create(
     Body(properties): Body<Option<Properties>>,
 ) -> ApiResult<StatusCode> {
     let record = TopicRecord { partitions: 0, properties: properties.unwrap_or_default() };
-    gateway.catalogue.create_topic(&topic, &record).await?;
+    gateway.router.create(&topic, &record).await?;
     DONE
 }
 
@@ -92,31 +87,5 @@ pub(super) async fn delete_each(gateway: &Gateway, topics: &[TopicName], force: 
 async fn unload(State(gateway): State<Gateway>, Named(topic): Named<TopicName>) -> ApiResult<StatusCode> {
     let replies = gateway.router.request_each(&gateway.router.parts(&topic).await?, &TopicRequest::Unload).await;
     replies.into_iter().try_for_each(|reply| reply.map(drop))?;
-    DONE
-}
-
-async fn show_properties(
-    State(gateway): State<Gateway>,
-    Named(topic): Named<TopicName>,
-) -> ApiResult<Json<Properties>> {
-    Ok(Json(gateway.catalogue.topic(&topic).await?.properties))
-}
-
-async fn add_properties(
-    State(gateway): State<Gateway>,
-    Named(topic): Named<TopicName>,
-    Body(added): Body<Properties>,
-) -> ApiResult<StatusCode> {
-    gateway.catalogue.edit_topic_properties(&topic, |properties| properties.extend(added.clone())).await?;
-    DONE
-}
-
-async fn remove_property(
-    State(gateway): State<Gateway>,
-    Named(topic): Named<TopicName>,
-    query: Query,
-) -> ApiResult<StatusCode> {
-    let key = query.text("key").ok_or_else(|| ApiError::bad_request("name the property to remove with ?key="))?;
-    gateway.catalogue.edit_topic_properties(&topic, |properties| drop(properties.remove(key))).await?;
     DONE
 }

@@ -3,9 +3,8 @@
 //! Tools read every policy of what they manage, so one that is not built reads as what it is: unset.
 
 use axum::{
-    Extension,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, Uri},
+    http::{Method, StatusCode, Uri, request::Parts},
     response::{IntoResponse, Response},
 };
 use geminga_auth::Need::TenantAdmin;
@@ -18,31 +17,18 @@ use crate::{
     access::{Guard, Subject, authenticate},
     error::{ApiError, ApiResult},
     extract::{Query, quoted},
-    server::Peer,
 };
 
-const UNBUILT_POLICIES: &str = "antiAffinity autoSubscriptionCreation autoTopicCreation \
-    deduplicationSnapshotInterval delayedDelivery dispatchRate \
-    maxConsumers maxConsumersPerSubscription maxConsumersPerTopic maxMessageSize maxProducers maxProducersPerTopic \
-    maxSubscriptionsPerTopic maxTopicsPerNamespace maxUnackedMessagesOnConsumer maxUnackedMessagesOnSubscription \
-    maxUnackedMessagesPerConsumer maxUnackedMessagesPerSubscription \
-    publishRate replication replicatorDispatchRate subscribeRate \
-    subscriptionAuthMode subscriptionDispatchRate subscriptionTypesEnabled";
+const UNBUILT_POLICIES: &str = "replication replicatorDispatchRate";
 /// How the segments that follow a namespace, a topic or a subscription begin in the other routes that are not built.
-const UNBUILT_ROUTES: &str = "0x clusterSubscribeRate dispatch persistence propert replicat subscription";
+const UNBUILT_ROUTES: &str = "0x clusterDispatchRate dispatch entryFilters replicat subscription";
 
 fn is_unbuilt_policy(segment: &str) -> bool {
     UNBUILT_POLICIES.split_whitespace().any(|name| name == segment)
 }
 
-pub(crate) async fn answer_unknown_route(
-    State(gateway): State<Gateway>,
-    Extension(peer): Extension<Peer>,
-    method: Method,
-    headers: HeaderMap,
-    uri: Uri,
-) -> ApiResult<Response> {
-    let caller = authenticate(&gateway.config, &peer, &headers, &uri)?;
+pub(crate) async fn answer_unknown_route(State(gateway): State<Gateway>, request: Parts) -> ApiResult<Response> {
+    let (caller, Parts { method, uri, .. }) = (authenticate(&gateway, &request).await?, request);
     let segments = Vec::from_iter(uri.path().split('/').skip(1));
     // What applies by default is no policy's value here, so that cannot be answered.
     let reads_own = method == Method::GET && !Query::of(&uri).flag("applied")?;

@@ -4,17 +4,17 @@ use std::{collections::BTreeSet, time::Duration};
 
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use geminga_protocol::{MessageId, SubscriptionName, TopicName};
+use geminga_protocol::{MessageId, SubscriptionName, TenantName, TopicName};
 use geminga_routing::{AckAnswer, Consumer, MessageConsumer};
 use geminga_rpc::StartPosition;
 use serde::Deserialize;
 
 use super::{
+    credentials::REFRESH,
     frames::{self, Context, Incoming, Scalar, for_each_frame},
-    outbox::Outbox,
     parameters::{self, Framing},
     socket::{Ending, Socket, SocketLimits},
-    topic_set::{Selection, Selections, TopicSet},
+    topic_set::{Opened, Selection, Selections, TopicSet},
     upgrade::Upgrade,
 };
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
 const LIMITS: SocketLimits = SocketLimits { frame_bytes_max: 1 << 20, busy_read_bytes: 16 << 10 };
 /// How much is taken from the socket before it is passed on.
 const TURN_BYTES: usize = 64 << 10;
-const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+const UNSUBSCRIBE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) async fn open_consumer(
     Named(topic): Named<TopicName>,
@@ -38,22 +38,23 @@ pub(super) async fn open_consumer(
     let (mut options, presenter) = (parameters::consumer(query, subscription, address.clone())?, presenter(&upgrade)?);
     gateway.prepare(caller, &topic, &mut options.spec, parameters::names_consumer(query)).await?;
     let consumer = MessageConsumer::new(Consumer::open(&gateway.router, &topic, options).await?, None);
-    accept(upgrade, consumer, presenter, stream::pending().boxed())
+    accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
 }
 
 pub(super) async fn open_set(Named(subscription): Named<SubscriptionName>, upgrade: Upgrade) -> ApiResult<Response> {
     let Upgrade { gateway, query, caller, address, .. } = &upgrade;
     let (options, presenter) = (parameters::consumer(query, subscription, address.clone())?, presenter(&upgrade)?);
-    let (first, later) = TopicSet::open(gateway, caller, query, options.spec.clone()).await?;
-    let consumer = MessageConsumer::new(Consumer::open_set(&gateway.router, first, options).await?, None);
-    accept(upgrade, consumer, presenter, later)
+    let Opened { tenants, first, later } = TopicSet::open(gateway, caller, query, options.spec.clone()).await?;
+    let consumer =
+        MessageConsumer::new(Consumer::open_set(&gateway.router, tenants.clone(), first, options).await?, None);
+    accept(upgrade, tenants[0].clone(), consumer, presenter, later)
 }
 
 pub(super) async fn open_reader(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
     let ((options, start_within), presenter) =
-        (parameters::reader(&upgrade.query, upgrade.address.clone())?, presenter(&upgrade)?);
+        (parameters::reader(&upgrade.caller, &upgrade.query)?, presenter(&upgrade)?);
     let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, &topic, options).await?, start_within);
-    accept(upgrade, consumer, presenter, stream::pending().boxed())
+    accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
 }
 
 fn presenter(Upgrade { format, query, .. }: &Upgrade) -> ApiResult<Presenter> {
@@ -63,11 +64,13 @@ fn presenter(Upgrade { format, query, .. }: &Upgrade) -> ApiResult<Presenter> {
 
 fn accept(
     upgrade: Upgrade,
+    tenant: TenantName,
     consumer: MessageConsumer<Context>,
     presenter: Presenter,
     selections: Selections,
 ) -> ApiResult<Response> {
-    upgrade.accept(LIMITS, move |socket| Session { socket, consumer, presenter, selections, errand: None }.run())
+    upgrade
+        .accept(tenant, LIMITS, move |socket| Session { socket, consumer, presenter, selections, errand: None }.run())
 }
 
 #[derive(Deserialize)]
@@ -124,7 +127,7 @@ impl Session {
             }
         };
         // An ack that was read counts even if the client closed right behind it.
-        self.drain().await;
+        self.drain(ending.drain_time()).await;
         self.consumer.entries.note_departure(ending.is_death()).await;
         self.consumer.entries.close().await;
         self.socket.close(ending).await;
@@ -157,7 +160,7 @@ impl Session {
             Errand::Unsubscribe => return Box::pin(self.unsubscribe(context)).await,
         };
         self.write_answers();
-        answer(&mut self.socket.outbox, moved.map_err(|error| Code::Broker.because(error)), context.as_deref());
+        self.socket.outbox.answer(moved.map_err(|error| Code::Broker.because(error)), context.as_deref());
         Ok(())
     }
 
@@ -168,8 +171,8 @@ impl Session {
         }
     }
 
-    async fn drain(&mut self) {
-        if !self.consumer.entries.drain(DRAIN_TIME_MAX).await {
+    async fn drain(&mut self, patience: Duration) {
+        if !self.consumer.entries.drain(patience).await {
             tracing::warn!("a consumer has acks that are still unanswered");
         }
         self.write_answers();
@@ -179,7 +182,7 @@ impl Session {
         let mut bytes = 0;
         while let Some(incoming) = next {
             if let Err(refusal) = for_each_frame(&incoming, |frame| self.take_frame(frame)) {
-                answer(&mut self.socket.outbox, Err(refusal), None);
+                self.socket.outbox.answer(Err(refusal), None);
             }
             bytes += incoming.len();
             drop(incoming);
@@ -190,13 +193,18 @@ impl Session {
 
     fn take_frame(&mut self, frame: &str) {
         let (result, context) = match frames::parse::<Command<'_>>(frame) {
+            Ok(Command { kind: Some(Scalar(kind)), .. })
+                if kind == REFRESH && self.socket.credentials.take(frame, &mut self.socket.outbox) =>
+            {
+                return;
+            }
             Ok(mut command) => match frames::checked_context(command.context.take()) {
                 Ok(mut context) => (self.obey(&command, &mut context), context),
                 Err(refusal) => (Err(refusal), None),
             },
             Err((refusal, context)) => (Err(refusal), context),
         };
-        answer(&mut self.socket.outbox, result, context.as_deref());
+        self.socket.outbox.answer(result, context.as_deref());
     }
 
     /// Takes the context if the command is answered elsewhere.
@@ -227,37 +235,24 @@ impl Session {
 
     fn write_answers(&mut self) {
         while let Some(AckAnswer { tag, result }) = self.consumer.entries.next_answer() {
-            answer(&mut self.socket.outbox, result.map_err(|refusal| Code::Broker.because(refusal)), tag.as_deref());
+            self.socket.outbox.answer(result.map_err(|refusal| Code::Broker.because(refusal)), tag.as_deref());
         }
     }
 
     /// As in Pulsar, the socket stays open after.
     async fn unsubscribe(&mut self, context: Option<Context>) -> Result<(), Ending> {
-        self.drain().await;
+        self.drain(UNSUBSCRIBE_PATIENCE).await;
         let result = self.consumer.entries.unsubscribe(false).await.map_err(|error| Code::Broker.because(error));
         let is_done = result.is_ok();
-        answer(&mut self.socket.outbox, result, context.as_deref());
+        self.socket.outbox.answer(result, context.as_deref());
         if !is_done {
             return Ok(());
         }
         self.consumer.entries.close().await;
         loop {
             if self.socket.next(true).await?.is_some() {
-                answer(&mut self.socket.outbox, Err(Code::Broker.because("the subscription was deleted")), None);
+                self.socket.outbox.answer(Err(Code::Broker.because("the subscription was deleted")), None);
             }
         }
-    }
-}
-
-/// An error has no `messageId` field, or a client that acknowledges whatever it is sent would never stop.
-fn answer(outbox: &mut Outbox, result: Result<(), Refusal>, context: Option<&str>) {
-    match result {
-        Ok(()) if context.is_none() => {}
-        Ok(()) => outbox.push(0, |frame| {
-            frame.push_str("{\"result\":\"ok\"");
-            push_field(frame, "context", context);
-            frame.push('}');
-        }),
-        Err(Refusal { code, reason }) => outbox.push_error("error", code, &reason, context),
     }
 }

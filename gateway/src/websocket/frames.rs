@@ -144,6 +144,19 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(frame: &'a str) -> Result<T, (Refusa
 }
 
 impl Outbox {
+    /// An error has no `messageId` field, or a client that acknowledges whatever it is sent would never stop.
+    pub(super) fn answer(&mut self, result: Result<(), Refusal>, context: Option<&str>) {
+        match result {
+            Ok(()) if context.is_none() => {}
+            Ok(()) => self.push(0, |frame| {
+                frame.push_str("{\"result\":\"ok\"");
+                push_field(frame, "context", context);
+                frame.push('}');
+            }),
+            Err(Refusal { code, reason }) => self.push_error("error", code, &reason, context),
+        }
+    }
+
     pub(super) fn push_error(&mut self, kind: &str, code: Code, reason: &str, context: Option<&str>) {
         self.push(0, |frame| {
             open_error(frame, kind, code, reason);

@@ -1,6 +1,7 @@
 //! Pulsar's WebSocket API. One socket is one producer, consumer or reader, and is served by one task.
 
 mod consumer;
+mod credentials;
 mod frames;
 mod outbox;
 mod parameters;
@@ -26,6 +27,7 @@ const CRYPTO_ACTIONS: &str = "For encrypted messages: CONSUME (the default) send
 pub(crate) fn add_routes(api: &mut Api) {
     let socket = |route: &mut Route| {
         route
+            .carries_messages()
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .query::<String>("token", "For clients that can set neither a header nor a subprotocol.")
             .query::<String>("payloadEncoding", "base64 (the default), text or json.")

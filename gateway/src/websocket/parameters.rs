@@ -12,6 +12,7 @@ use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
 use geminga_rules::keys;
 
 use crate::{
+    access::Caller,
     error::{ApiError, ApiResult},
     extract::Query,
     json::{CryptoAction, PayloadEncoding, encryption},
@@ -139,7 +140,7 @@ pub(super) fn names_consumer(query: &Query) -> bool {
 }
 
 /// Also answers with the index at which it starts, if that is within a batch.
-pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
+pub(super) fn reader(caller: &Caller, query: &Query) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
     let (is_inclusive, mut start_within) = (query.flag("inclusive")?, None);
     let (start, start_partition) = match (query.text("messageId"), query.time("startTime")?) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),
@@ -159,7 +160,7 @@ pub(super) fn reader(query: &Query, address: String) -> ApiResult<(ConsumerOptio
             id => (StartPosition::At(id.position.advanced((!is_inclusive).into())), id.partition),
         },
     };
-    let spec = reader_spec(query, name(query, "readerName", "reader")?, start, address)?;
+    let spec = reader_spec(caller, query, name(query, "readerName", "reader")?, start)?;
     Ok((
         ConsumerOptions { start_partition, ..ConsumerOptions::new(spec, Pacing::Reader(window(query)?)) },
         start_within,

@@ -1,7 +1,5 @@
 //! A producer's socket.
 
-use std::time::Duration;
-
 use axum::{http::StatusCode, response::Response};
 use geminga_protocol::{MessageId, Position, Timestamp, TopicName};
 use geminga_routing::{Deduplication, Producer, Receipt};
@@ -28,7 +26,6 @@ const READ_BYTES: usize = 64 << 10;
 /// How much is taken from the socket before it is passed on.
 const TURN_BYTES: usize = 192 << 10;
 const RECEIPT_BYTES: usize = 112;
-const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
 pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
     let message_bytes_max = upgrade.gateway.config.message_bytes_max;
@@ -42,16 +39,11 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
     }
     gateway.admit_without_schema(&topic).await?;
     let producer = Producer::open(&upgrade.gateway.router, &topic, parameters.options.clone()).await?;
-    let publisher = Publisher::new(
-        topic.clone(),
-        &parameters,
-        producer.last_sequence_id(),
-        upgrade.format.encoding,
-        message_bytes_max,
-    );
+    let publisher =
+        Publisher::new(gateway.demands_of(&topic), &parameters, producer.last_sequence_id(), upgrade.format.encoding);
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
-    upgrade.accept(limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
+    upgrade.accept(topic.tenant(), limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
 }
 
 struct Session {
@@ -70,7 +62,7 @@ impl Session {
             }
         };
         // What was read is stored even if the client did not wait to hear so.
-        if tokio::time::timeout(DRAIN_TIME_MAX, self.drain()).await.is_err() {
+        if tokio::time::timeout(ending.drain_time(), self.drain()).await.is_err() {
             tracing::warn!("a producer closed with sends that were still unanswered");
         }
         self.write_receipts();
@@ -106,21 +98,24 @@ impl Session {
 
     /// Answers whether it stopped before the socket was empty.
     fn take_frames(&mut self, mut next: Option<Incoming>) -> Result<bool, Ending> {
-        self.publisher.begin(Timestamp::now(), self.gateway.requires_encryption(&self.topic));
-        let mut bytes = 0;
+        self.publisher.demands.follow(&self.gateway, &self.topic);
+        self.publisher.begin(Timestamp::now());
+        let (mut bytes, room) = (0, self.producer.room().min(TURN_BYTES));
         while let Some(incoming) = next {
             let Self { socket, producer, publisher, .. } = self;
-            let mut refuse = |(Refusal { code, reason }, context): (Refusal, Option<Context>)| {
-                socket.outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
-            };
-            let raw = incoming.payload.as_deref();
-            let split =
-                for_each_frame(&incoming, |frame| publisher.publish(frame, raw, producer).unwrap_or_else(&mut refuse));
-            split.unwrap_or_else(|refusal| refuse((refusal, None)));
+            let (Socket { outbox, credentials, .. }, raw) = (&mut *socket, incoming.payload.as_deref());
+            let split = for_each_frame(&incoming, |frame| {
+                if let Err((Refusal { code, reason }, context)) = publisher.publish(frame, raw, producer)
+                    && !credentials.take(frame, outbox)
+                {
+                    outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
+                }
+            });
+            split.unwrap_or_else(|Refusal { code, reason }| outbox.push_error(SEND_ERROR, code, &reason, None));
             bytes += incoming.len();
             // The frame shares tungstenite's buffer, which can be used again only once the frame is gone.
             drop(incoming);
-            next = if bytes < TURN_BYTES { socket.try_next()? } else { None };
+            next = if bytes < room { socket.try_next()? } else { None };
         }
         Ok(bytes >= TURN_BYTES)
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::Engine;
 use geminga_protocol::{
-    BASE64, Timestamp, TopicName, compress,
+    BASE64, Timestamp, compress,
     proto::{CompressionType, KeyValue, MessageMetadata},
 };
 use geminga_routing::Producer;
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     json::{Code, PayloadEncoding, Refusal},
-    policies::{ENCRYPTION_REQUIRED, check_size, due_time},
+    policies::{Demands, ENCRYPTION_REQUIRED},
 };
 
 /// For the keys and the properties together.
@@ -81,11 +81,9 @@ impl Payload for Json<'_> {
 }
 
 pub(super) struct Publisher {
-    topic: TopicName,
+    pub(super) demands: Demands,
     encoding: PayloadEncoding,
     compression: CompressionType,
-    message_bytes_max: usize,
-    needs_encryption: bool,
     next_sequence_id: u64,
     /// These two are kept to be used again.
     metadata: MessageMetadata,
@@ -94,11 +92,10 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub(super) fn new(
-        topic: TopicName,
+        demands: Demands,
         parameters: &ProducerParameters,
         last_stored: Option<u64>,
         encoding: PayloadEncoding,
-        message_bytes_max: usize,
     ) -> Self {
         let ProducerParameters { options, compression, first_sequence_id, encryption_keys } = parameters;
         // Ciphertext does not compress.
@@ -106,23 +103,13 @@ impl Publisher {
         let mut metadata = MessageMetadata { producer_name: options.spec.name.clone(), ..MessageMetadata::default() };
         metadata.compression = (compression != CompressionType::None).then_some(compression.into());
         metadata.encryption_keys.clone_from(encryption_keys);
-        let (needs_encryption, next_sequence_id) =
-            (false, first_sequence_id.or(last_stored.map(|id| id + 1)).unwrap_or(0));
-        Self {
-            topic,
-            encoding,
-            compression,
-            message_bytes_max,
-            needs_encryption,
-            next_sequence_id,
-            metadata,
-            decoded: Vec::new(),
-        }
+        let next_sequence_id = first_sequence_id.or(last_stored.map(|id| id + 1)).unwrap_or(0);
+        Self { demands, encoding, compression, next_sequence_id, metadata, decoded: Vec::new() }
     }
 
     /// Sets what holds for the frames that follow.
-    pub(super) fn begin(&mut self, now: Timestamp, needs_encryption: bool) {
-        (self.metadata.publish_time, self.needs_encryption) = (now.0, needs_encryption);
+    pub(super) fn begin(&mut self, now: Timestamp) {
+        self.metadata.publish_time = now.0;
     }
 
     /// `raw` is the payload of a binary frame.
@@ -159,10 +146,8 @@ impl Publisher {
             let lane = producer.route(self.metadata.partition_key.as_deref(), partition, self.metadata.sequence_id);
             let (lane, as_sent) =
                 (lane.map_err(|error| Code::BadField.because(error))?, self.pack(payload, is_base64)?);
-            let fits = check_size(
-                self.metadata.encoded_len() + as_sent.unwrap_or(&self.decoded).len(),
-                self.message_bytes_max,
-            );
+            let fits =
+                self.demands.check_entry_size(self.metadata.encoded_len() + as_sent.unwrap_or(&self.decoded).len());
             fits.map(|()| (lane, as_sent)).map_err(|reason| Code::Broker.because(reason))
         });
         match prepared {
@@ -182,11 +167,8 @@ impl Publisher {
             let decoded = BASE64.decode_vec(payload, &mut self.decoded);
             decoded.map_err(|error| Code::BadField.because(format!("the payload is not base64: {error}")))?;
         }
-        let (plain, limit) = (as_sent.unwrap_or(&self.decoded), self.message_bytes_max);
-        if plain.len() > limit {
-            let reason = format!("the payload is too large: {} bytes, and --max-message-size is {limit}", plain.len());
-            return Err(Code::Broker.because(reason));
-        }
+        let plain = as_sent.unwrap_or(&self.decoded);
+        self.demands.check_payload_size(plain.len()).map_err(|reason| Code::Broker.because(reason))?;
         self.metadata.uncompressed_size.get_or_insert(plain.len() as u32);
         if self.compression == CompressionType::None {
             return Ok(as_sent);
@@ -199,7 +181,7 @@ impl Publisher {
         let metadata = &mut self.metadata;
         metadata.uncompressed_size = None;
         match (metadata.encryption_keys.is_empty(), &frame.encryption_param) {
-            (true, _) if self.needs_encryption => Err(Code::Broker.because(ENCRYPTION_REQUIRED)),
+            (true, _) if self.demands.needs_encryption => Err(Code::Broker.because(ENCRYPTION_REQUIRED)),
             (true, Some(_)) => Err(Code::BadField.because("encryptionParam needs a producer with encryptionKeys")),
             (true, None) => Ok(()),
             (false, nonce) => {
@@ -218,7 +200,7 @@ impl Publisher {
 
     fn describe<P>(&mut self, frame: PublishFrame<'_, P>) -> Result<(), Refusal> {
         let due =
-            due_time(&self.topic, frame.deliver_at, frame.deliver_after_ms, Timestamp(self.metadata.publish_time));
+            self.demands.due_time(frame.deliver_at, frame.deliver_after_ms, Timestamp(self.metadata.publish_time));
         self.metadata.deliver_at = due.map_err(|reason| Code::Broker.because(reason))?;
         self.describe_encryption(&frame)?;
         let (properties, clusters) =

@@ -2,13 +2,14 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use geminga_protocol::Timestamp;
 use geminga_routing::RoutingError;
+use geminga_sharing::Loan;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -25,13 +26,19 @@ use tokio_tungstenite::{
 };
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::{frames::Incoming, outbox::Outbox, parameters::Framing, wire::Wire};
-use crate::json::{Code, Refusal};
+use super::{credentials::Credentials, frames::Incoming, outbox::Outbox, parameters::Framing, wire::Wire};
+use crate::{
+    json::{Code, Refusal},
+    tenants::Tenant,
+};
 
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// Some clients answer a ping only when they next ask for a message, so this is long.
 const SILENCE_MAX: Duration = Duration::from_mins(5);
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
+/// How long a socket that is closing waits for its owners, and how long if it has lost its right to stay.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+const DISMISSAL_TIME_MAX: Duration = Duration::from_millis(500);
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 /// With this much unwritten, nothing more is read or delivered.
 const UNFLUSHED_BYTES_MAX: usize = 256 << 10;
@@ -61,6 +68,10 @@ pub(super) enum Ending {
 }
 
 impl Ending {
+    pub(super) fn drain_time(&self) -> Duration {
+        if let Self::Close(CloseCode::Policy, _) = self { DISMISSAL_TIME_MAX } else { DRAIN_TIME_MAX }
+    }
+
     pub(super) fn is_death(&self) -> bool {
         matches!(self, Self::Died | Self::Silent)
     }
@@ -80,7 +91,10 @@ pub(super) struct Socket {
     tick: Pin<Box<Sleep>>,
     next_ping: Instant,
     last_heard: Instant,
-    expires: Option<Timestamp>,
+    pub(super) credentials: Credentials,
+    /// Its part of the tenant's memory, and what that last came to for each direction.
+    part: Loan,
+    buffer_bytes: usize,
     stopping: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
@@ -89,7 +103,8 @@ impl Socket {
         stream: TokioIo<Upgraded>,
         limits: SocketLimits,
         framing: Framing,
-        expires: Option<Timestamp>,
+        credentials: Credentials,
+        tenant: Arc<Tenant>,
         stopping: CancellationToken,
     ) -> Self {
         let now = Instant::now();
@@ -105,16 +120,22 @@ impl Socket {
             tick: Box::pin(tokio::time::sleep_until(now)),
             next_ping: now + PING_INTERVAL,
             last_heard: now,
-            expires,
+            credentials,
+            part: tenant.sockets.lend(1),
+            buffer_bytes: QUIET_BUFFER_BYTES,
             stopping: Box::pin(stopping.cancelled_owned()),
         };
-        socket.build(Wire::new(stream));
+        socket.build(Wire::new(stream, tenant));
         socket
     }
 
     fn build(&mut self, wire: Wire<TokioIo<Upgraded>>) {
         let config = WebSocketConfig::default()
-            .read_buffer_size(if self.is_busy { self.limits.busy_read_bytes } else { QUIET_BUFFER_BYTES })
+            .read_buffer_size(if self.is_busy {
+                self.limits.busy_read_bytes.min(self.buffer_bytes)
+            } else {
+                QUIET_BUFFER_BYTES
+            })
             .write_buffer_size(BUSY_WRITE_BUFFER_BYTES)
             .max_frame_size(Some(self.limits.frame_bytes_max))
             .max_message_size(Some(self.limits.frame_bytes_max));
@@ -128,7 +149,7 @@ impl Socket {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.outbox.unflushed_bytes < UNFLUSHED_BYTES_MAX
+        self.outbox.unflushed_bytes < self.buffer_bytes
     }
 
     /// Writes what is in the outbox, and reads if `wants_frames`. `None` means that there is room again. Cancel safe.
@@ -137,11 +158,15 @@ impl Socket {
             if self.stopping.poll_unpin(context).is_ready() {
                 return Poll::Ready(Err(Ending::Close(CloseCode::Away, "the broker is stopping".into())));
             }
+            let had_room = self.has_room();
+            self.buffer_bytes = (self.part.stake().bytes_for_each() / 4).clamp(QUIET_BUFFER_BYTES, UNFLUSHED_BYTES_MAX);
+            if let Poll::Ready(reason) = self.credentials.poll_lapse(context, &mut self.outbox) {
+                return Poll::Ready(Err(Ending::Close(CloseCode::Policy, reason)));
+            }
             while self.tick.poll_unpin(context).is_ready() {
                 self.handle_tick(wants_frames)?;
             }
-            let had_room = self.has_room();
-            if self.poll_flush(context)?.is_ready() && !had_room {
+            if (self.poll_flush(context)?.is_ready() || self.has_room()) && !had_room {
                 return Poll::Ready(Ok(None));
             }
             if wants_frames && had_room { self.poll_frame(context).map_ok(Some) } else { Poll::Pending }
@@ -205,10 +230,7 @@ impl Socket {
     }
 
     fn handle_tick(&mut self, is_listening: bool) -> Result<(), Ending> {
-        let (now, time) = (Instant::now(), Timestamp::now());
-        if self.expires.is_some_and(|expires| expires <= time) {
-            return Err(Ending::Close(CloseCode::Policy, "the token has expired".into()));
-        }
+        let now = Instant::now();
         let is_busy = self.bytes_since_tick()? >= BUSY_BYTES;
         self.wants_rebuild |= std::mem::replace(&mut self.is_busy, is_busy) != is_busy;
         let wire = self.stream()?.get_ref();
@@ -227,7 +249,6 @@ impl Socket {
             }
         }
         let period = if is_busy { BUSY_PERIOD } else { PING_INTERVAL };
-        let period = self.expires.map_or(period, |expires| period.min(expires.since(time)));
         self.tick.as_mut().reset(self.next_ping.min(now + period));
         Ok(())
     }
@@ -249,6 +270,7 @@ impl Socket {
 
     /// Writes what is left, and says why the socket ends.
     pub(super) async fn close(mut self, ending: Ending) {
+        let patience = ending.drain_time().min(CLOSING_TIME_MAX);
         let last_word = match ending {
             Ending::Left | Ending::Died => None,
             Ending::Silent => Some((CloseCode::Away, "the client has answered no ping for 5 minutes".into())),
@@ -268,7 +290,7 @@ impl Socket {
             tokio::io::copy(&mut wire, &mut tokio::io::sink()).await.ok()
         };
         // A client that is gone or does not listen cannot be told anything more.
-        tokio::time::timeout(CLOSING_TIME_MAX, close).await.ok();
+        tokio::time::timeout(patience, close).await.ok();
     }
 }
 

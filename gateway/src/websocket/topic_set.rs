@@ -9,17 +9,18 @@ use std::{
 use axum::http::StatusCode;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use geminga_auth::Need::Consume;
-use geminga_protocol::{Domain, NamespaceName, TopicName};
+use geminga_metadata::CatalogueError;
+use geminga_protocol::{Domain, NamespaceName, TenantName, TopicName};
 use geminga_rpc::ConsumerSpec;
 use geminga_rules::{DeadLetters, Rules, keys};
 use regex::Regex;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
 use super::{parameters::names_consumer, socket::Ending};
 use crate::{
     Gateway,
-    access::{Caller, Denial, Subject, permit},
+    access::{Caller, Denial, Subject, decide, permit},
     error::{ApiError, ApiResult},
     extract::Query,
     topic_lists::{compile, follow, topics_of},
@@ -27,9 +28,7 @@ use crate::{
 
 const LISTED_MAX: usize = 1000;
 const PARTS_MAX: usize = 4096;
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a topic that was passed over stays so, since asking again costs queries.
-const DENIAL_TIME: Duration = Duration::from_secs(30);
+const LOOK_INTERVAL: Duration = Duration::from_millis(750);
 
 /// Plain topics and partitions, each with what its subscription is asked.
 pub(super) type Selection = Arc<BTreeMap<TopicName, ConsumerSpec>>;
@@ -48,7 +47,17 @@ pub(super) struct TopicSet {
     is_named: bool,
     choice: Choice,
     selection: Selection,
-    denied: BTreeMap<TopicName, Instant>,
+    /// The access versions of its tenants when its rights were last checked. None before the first look.
+    checked: Vec<Option<i64>>,
+    tenants: Vec<TenantName>,
+}
+
+pub(super) struct Opened {
+    /// At least one.
+    pub(super) tenants: Vec<TenantName>,
+    pub(super) first: Vec<(TopicName, ConsumerSpec)>,
+    /// Again and again, all that it should be reading.
+    pub(super) later: Selections,
 }
 
 /// Answers with a topic of the namespace and the domain that the pattern is for, and with its regular expression.
@@ -61,29 +70,30 @@ fn split_pattern(pattern: &str) -> ApiResult<(TopicName, &str)> {
 }
 
 impl TopicSet {
-    /// Answers with what it reads at first, and then again and again with all that it should be reading.
     pub(super) async fn open(
         gateway: &Gateway,
         caller: &Caller,
         query: &Query,
         spec: ConsumerSpec,
-    ) -> ApiResult<(Vec<(TopicName, ConsumerSpec)>, Selections)> {
+    ) -> ApiResult<Opened> {
         let (gateway, caller, is_named) = (gateway.clone(), caller.clone(), names_consumer(query));
-        let (choice, (selection, denied)) = (Choice::Listed(BTreeSet::new()), Default::default());
-        let mut set = Self { gateway, caller, spec, is_named, choice, selection, denied };
+        let (choice, (selection, checked, tenants)) = (Choice::Listed(BTreeSet::new()), Default::default());
+        let mut set = Self { gateway, caller, spec, is_named, choice, selection, checked, tenants };
         let given = |name| query.text(name).filter(|text| !text.is_empty());
         let namespaces = match (given("topics"), given("topicsPattern")) {
             (Some(names), None) => set.choose_listed(names).await?,
             (None, Some(pattern)) => [set.choose_matching(pattern).await?].into(),
             _ => return Err(ApiError::bad_request("give either topics or topicsPattern")),
         };
+        let tenants = Vec::from_iter(BTreeSet::from_iter(namespaces.iter().map(NamespaceName::tenant)));
+        set.tenants.clone_from(&tenants);
         let mut lists = Vec::from_iter(namespaces.into_iter().map(|namespace| follow(&set.gateway, namespace)));
         // One that others follow too may be newer than what was just read.
         lists.iter_mut().for_each(watch::Receiver::mark_changed);
         let first = Vec::from_iter((*set.selection).clone());
         let later =
             stream::unfold((set, lists), async |(mut set, mut lists)| Some((set.look(&mut lists).await, (set, lists))));
-        Ok((first, later.boxed()))
+        Ok(Opened { tenants, first, later: later.boxed() })
     }
 
     async fn choose_listed(&mut self, names: &str) -> ApiResult<BTreeSet<NamespaceName>> {
@@ -95,7 +105,7 @@ impl TopicSet {
         // As in Pulsar, all share the dead-letter topic of the first.
         Rules::complete(&mut self.spec.properties, &topics[0], &self.spec.subscription);
         for topic in &topics {
-            self.permit(topic).await.map_err(|denial| {
+            permit(&self.gateway, &self.caller.fork(), Consume, &self.subject(topic)).await.map_err(|denial| {
                 let ApiError { status, reason } = denial.into();
                 ApiError::new(status, format!("{topic}: {reason}"))
             })?;
@@ -124,20 +134,20 @@ impl TopicSet {
         if self.selection.is_empty() {
             let subject =
                 Subject { subscription: Some(self.spec.subscription.clone()), ..Subject::namespace(namespace.clone()) };
-            permit(&self.gateway, &self.caller, Consume, &subject).await?;
+            permit(&self.gateway, &self.caller.fork(), Consume, &subject).await?;
             self.gateway.catalogue.check_namespace(&namespace).await?;
             self.spec_for(&example).await?;
         }
         Ok(namespace)
     }
 
-    async fn permit(&self, topic: &TopicName) -> Result<(), Denial> {
-        permit(&self.gateway, &self.caller, Consume, &Subject::topic(topic, Some(&self.spec.subscription))).await
+    fn subject(&self, topic: &TopicName) -> Subject {
+        Subject::topic(topic, Some(&self.spec.subscription))
     }
 
     async fn spec_for(&self, topic: &TopicName) -> ApiResult<ConsumerSpec> {
         let mut spec = self.spec.clone();
-        self.gateway.prepare(&self.caller, topic, &mut spec, self.is_named).await?;
+        self.gateway.prepare(&self.caller.fork(), topic, &mut spec, self.is_named).await?;
         Ok(spec)
     }
 
@@ -162,14 +172,12 @@ impl TopicSet {
     async fn select(&mut self, topics: &[TopicName]) -> ApiResult<()> {
         let chosen = BTreeSet::from_iter(topics.iter().filter(|topic| self.is_chosen(topic)));
         Arc::make_mut(&mut self.selection).retain(|topic, _| chosen.contains(topic));
-        self.denied.retain(|_, time| time.elapsed() < DENIAL_TIME);
         for topic in chosen {
-            if self.selection.contains_key(topic) || self.denied.contains_key(topic) {
+            if self.selection.contains_key(topic) {
                 continue;
             }
-            if let Err(denial) = self.permit(topic).await {
+            if let Err(denial) = decide(&self.gateway, &self.caller, Consume, &self.subject(topic)).await {
                 let Denial::Refused { .. } = denial else { return Err(denial.into()) };
-                self.denied.insert(topic.clone(), Instant::now());
             } else if self.selection.len() < PARTS_MAX {
                 let spec = self.spec_for(topic).await?;
                 Arc::make_mut(&mut self.selection).insert(topic.clone(), spec);
@@ -182,14 +190,34 @@ impl TopicSet {
         Ok(())
     }
 
+    /// A topic that is deleted takes its grants with it, which is no reason to close.
+    async fn check_rights(&self) -> ApiResult<()> {
+        for topic in self.selection.keys() {
+            let check = async {
+                permit(&self.gateway, &self.caller.fork(), Consume, &self.subject(topic)).await?;
+                self.spec_for(topic).await
+            };
+            if let Err(refusal) = check.await
+                && !matches!(self.gateway.catalogue.topic(topic).await, Err(CatalogueError::NotFound(_)))
+            {
+                return Err(refusal);
+            }
+        }
+        Ok(())
+    }
+
     /// Answers even when no list has changed, since a topic may have been deleted and made anew between two polls.
     async fn look(&mut self, lists: &mut [watch::Receiver<Arc<[TopicName]>>]) -> Result<Selection, Ending> {
         tokio::time::sleep(LOOK_INTERVAL).await;
         let has_news = lists.iter().any(|list| list.has_changed().unwrap_or(false));
-        if has_news || self.denied.values().any(|time| time.elapsed() >= DENIAL_TIME) {
+        let view = self.gateway.map().view();
+        let versions = Vec::from_iter(self.tenants.iter().map(|it| view.tenants.get(it).map(|it| it.access_version)));
+        let is_doubted = versions != self.checked && self.caller.role().is_some();
+        if has_news || is_doubted {
             let topics = Vec::from_iter(lists.iter_mut().flat_map(|list| list.borrow_and_update().to_vec()));
-            match self.select(&topics).await {
-                Ok(()) => {}
+            let checked = if is_doubted { self.check_rights().await } else { Ok(()) };
+            match checked.and(self.select(&topics).await) {
+                Ok(()) => self.checked = versions,
                 Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {
                     lists.iter_mut().for_each(watch::Receiver::mark_changed);
                 }

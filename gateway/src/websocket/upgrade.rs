@@ -7,11 +7,13 @@ use axum::{
     http::{HeaderName, StatusCode, header, request::Parts},
     response::Response,
 };
+use geminga_protocol::TenantName;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
+    credentials::Credentials,
     parameters::{self, Format},
     socket::{Socket, SocketLimits},
 };
@@ -20,7 +22,6 @@ use crate::{
     access::{BEARER_PROTOCOL, Caller, offered_protocols},
     error::{ApiError, ApiResult},
     extract::Query,
-    server::Peer,
 };
 
 const PROTOCOL: &str = "geminga";
@@ -40,8 +41,7 @@ impl FromRequestParts<Gateway> for Upgrade {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
-        let Extension(caller) = Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
-        let Extension(Peer { address: peer, .. }) =
+        let Extension::<Caller>(caller) =
             Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
         let (headers, upgraded) = (&parts.headers, parts.extensions.remove());
         let says = |name: HeaderName, word: &str| {
@@ -61,7 +61,7 @@ impl FromRequestParts<Gateway> for Upgrade {
             return Err(ApiError::bad_request("offer the subprotocol geminga beside the one that holds the token"));
         }
         let (gateway, query, accept_key) = (gateway.clone(), Query::of(&parts.uri), derive_accept_key(key.as_bytes()));
-        let (format, address) = (parameters::format(&query)?, peer.to_string());
+        let (format, address) = (parameters::format(&query)?, caller.address.to_string());
         Ok(Self { gateway, query, format, address, caller, accept_key, names_protocol, upgraded })
     }
 }
@@ -69,6 +69,7 @@ impl FromRequestParts<Gateway> for Upgrade {
 impl Upgrade {
     pub(super) fn accept<F>(
         self,
+        tenant: TenantName,
         limits: SocketLimits,
         serve: impl FnOnce(Socket) -> F + Send + 'static,
     ) -> ApiResult<Response>
@@ -76,13 +77,17 @@ impl Upgrade {
         F: Future<Output = ()> + Send,
     {
         let Self { gateway, format, caller, accept_key, names_protocol, upgraded, .. } = self;
-        let (stopping, expires) = (gateway.stopping.child_token(), caller.expires());
-        gateway.tasks.spawn(async move {
+        let (stopping, tenant) = (gateway.stopping.child_token(), gateway.tenants.of(Some(tenant)));
+        let credentials = Credentials::new(gateway.clone(), caller);
+        gateway.tasks.spawn(tenant.turns.clone().run(async move {
             match upgraded.await {
-                Ok(stream) => serve(Socket::new(TokioIo::new(stream), limits, format.framing, expires, stopping)).await,
+                Ok(stream) => {
+                    serve(Socket::new(TokioIo::new(stream), limits, format.framing, credentials, tenant, stopping))
+                        .await
+                }
                 Err(error) => tracing::debug!(%error, "a client left during its handshake"),
             }
-        });
+        }));
         let mut response = Response::builder()
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .header(header::CONNECTION, "Upgrade")

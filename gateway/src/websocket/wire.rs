@@ -1,14 +1,17 @@
-//! Watches the bytes under a WebSocket, to know when tungstenite holds none of them.
+//! Watches the bytes under a WebSocket, to know how many of them tungstenite holds.
 //!
 //! tungstenite's buffers only grow. The way to free them is to build it anew, which is safe only between messages.
 
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::tenants::{Arrival, Tenant};
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;
@@ -21,6 +24,9 @@ struct FramePosition {
     header_bytes: usize,
     payload_left: u64,
     is_in_message: bool,
+    /// What has come of the last message, and how many have begun.
+    message_bytes: usize,
+    messages: u64,
 }
 
 impl FramePosition {
@@ -28,6 +34,7 @@ impl FramePosition {
         loop {
             let skipped = self.payload_left.min(bytes.len() as u64);
             self.payload_left -= skipped;
+            self.message_bytes += skipped as usize;
             let Some((next, rest)) = bytes[skipped as usize..].split_first() else { return };
             self.header[self.header_bytes] = *next;
             self.header_bytes += 1;
@@ -35,6 +42,9 @@ impl FramePosition {
             if let Some(length) = self.payload_length() {
                 (self.header_bytes, self.payload_left) = (0, length);
                 if self.header[0] & CONTROL == 0 {
+                    if !self.is_in_message {
+                        (self.message_bytes, self.messages) = (0, self.messages + 1);
+                    }
                     self.is_in_message = self.header[0] & FINAL == 0;
                 }
             }
@@ -62,14 +72,25 @@ impl FramePosition {
 pub(super) struct Wire<S> {
     stream: S,
     position: FramePosition,
+    tenant: Arc<Tenant>,
+    /// Of a large message, by its number. It lasts until the next read, by when the message has found other memory.
+    arrival: Option<(u64, Arrival)>,
     is_write_blocked: bool,
     pub(super) bytes_read: u64,
     pub(super) bytes_written: u64,
 }
 
 impl<S> Wire<S> {
-    pub(super) fn new(stream: S) -> Self {
-        Self { stream, position: FramePosition::default(), is_write_blocked: false, bytes_read: 0, bytes_written: 0 }
+    pub(super) fn new(stream: S, tenant: Arc<Tenant>) -> Self {
+        Self {
+            stream,
+            tenant,
+            arrival: None,
+            position: FramePosition::default(),
+            is_write_blocked: false,
+            bytes_read: 0,
+            bytes_written: 0,
+        }
     }
 
     /// Whether tungstenite is empty, given that it has been flushed and has no message to give.
@@ -84,6 +105,12 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let Self { position, tenant, arrival, .. } = &mut *self;
+        arrival.take_if(|(message, _)| *message != position.messages || position.is_between_messages());
+        if position.message_bytes > Arrival::FREE_BYTES && !position.is_between_messages() {
+            let (_, arrival) = arrival.get_or_insert_with(|| (position.messages, Arrival::new(tenant.clone())));
+            ready!(arrival.poll_room(context, position.message_bytes));
+        }
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.position.advance(&buffer.filled()[before..]);

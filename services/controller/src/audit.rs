@@ -65,7 +65,9 @@ impl Controller {
     /// It takes the old one's place only when it has everything.
     async fn replace(&self, ledger: &mut LedgerRecord, fragment: usize, old: NodeId) -> Result<bool, WorkError> {
         let ensemble = &ledger.placement.fragments[fragment].nodes;
-        let Some(new) = self.ledgers.spare(ensemble, old, AppendKind::Repair) else { return Ok(false) };
+        let Some(new) = self.ledgers.spare(&ledger.placement.affinity, ensemble, old, AppendKind::Repair) else {
+            return Ok(false);
+        };
         let (mut announced, mut replaced) = (ledger.placement.clone(), ledger.placement.clone());
         announced.strays.insert(new);
         replaced.replace_in(fragment, old, new);

@@ -20,6 +20,7 @@ use crate::{
     counters::{Counters, Known, Run},
     ledger_list::LedgerList,
     sequences::Name,
+    share::{Room, Window},
 };
 
 const BLOCK_BYTES_MAX: usize = 512 << 10;
@@ -80,7 +81,11 @@ pub(crate) struct Appender {
     retry_rollover_at: Option<Instant>,
     /// Bounded by the memory that gateways allow for unanswered sends.
     queued: VecDeque<Send>,
-    in_flight: VecDeque<(Vec<Answer>, Contents)>,
+    in_flight: VecDeque<(Vec<Answer>, Contents, Room)>,
+    pub(crate) window: Window,
+    /// A block holds all the counters at least this often.
+    pub(crate) snapshot_interval: Option<Duration>,
+    last_snapshot: Timestamp,
     pub(crate) counters: Counters,
     pub(crate) last_time: Timestamp,
     /// Only entries that were stored before get an id.
@@ -91,7 +96,7 @@ pub(crate) struct Appender {
 }
 
 impl Appender {
-    pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp) -> Self {
+    pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp, window: Window) -> Self {
         let (open, next, unsettled, retry_rollover_at, queued, in_flight, is_terminated) = Default::default();
         Self {
             ledger_bytes,
@@ -101,6 +106,9 @@ impl Appender {
             retry_rollover_at,
             queued,
             in_flight,
+            window,
+            snapshot_interval: None,
+            last_snapshot: last_time,
             counters,
             last_time,
             is_terminated,
@@ -120,7 +128,7 @@ impl Appender {
 
     /// A refusal is lifted only once all are answered, so that a producer that must stop at one has stopped.
     pub(crate) fn set_refusals(&mut self, refusal: Option<PublishError>, refuses_delays: bool) {
-        let mut answers = self.in_flight.iter().flat_map(|(answers, _)| answers);
+        let mut answers = self.in_flight.iter().flat_map(|(answers, ..)| answers);
         let is_unanswered =
             (self.refusal.is_some() || self.refuses_delays) && answers.any(|answer| answer.first.is_err());
         self.refusal = refusal.or(self.refusal.take().filter(|_| is_unanswered));
@@ -142,7 +150,7 @@ impl Appender {
     }
 
     pub(crate) fn unconfirmed_entries(&self) -> u64 {
-        let written = self.in_flight.iter().flat_map(|(answers, _)| answers).map(|answer| answer.count);
+        let written = self.in_flight.iter().flat_map(|(answers, ..)| answers).map(|answer| answer.count);
         self.queued.iter().map(|send| send.run.count()).chain(written).map(u64::from).sum()
     }
 
@@ -209,20 +217,26 @@ impl Appender {
             && !self.queued.is_empty()
         {
             self.last_time = self.last_time.max(time);
-            match (self.write_block(), self.in_flight.back_mut()) {
-                (answers, Some((earlier, _))) => earlier.extend(answers),
+            let sums = self.queued.iter().scan(0, |sum, send| {
+                *sum += send.run.size();
+                Some(*sum)
+            });
+            let bytes = || sums.take_while(|sum| *sum <= BLOCK_BYTES_MAX).last().unwrap_or(BLOCK_BYTES_MAX);
+            let Some(room) = self.window.take(time, bytes) else { break };
+            match (self.write_block(room), self.in_flight.back_mut()) {
+                (answers, Some((earlier, ..))) => earlier.extend(answers),
                 (answers, None) => return answers,
             }
         }
         Vec::new()
     }
 
-    fn write_block(&mut self) -> Vec<Answer> {
+    fn write_block(&mut self, journal_room: Room) -> Vec<Answer> {
         let Some(Open { writer, first_offset, .. }) = &mut self.open else { return Vec::new() };
         let (start, room) =
             (Position { ledger: writer.id(), entry: writer.written().entries }, writer.entries_left_in_stripe());
         let (mut pieces, mut runs, mut answers, mut entries, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
-        let mut may_have_delays = false;
+        let (mut may_have_delays, bytes_max) = (false, journal_room.bytes().min(BLOCK_BYTES_MAX));
         while let Some(Send { producer, session, number, run, name, deduplicates }) = self.queued.front_mut() {
             let known = self.counters.look_up(*session, *number);
             // A duplicate leaves a gap among the session's numbers, so it looks overtaken when it is sent again.
@@ -251,7 +265,7 @@ impl Appender {
                         PublishError::NotStored("the index of delayed messages cannot be saved just now".into());
                     (run.split_off_front(u64::MAX).count(), Err(error), 0, 0)
                 }
-                Known::New if entries == room || entries > 0 && bytes + run.size() > BLOCK_BYTES_MAX => break,
+                Known::New if entries == room || entries > 0 && bytes + run.size() > bytes_max => break,
                 Known::New => {
                     let (mut count, first) = (room - entries, start.advanced(entries));
                     match deduplicates {
@@ -275,9 +289,13 @@ impl Appender {
             if may_have_delays {
                 self.counters.note_delayed(*first_offset + start.entry..*first_offset + start.entry + entries);
             }
-            let (notes, has_counters) = self.counters.notes(start.entry, runs, bytes);
+            let is_due = self.snapshot_interval.is_some_and(|it| self.last_time.since(self.last_snapshot) >= it);
+            let (notes, has_counters) = self.counters.notes(start.entry, runs, bytes, is_due);
+            if has_counters {
+                self.last_snapshot = self.last_time;
+            }
             writer.append(&pieces, &notes, self.last_time);
-            self.in_flight.push_back((Vec::new(), Contents { has_counters, may_have_delays }));
+            self.in_flight.push_back((Vec::new(), Contents { has_counters, may_have_delays }, journal_room));
         }
         answers
     }
@@ -289,7 +307,7 @@ impl Appender {
             WriteProgress::Confirmed(block) => {
                 self.counters.sequences.confirm_block();
                 open.confirmed_entries = block.header().end_entry();
-                let (answers, contents) = self.in_flight.pop_front().unwrap_or_default();
+                let (answers, contents, _) = self.in_flight.pop_front().unwrap_or_default();
                 AppendOutcome::Confirmed { block, answers, contents }
             }
             WriteProgress::Proposed(placement) => AppendOutcome::Proposed(open.writer.id(), placement),
@@ -305,7 +323,7 @@ impl Appender {
         if let Some(open) = self.open.take() {
             self.counters.forget_from(Position { ledger: open.writer.id(), entry: open.confirmed_entries });
         }
-        let written = self.in_flight.drain(..).flat_map(|(answers, _)| answers).map(|it| (it.producer, it.count));
+        let written = self.in_flight.drain(..).flat_map(|(answers, ..)| answers).map(|it| (it.producer, it.count));
         (written.collect(), self.queued.drain(..).map(|send| (send.producer, send.run.count())).collect())
     }
 

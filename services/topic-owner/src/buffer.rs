@@ -1,15 +1,9 @@
 //! The entries that a subscription has in memory.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use geminga_protocol::{Block, Entry, Position, Shape, Timestamp};
+use geminga_sharing::{Loan, Stake};
 
 use crate::Offset;
 
@@ -102,39 +96,26 @@ impl Page {
     }
 }
 
-/// The memory that all buffers of an owner share, in equal parts.
-#[derive(Debug)]
-pub(crate) struct BufferBudget {
-    bytes: usize,
-    buffers: AtomicUsize,
-}
-
-impl BufferBudget {
-    pub(crate) fn new(bytes: usize) -> Arc<Self> {
-        Arc::new(Self { bytes, buffers: AtomicUsize::new(0) })
-    }
-
-    pub(crate) fn share(&self) -> usize {
-        (self.bytes / self.buffers.load(Relaxed).max(1)).clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX)
-    }
+/// A tenant's buffers have equal parts of its share.
+pub(crate) fn capacity_of(buffers: &Stake) -> usize {
+    buffers.bytes_for_each().clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX)
 }
 
 #[derive(Debug)]
 pub(crate) struct Buffer {
-    budget: Arc<BufferBudget>,
+    part: Loan,
     /// By first offset.
     pages: BTreeMap<Offset, Arc<Page>>,
     bytes: usize,
 }
 
 impl Buffer {
-    pub(crate) fn new(budget: &Arc<BufferBudget>) -> Self {
-        budget.buffers.fetch_add(1, Relaxed);
-        Self { budget: budget.clone(), pages: BTreeMap::new(), bytes: 0 }
+    pub(crate) fn new(buffers: &Stake) -> Self {
+        Self { part: buffers.lend(1), pages: BTreeMap::new(), bytes: 0 }
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.budget.share()
+        capacity_of(self.part.stake())
     }
 
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
@@ -177,11 +158,5 @@ impl Buffer {
         while let Some(oldest) = self.pages.first_entry().filter(|oldest| oldest.get().offsets.end <= offset) {
             self.bytes -= oldest.remove().bytes;
         }
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.budget.buffers.fetch_sub(1, Relaxed);
     }
 }

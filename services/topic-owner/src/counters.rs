@@ -169,11 +169,17 @@ impl Counters {
     }
 
     /// The notes of the next block, whose runs have been added, and whether they hold the table.
-    pub(crate) fn notes(&mut self, first_entry: u64, runs: Vec<Run>, block_bytes: usize) -> (Vec<u8>, bool) {
+    pub(crate) fn notes(
+        &mut self,
+        first_entry: u64,
+        runs: Vec<Run>,
+        block_bytes: usize,
+        needs_table: bool,
+    ) -> (Vec<u8>, bool) {
         self.bytes_since_checkpoint += block_bytes;
         let marks = self.sequences.cut_block();
         let other_rows = (self.runs + self.sequences.len()).saturating_sub(runs.len() + marks.len());
-        if self.bytes_since_checkpoint < CHECKPOINT_RATIO * BYTES_PER_RUN * other_rows {
+        if !needs_table && self.bytes_since_checkpoint < CHECKPOINT_RATIO * BYTES_PER_RUN * other_rows {
             let unindexed_from = self.unindexed.clone().next();
             return (
                 Notes { checkpoint: self.checkpoint, is_table: false, runs, marks, unindexed_from }.to_bytes(),

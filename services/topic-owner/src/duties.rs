@@ -49,6 +49,7 @@ impl TopicOwner {
         let (mut totals, mut since, mut was_failing) = (BTreeMap::<TopicName, u64>::new(), Instant::now(), false);
         loop {
             tokio::time::sleep(REPORT_INTERVAL).await;
+            self.services.shares.forget_idle();
             let (view, seconds) =
                 (self.services.map.view(), std::mem::replace(&mut since, Instant::now()).elapsed().as_secs_f64());
             let now =

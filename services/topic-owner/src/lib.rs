@@ -24,6 +24,7 @@ mod owner;
 mod reader;
 mod retention;
 mod sequences;
+mod share;
 mod state;
 mod subscription;
 mod topic;

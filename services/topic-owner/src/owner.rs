@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use geminga_cluster::{ClusterMap, Lease, View};
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{Persistence, Position, SessionId, Shape, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{Persistence, Position, SessionId, Shape, SubscriptionName, TenantName, Timestamp, TopicName};
 use geminga_rpc::{
     Attached, ConsumerCommand, ConsumerEvent, ConsumerSpec, EventSink, Greeting, Holdings, Locator, OwnerError,
     OwnerService, ProducerCommand, ProducerEvent, ProducerSpec, StartPosition, TopicReply, TopicRequest,
@@ -25,9 +25,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     AttachmentId, KeyAssignment,
-    buffer::BufferBudget,
     inbox::{Arrival, Call, Command, Last, Link, Message, ProducerArrival, Reply},
     reader::Reader,
+    share::Shares,
     topic::{self, Services, Vitals, read_segment, unavailable},
 };
 
@@ -102,7 +102,7 @@ impl TopicOwner {
             reader: Reader::new(ledgers.clone(), tier.clone(), map.catalogue().clone()),
             map,
             ledgers,
-            buffers: BufferBudget::new(config.buffer_bytes),
+            shares: Shares::new(config.buffer_bytes),
             loads: Semaphore::new(CONCURRENT_LOADS),
             uploads: Semaphore::new(CONCURRENT_UPLOADS),
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
@@ -177,18 +177,22 @@ impl TopicOwner {
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
             let view = self.services.map.view();
             let bundle_epoch = view.bundle_of(topic).map(|bundle| bundle.epoch);
-            let vitals =
-                Arc::new(Vitals { policies: Arc::new(view.policies_of(topic)).into(), work: AtomicU64::new(0) });
+            let vitals = Arc::new(Vitals {
+                policies: Arc::new(view.policies_of(topic)).into(),
+                work: AtomicU64::new(0),
+                open_bytes: AtomicU64::new(0),
+                share: self.services.shares.of(topic.tenant()),
+            });
             let handle = Handle { inbox, bundle_epoch, vitals, ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
             (handle, messages)
         };
         let registration = Registration { registry: self.registry.clone(), topic: topic.clone() };
         let (services, vitals) = (self.services.clone(), handle.vitals.clone());
-        tokio::spawn(async move {
+        tokio::spawn(handle.vitals.share.turns.run(async move {
             let registration = registration;
             topic::run(registration.topic.clone(), services, messages, vitals).await;
-        });
+        }));
         Ok(handle)
     }
 
@@ -340,6 +344,14 @@ impl OwnerService for TopicOwner {
         self.apply_policies();
         self.unload_moved(&view).await;
         Ok(())
+    }
+
+    async fn open_bytes(&self) -> Result<BTreeMap<TenantName, u64>, OwnerError> {
+        let mut sums = BTreeMap::new();
+        for (topic, handle) in self.handles() {
+            *sums.entry(topic.tenant()).or_default() += handle.vitals.open_bytes.load(Relaxed);
+        }
+        Ok(sums)
     }
 
     async fn request(&self, topic: &TopicName, mut request: TopicRequest) -> Result<TopicReply, OwnerError> {

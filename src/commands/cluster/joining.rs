@@ -39,7 +39,7 @@ pub(super) struct ClusterFlags {
     cluster: String,
     /// What the cluster's processes prove to each other: 32 bytes or more, as from `geminga token keygen`
     #[arg(long, value_name = "FILE")]
-    cluster_secret: PathBuf,
+    pub(super) cluster_secret: PathBuf,
     /// Encrypt the traffic between the cluster's processes, with keys that come from the secret. Set it on all
     #[arg(long)]
     cluster_tls: bool,

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use geminga_gateway::Backend;
 use geminga_metadata::{Catalogue, CatalogueError, Role};
-use geminga_protocol::Persistence;
+use geminga_protocol::{MemberId, Persistence};
 use geminga_rpc::socket::{self, Service};
 use geminga_storage_node::{Disk, Folder, SplitFolder, StorageConfig, StorageNode, StoreError};
 use geminga_tier::TierConfig;
@@ -18,6 +18,7 @@ use crate::{
     commands::{
         gateway_flags::{GatewayFlags, other_ports},
         serving::{OwnerFlags, announce, cannot_use, lock_folder},
+        token::read_key,
     },
     memory::Shares,
     services::Services,
@@ -48,7 +49,7 @@ pub(crate) struct Gateway {
 impl Gateway {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let serve = async |stopping: CancellationToken| {
-            let (config, shares) =
+            let (mut config, shares) =
                 (self.gateway.config(Persistence::REPLICATED)?, Shares::of(self.cluster.server.memory()?));
             let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
             let listeners = self.gateway.listen()?;
@@ -60,7 +61,10 @@ impl Gateway {
                 addresses.http,
                 other_ports(&addresses)?
             ));
-            let backend = Backend { catalogue, router, storage_nodes: dialer.storage_nodes() };
+            config.secrets.extend(read_key(&self.cluster.cluster_secret)?);
+            let (id, board) = (MemberId(rand::random::<u64>() >> 1), services.board.clone());
+            let backend =
+                Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes: dialer.storage_nodes() };
             Ok(services.beside(geminga_gateway::serve(listeners, config, backend, stopping)).await??)
         };
         self.cluster.server.run(serve).await
@@ -160,6 +164,9 @@ pub(crate) struct Storage {
     /// A ledger's copies go to different racks where they can
     #[arg(long, value_name = "NAME", value_parser = values::rack)]
     rack: Option<String>,
+    /// Keep it for the namespaces whose bookieAffinity names this group [default: the group that it had, or `default`]
+    #[arg(long, value_name = "NAME", value_parser = values::group)]
+    group: Option<String>,
     #[command(flatten)]
     port: PortFlags,
     #[command(flatten)]
@@ -190,7 +197,7 @@ impl Storage {
                     catalogue.halt(&reason).await?;
                 }
                 catalogue.check_not_older(highest).await?;
-                catalogue.register_node(id, &address, self.rack.as_deref()).await
+                catalogue.register_node(id, &address, self.rack.as_deref(), self.group.as_deref()).await
             };
             unless_stopped!(stopping, patiently(register));
             catalogue.close().await;

@@ -6,12 +6,13 @@ use anyhow::{anyhow, bail, ensure};
 use bytesize::ByteSize;
 use geminga_client::{Consumer, Event, Outgoing, Producer};
 use hdrhistogram::Histogram;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 
 /// A payload starts with its number.
 pub(super) const PAYLOAD_BYTES_MIN: u64 = size_of::<u64>() as u64;
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
 const SILENCE_MAX: Duration = Duration::from_mins(1);
+const PROBE_INTERVAL: Duration = Duration::from_millis(2);
 const ACKS_PER_WRITE: usize = 128;
 
 #[derive(Clone, Copy)]
@@ -164,4 +165,29 @@ pub(super) async fn consume(
     }
     consumer.close().await?;
     Ok(flow)
+}
+
+/// Publishes at a fixed rate while `work` runs. Latency counts from when each was meant to be sent.
+pub(super) async fn probe(
+    mut producer: Producer,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Latency> {
+    let (mut ticks, mut times) = (tokio::time::interval(PROBE_INTERVAL), Vec::new());
+    let (mut latencies, mut work, mut is_done) = (Vec::new(), std::pin::pin!(work), false);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Burst);
+    while !is_done || latencies.len() < times.len() {
+        tokio::select! {
+            biased;
+            receipt = producer.next(), if latencies.len() < times.len() => {
+                receipt?.outcome.map_err(|reason| anyhow!("a publish failed: {reason}"))?;
+                latencies.push(Instant::elapsed(&times[latencies.len()]));
+            }
+            time = ticks.tick(), if !is_done => {
+                times.push(time);
+                producer.push(Outgoing { payload: &[0; 1024], ..Outgoing::default() });
+            }
+            outcome = &mut work, if !is_done => is_done = outcome.map(|()| true)?,
+        }
+    }
+    Latency::of(latencies)
 }

@@ -4,9 +4,11 @@ mod backlog;
 mod binary;
 mod cluster;
 mod delivery;
+mod flood;
 mod limits;
 mod load;
 mod servers;
+mod sharing;
 mod storage;
 mod storage_free;
 
@@ -70,6 +72,10 @@ enum Command {
     Delivery(delivery::Flags),
     /// Start brokers, and measure the tier, compaction and disk use
     Storage(storage::Flags),
+    /// Start a cluster, and measure quotas over two gateways, and what one tenant's flood costs another
+    Sharing(sharing::Flags),
+    #[command(hide = true)]
+    Flood(flood::Flags),
     #[command(hide = true)]
     StorageFreeServer,
 }
@@ -133,6 +139,8 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         Some(Command::Cluster(flags)) => cluster::run(flags).await,
         Some(Command::Delivery(flags)) => delivery::run(flags).await,
         Some(Command::Storage(flags)) => storage::run(flags).await,
+        Some(Command::Sharing(flags)) => sharing::run(flags).await,
+        Some(Command::Flood(flags)) => flood::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, load, extent, broker }) => {
             let producer = broker.endpoint()?.producer(&topic, &[]).await?;

@@ -2,7 +2,7 @@
 
 use std::{io::BufRead, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::FutureExt;
@@ -10,11 +10,11 @@ use geminga_client::{Admin, Event, Method, Outgoing};
 use geminga_protocol::stats::{InternalStats, JobState};
 use geminga_tier::{StoreUrl, s3_client};
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::Instant;
 
 use super::{
     ScratchFlags, binary,
-    load::{self, Extent, Latency, Load, spread},
+    load::{self, Extent, Load, spread},
     servers::Server,
 };
 use crate::{commands::admin::follow, process::note, values};
@@ -23,7 +23,6 @@ const MEMORY: &str = "--memory=512MiB";
 /// As large as an official client's batch.
 const BATCH_BYTES: usize = 128 << 10;
 const ROUNDS: usize = 3;
-const PROBE_INTERVAL: Duration = Duration::from_millis(2);
 const DISK_SAMPLES: u64 = 8;
 
 #[derive(Args)]
@@ -79,35 +78,12 @@ impl Server {
         Ok(())
     }
 
-    /// Publishes at a fixed rate while `work` runs. Latency counts from when each was meant to be sent.
-    async fn probe(&self, topic: &str, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<Latency> {
-        let (mut producer, mut ticks, mut times) =
-            (self.producer(topic).await?, tokio::time::interval(PROBE_INTERVAL), Vec::new());
-        let (mut latencies, mut work, mut is_done) = (Vec::new(), std::pin::pin!(work), false);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Burst);
-        while !is_done || latencies.len() < times.len() {
-            tokio::select! {
-                biased;
-                receipt = producer.next(), if latencies.len() < times.len() => {
-                    receipt?.outcome.map_err(|reason| anyhow!("a publish failed: {reason}"))?;
-                    latencies.push(Instant::elapsed(&times[latencies.len()]));
-                }
-                time = ticks.tick(), if !is_done => {
-                    times.push(time);
-                    producer.push(Outgoing { payload: &[0; 1024], ..Outgoing::default() });
-                }
-                outcome = &mut work, if !is_done => is_done = outcome.map(|()| true)?,
-            }
-        }
-        Latency::of(latencies)
-    }
-
     /// The probes go to the topic that the job is on, and then as many with no job.
     async fn publish_beside(&self, topic: &str, job: &str) -> anyhow::Result<String> {
         let began = Instant::now();
-        let beside = self.probe(topic, self.run_job(topic, job)).await?;
+        let beside = load::probe(self.producer(topic).await?, self.run_job(topic, job)).await?;
         let time = began.elapsed();
-        let alone = self.probe(topic, tokio::time::sleep(time).map(Ok)).await?;
+        let alone = load::probe(self.producer(topic).await?, tokio::time::sleep(time).map(Ok)).await?;
         Ok(format!(
             "in {:.1} s\n  publish beside it     {beside}\n  publish alone         {alone}\n  p99 rises by          {:.1} ms",
             time.as_secs_f64(),

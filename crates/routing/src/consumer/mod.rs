@@ -6,16 +6,17 @@ mod steering;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 
-use geminga_protocol::{BatchAcks, ChunkedId, LedgerId, MessageId, Shape, TopicName};
+use geminga_protocol::{BatchAcks, ChunkedId, LedgerId, MessageId, Shape, TenantName, TopicName};
 use geminga_rpc::{AckError, AckKind, ConsumerCommand, ConsumerSpec, Delivery};
+use geminga_sharing::{Amount, Loan};
 use tokio::time::Instant;
 
 use crate::{
     Bookmark,
+    account::{Seat, Turn},
     acks::{AckAnswer, AckRefusal},
     held::{Held, Place},
     inflow::{Inflow, Rewind},
@@ -90,26 +91,35 @@ pub struct Consumer<T> {
     ledgers: BTreeMap<LedgerId, usize>,
     /// The lane that is given credit first. A consumer that takes one message and leaves must not starve the others.
     first_lane: usize,
+    /// One for each tenant, and at least one. The first lends the memory.
+    seats: Vec<Seat>,
+    prefetch: Loan,
+    /// For the first entry that is ready, and when its tenant's quota may let that pass.
+    turn: Option<Turn>,
+    paced_until: Option<Instant>,
 }
 
 impl<T> Consumer<T> {
     pub async fn open(router: &Router, topic: &TopicName, options: ConsumerOptions) -> Result<Self, RoutingError> {
-        Self::new(Lanes::new(router, topic, EVENTS_MAX).await?, options).attached().await
+        let seat = router.account(topic.tenant()).take_seat()?;
+        Self::new(Lanes::new(router, topic, EVENTS_MAX).await?, options, vec![seat]).attached().await
     }
 
     /// For plain topics and partitions that exist, each with what its subscription is asked. More can be added.
+    /// `tenants` are all that any of them will belong to, and must not be empty.
     pub async fn open_set(
         router: &Router,
+        tenants: impl IntoIterator<Item = TenantName>,
         topics: Vec<(TopicName, ConsumerSpec)>,
         options: ConsumerOptions,
     ) -> Result<Self, RoutingError> {
-        let mut consumer = Self::new(Lanes::for_set(router, EVENTS_MAX), options);
+        let seats = tenants.into_iter().map(|tenant| router.account(tenant).take_seat()).collect::<Result<_, _>>()?;
+        let mut consumer = Self::new(Lanes::for_set(router, EVENTS_MAX), options, seats);
         topics.into_iter().for_each(|(topic, spec)| consumer.add_topic(topic, spec));
         consumer.attached().await
     }
 
-    fn new(lanes: Lanes<Inflow<T>>, options: ConsumerOptions) -> Self {
-        lanes.router.shared.consumers.fetch_add(1, Relaxed);
+    fn new(lanes: Lanes<Inflow<T>>, options: ConsumerOptions, seats: Vec<Seat>) -> Self {
         Self {
             lanes,
             is_open: false,
@@ -125,6 +135,10 @@ impl<T> Consumer<T> {
             ledgers: BTreeMap::new(),
             first_lane: rand::random::<u16>().into(),
             options,
+            prefetch: seats[0].account.prefetch.lend(1),
+            seats,
+            turn: None,
+            paced_until: None,
         }
     }
 
@@ -220,8 +234,12 @@ impl<T> Consumer<T> {
         loop {
             let (is_suspect, is_reader) = (self.ready.front()?.1.history.is_suspect, self.is_reader());
             let may_take = self.room() > 0 && !(is_suspect && self.is_occupied());
-            let (lane, delivery) = self.ready.pop_front_if(|_| may_take)?;
-            let inflow = &mut self.lanes.all[lane].role;
+            let (lane, delivery) = self.ready.front().filter(|_| may_take)?;
+            let (inflow, bytes) =
+                (&mut self.lanes.all[*lane].role, delivery.entry.as_ref().map_or(0, |it| it.bytes().len() as u64));
+            self.paced_until = inflow.gate.wait(&mut self.turn, |_| Amount { messages: 0, bytes });
+            let (lane, delivery) = self.ready.pop_front_if(|_| self.paced_until.is_none())?;
+            inflow.passed.add(delivery.permits().into(), bytes);
             inflow.spend(&delivery);
             if !is_reader {
                 inflow.note_given(lane, &delivery, &self.held, self.takes_entries);
@@ -352,13 +370,29 @@ impl<T> Consumer<T> {
         self.unanswered_acks += 1;
     }
 
+    /// The memory for what is read ahead. It shrinks as its tenant's consumers grow in number.
+    pub fn allowance(&self) -> usize {
+        self.prefetch.stake().bytes_for_each().min(PREFETCH_BYTES_MAX)
+    }
+
+    pub(crate) fn is_slowed(&self) -> bool {
+        self.turn.is_some() && !self.ready.is_empty()
+    }
+
+    fn count_passed(&mut self) {
+        for Inflow { gate, passed, .. } in self.lanes.all.iter_mut().map(|lane| &mut lane.role) {
+            if passed.bytes > 0 {
+                gate.count(std::mem::take(passed));
+            }
+        }
+    }
+
     /// Sends acks and tops up the owners' credit. Call it after commands, and after taking messages.
     pub async fn flush(&mut self) {
+        self.count_passed();
         let (room, lanes) = (self.room().min(PERMITS_MAX), self.lanes.all.len().max(1));
         let permits_wanted = room.div_ceil(lanes as u64).max(room.min(LANE_PERMITS_MIN)).cast_signed();
-        let shared = &self.lanes.router.shared;
-        let share = PREFETCH_BYTES_MAX.min(shared.config.prefetch_bytes / shared.consumers.load(Relaxed).max(1));
-        let bytes_wanted = (share / lanes).max(LANE_BYTES_MIN) as i64;
+        let bytes_wanted = (self.allowance() / lanes).max(LANE_BYTES_MIN) as i64;
         // A command that an owner does not take is made up for when the lane is reported lost.
         let (last, first) = self.lanes.all.split_at_mut(self.first_lane % lanes);
         for lane in first.iter_mut().chain(last).filter(|lane| lane.is_attached()) {
@@ -386,7 +420,7 @@ impl<T> Consumer<T> {
 
     /// Returns when there may be messages or answers, or more to flush. An error is final. Cancel safe.
     pub async fn wait(&mut self) -> Result<(), RoutingError> {
-        let deadline = self.held.deadline();
+        let deadline = self.held.deadline().into_iter().chain(self.paced_until).min();
         let first = match deadline {
             Some(deadline) => tokio::time::timeout_at(deadline, self.lanes.next()).await.ok(),
             None => Some(self.lanes.next().await),
@@ -397,6 +431,7 @@ impl<T> Consumer<T> {
             next = self.lanes.try_next()?;
         }
         if deadline.is_some() {
+            self.paced_until.take_if(|time| *time <= Instant::now());
             self.return_due(Instant::now());
         }
         Ok(())
@@ -409,6 +444,6 @@ impl<T> Consumer<T> {
 
 impl<T> Drop for Consumer<T> {
     fn drop(&mut self) {
-        self.lanes.router.shared.consumers.fetch_sub(1, Relaxed);
+        self.count_passed();
     }
 }

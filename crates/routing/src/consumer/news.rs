@@ -58,7 +58,7 @@ impl<T> Consumer<T> {
             spec.start = bookmark.map_or(StartPosition::Earliest, |it| StartPosition::At(it.next));
             spec.due_after = bookmark.map(|it| it.due_until);
         }
-        self.lanes.add(Inflow::new(spec));
+        self.lanes.add(Inflow::new(spec, self.seats[0].account.dispatching.clone()));
     }
 
     /// For a consumer of a set. A topic that comes later is new, so none of it is passed over.
@@ -66,7 +66,8 @@ impl<T> Consumer<T> {
         if self.is_open {
             spec.start = StartPosition::Earliest;
         }
-        self.lanes.add_topic(topic, Inflow::new(spec));
+        let gate = self.lanes.router.account(topic.tenant()).dispatching.clone();
+        self.lanes.add_topic(topic, Inflow::new(spec, gate));
     }
 
     fn handle_attached(&mut self, index: usize, greeting: Greeting) {
@@ -74,6 +75,7 @@ impl<T> Consumer<T> {
         let lane = &mut self.lanes.all[index];
         (lane.role.spec.start, lane.role.spec.compacted_until) =
             (StartPosition::At(greeting.start), greeting.compacted_until);
+        lane.role.spec.is_returning = true;
         let due_until = *lane.role.spec.due_after.get_or_insert(greeting.due_until);
         if is_reader && lane.role.bookmark.is_none() {
             lane.role.bookmark = Some(Bookmark::new(greeting.start, 0, due_until));

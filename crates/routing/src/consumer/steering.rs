@@ -56,7 +56,7 @@ impl<T> Consumer<T> {
             // A new attachment brings no acks from before, and its events cannot be taken for the last one's.
             self.forget_deliveries(index);
             (spec.start, spec.due_after) = (start, None);
-            self.lanes.all[index].role = Inflow::new(spec);
+            self.lanes.all[index].role = Inflow::new(spec, self.lanes.all[index].role.gate.clone());
             self.lanes.attach(index);
         }
         Ok(())

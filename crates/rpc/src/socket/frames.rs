@@ -55,6 +55,7 @@ pub(super) enum Call {
     AttachConsumer(TopicName, SessionId, Box<ConsumerSpec>, Option<Holdings>),
     Request(TopicName, TopicRequest),
     Release,
+    OpenBytes,
     Append(Block, AppendKind),
     Read(ReadRequest),
     Fence(LedgerId),

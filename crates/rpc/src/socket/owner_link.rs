@@ -116,6 +116,13 @@ impl OwnerService for Link {
         self.ask(Call::Release, true).await.map(drop)
     }
 
+    async fn open_bytes(&self) -> Result<std::collections::BTreeMap<geminga_protocol::TenantName, u64>, OwnerError> {
+        match self.ask(Call::OpenBytes, true).await? {
+            TopicReply::OpenBytes(bytes) => Ok(bytes),
+            _ => Err(OwnerError::Unavailable("the owner answered another question".into())),
+        }
+    }
+
     async fn probe(&self) -> Probe {
         match self.connection().await {
             Ok(connection) if connection.silence() < SILENCE_MAX => Probe::Alive,

@@ -178,6 +178,7 @@ async fn answer(service: &Service, call: Call) -> Answer {
     match service {
         Service::Owner(_, owner) => match call {
             Call::Request(topic, request) => owner.request(&topic, request).await,
+            Call::OpenBytes => owner.open_bytes().await.map(TopicReply::OpenBytes),
             Call::Release => owner.release().await.map(|()| TopicReply::Done),
             _ => Err(OwnerError::Unavailable("this is a topic owner".into())),
         }

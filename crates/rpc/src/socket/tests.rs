@@ -77,6 +77,10 @@ impl OwnerService for Echo {
         Ok(TopicReply::Stats(Box::default()))
     }
 
+    async fn open_bytes(&self) -> Result<std::collections::BTreeMap<geminga_protocol::TenantName, u64>, OwnerError> {
+        Ok(Default::default())
+    }
+
     async fn release(&self) -> Result<(), OwnerError> {
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{AttachmentId, Offset};
 
 /// `T` is what the strategy wants to remember of an entry.
 pub(super) struct Holds<T> {
-    limits: UnackedLimits,
+    pub(super) limits: UnackedLimits,
     entries: BTreeMap<Offset, (AttachmentId, T)>,
     counts: BTreeMap<AttachmentId, u64>,
     chunks: BTreeMap<Offset, ChunkedId>,

@@ -241,6 +241,10 @@ impl Strategy for KeyShared {
             ..self.next
     }
 
+    fn limit_unacked(&mut self, limits: UnackedLimits) {
+        self.holds.limits = limits;
+    }
+
     fn unacked(&self, consumer: AttachmentId, _: &Backlog<'_>) -> u64 {
         self.holds.count(consumer) + self.inherited.values().filter(|holder| **holder == consumer).count() as u64
     }

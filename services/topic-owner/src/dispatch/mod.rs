@@ -11,7 +11,9 @@ mod tests;
 
 use std::{collections::BTreeMap, ops::Range};
 
-use geminga_protocol::{ChunkedId, KeyRanges, KeySlot, SubscriptionType};
+use geminga_protocol::{
+    ChunkedId, KeyRanges, KeySlot, SubscriptionType, UNACKED_PER_CONSUMER, UNACKED_PER_SUBSCRIPTION,
+};
 use roaring::RoaringTreemap;
 
 pub(crate) use self::backlog::Backlog;
@@ -21,7 +23,7 @@ use crate::{AttachmentId, Offset, cursor::Cursor};
 
 /// The topic's entries and the consumers' queues, as a dispatcher sees them.
 ///
-/// `None` means that the entry is not in memory. The caller reads it, and dispatches again.
+/// `None` means that the entry is not in memory, or that a rate holds it back. The caller dispatches again later.
 pub(crate) trait Outlet {
     fn key_slot(&mut self, offset: Offset) -> Option<KeySlot>;
 
@@ -50,7 +52,7 @@ pub(crate) struct UnackedLimits {
 
 impl Default for UnackedLimits {
     fn default() -> Self {
-        Self { per_consumer: 50_000, per_subscription: 200_000 }
+        Self { per_consumer: UNACKED_PER_CONSUMER, per_subscription: UNACKED_PER_SUBSCRIPTION }
     }
 }
 
@@ -111,6 +113,8 @@ trait Strategy: Send + Sync {
     fn reach(&self) -> Range<Offset>;
 
     fn unacked(&self, consumer: AttachmentId, backlog: &Backlog<'_>) -> u64;
+
+    fn limit_unacked(&mut self, _: UnackedLimits) {}
 
     fn active(&self) -> Option<AttachmentId> {
         None
@@ -180,6 +184,11 @@ impl Dispatcher {
                 Legacy { offsets: backlog.cursor.unacked_among(offsets), chunks, delayed },
             );
         }
+    }
+
+    pub(crate) fn limit_unacked(&mut self, limits: UnackedLimits) {
+        self.limits = limits;
+        self.strategy.limit_unacked(limits);
     }
 
     pub(crate) fn leave(&mut self, id: AttachmentId) {

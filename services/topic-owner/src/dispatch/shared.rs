@@ -151,6 +151,10 @@ impl Strategy for Shared {
         unsent.min().unwrap_or(self.next)..self.next
     }
 
+    fn limit_unacked(&mut self, limits: UnackedLimits) {
+        self.holds.limits = limits;
+    }
+
     fn unacked(&self, consumer: AttachmentId, _: &Backlog<'_>) -> u64 {
         self.holds.count(consumer)
     }

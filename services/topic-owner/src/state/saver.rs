@@ -40,6 +40,8 @@ pub(crate) struct Saver<W> {
     /// When the changes since the last save must be written.
     due: Option<Instant>,
     retry_at: Option<Instant>,
+    /// How long a policy wants acks that nobody waits for to gather.
+    pub(crate) ack_delay: Duration,
     waiting: Vec<W>,
     /// Those who wait for the save in flight.
     saving: Option<Vec<W>>,
@@ -67,6 +69,7 @@ impl<W> Saver<W> {
             replaced: BTreeSet::new(),
             due: None,
             retry_at: None,
+            ack_delay: Duration::ZERO,
             waiting: Vec::new(),
             saving: None,
             started: 0,
@@ -74,9 +77,13 @@ impl<W> Saver<W> {
         }
     }
 
-    /// A cursor has moved.
     pub(crate) fn note_change(&mut self, now: Instant) {
-        self.due.get_or_insert(now + SAVE_DELAY);
+        self.due = self.due.into_iter().chain([now + SAVE_DELAY]).min();
+    }
+
+    /// A cursor has moved in the course of delivery.
+    pub(crate) fn note_progress(&mut self, now: Instant) {
+        self.due.get_or_insert(now + SAVE_DELAY.max(self.ack_delay));
     }
 
     /// A subscription was created, reset, edited or deleted. Answers with the number of the save that will hold it.

@@ -7,8 +7,11 @@ use std::{ops::Range, sync::Arc};
 use geminga_protocol::{Entry, Shape, Sifted, SubscriptionName, Timestamp, proto::MessageMetadata};
 use geminga_rpc::ConsumerEvent;
 
-use super::{Reading, Serving, Subscription, pass::Pass};
-use crate::{Offset, buffer::Page, delays::Delays, dispatch::Backlog, meter::Meter};
+use super::{
+    Reading, Serving, Subscription,
+    pass::{Outflow, Pass},
+};
+use crate::{Offset, buffer::Page, delays::Delays, dispatch::Backlog};
 
 /// What a subscription of a non-persistent topic keeps for consumers that have no room just now.
 const TRANSIENT_BYTES_MAX: usize = 2 << 20;
@@ -91,9 +94,9 @@ impl Subscription {
     }
 
     /// Sends what it can. The caller answers a `Wanted` with [`Self::finish_read`].
-    pub(crate) fn dispatch(&mut self, log: &Log<'_>, topic_meter: &mut Meter) -> Option<Wanted> {
-        let wanted = self.pass(log, topic_meter);
-        if self.start_round(log) { wanted.or(self.pass(log, topic_meter)) } else { wanted }
+    pub(crate) fn dispatch(&mut self, log: &Log<'_>, outflow: &mut Outflow) -> Option<Wanted> {
+        let wanted = self.pass(log, outflow);
+        if self.start_round(log) { wanted.or(self.pass(log, outflow)) } else { wanted }
     }
 
     fn start_round(&mut self, log: &Log<'_>) -> bool {
@@ -107,7 +110,7 @@ impl Subscription {
         round.map(|offsets| self.release(offsets)).is_some()
     }
 
-    fn pass(&mut self, log: &Log<'_>, topic_meter: &mut Meter) -> Option<Wanted> {
+    fn pass(&mut self, log: &Log<'_>, outflow: &mut Outflow) -> Option<Wanted> {
         let (Serving { dispatcher, consumers, buffer, reading }, delays) =
             (self.serving.as_mut()?, log.delays.seen(self.obeys_delays));
         let barrier = self.retries.first_barrier().filter(|_| dispatcher.kind().is_single_active());
@@ -118,7 +121,7 @@ impl Subscription {
             withheld,
             end: barrier.into_iter().chain(limit).fold(log.end, Offset::min),
         };
-        let mut pass = Pass::new(&self.cursor, delays, buffer, self.rules.dead_letters.is_some());
+        let mut pass = Pass::new(&self.cursor, delays, buffer, self.rules.dead_letters.is_some(), outflow);
         pass.sent = (!log.is_persistent).then(Vec::new);
         dispatcher.dispatch(&backlog, &mut pass);
         let (Pass { wanted, parcels, sent, .. }, reach) = (pass, dispatcher.reach(&self.cursor));
@@ -132,7 +135,7 @@ impl Subscription {
                 && reach.start >= log.end
                 && self.rounds.waiting.is_empty()
                 && delays.current_until(log.time) == log.time;
-            for meter in [&mut consumer.delivered, &mut self.delivered, topic_meter] {
+            for meter in [&mut consumer.delivered, &mut self.delivered] {
                 meter.add(log.time, parcel.messages, parcel.entry_bytes);
             }
             (self.last_consumed, consumer.last.consumed) = (log.time, log.time);

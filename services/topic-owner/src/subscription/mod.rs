@@ -16,23 +16,24 @@ use geminga_protocol::{
 };
 use geminga_rpc::{ConsumerEvent, ConsumerSpec, DetachReason, EventSink, OwnerError};
 use geminga_rules::Rules;
+use geminga_sharing::{Stake, Throttle};
 use roaring::RoaringTreemap;
 use tokio::time::Instant;
 
 pub(crate) use self::{
     feeding::{Log, Wanted},
+    pass::Outflow,
     setbacks::Comeback,
 };
 use self::{rounds::Rounds, setbacks::Retries};
 use crate::{
-    AttachmentId, Offset,
+    AttachmentId, KeyAssignment, Offset,
     buffer::Buffer,
     cursor::Cursor,
     delays::Delays,
     dispatch::{Backlog, Dispatcher, UnackedLimits},
     meter::Meter,
     offsets,
-    topic::Services,
 };
 
 pub(crate) struct Subscription {
@@ -58,6 +59,8 @@ pub(crate) struct Subscription {
     /// Every entry before this is acknowledged, unless a cumulative ack would spare it.
     cumulated: Offset,
     pub(crate) retries: Retries,
+    /// For its dispatch rate, once the topic has had any rate.
+    pub(crate) throttle: Option<Box<Throttle>>,
     rounds: Rounds,
     serving: Option<Serving>,
     dropped: Meter,
@@ -129,6 +132,7 @@ impl Subscription {
             obeys_delays: true,
             cumulated,
             retries,
+            throttle: None,
             rounds: Rounds::default(),
             dropped,
             filtered,
@@ -263,12 +267,12 @@ impl Subscription {
         spec: ConsumerSpec,
         events: EventSink<ConsumerEvent>,
         partition: Option<u32>,
-        services: &Services,
+        (keys, buffers): (KeyAssignment, &Stake),
     ) {
         let serving = self.serving.get_or_insert_with(|| Serving {
-            dispatcher: Dispatcher::new(spec.kind, partition, UnackedLimits::default(), services.config.key_assignment),
+            dispatcher: Dispatcher::new(spec.kind, partition, UnackedLimits::default(), keys),
             consumers: BTreeMap::new(),
-            buffer: Buffer::new(&services.buffers),
+            buffer: Buffer::new(buffers),
             reading: None,
         });
         let ConsumerSpec { name, priority, client, keys, ends_on_reset, .. } = spec;
@@ -279,6 +283,10 @@ impl Subscription {
         self.kept_until = None;
         serving.consumers.insert(id, consumer);
         self.has_new_roster |= self.roster.insert(session);
+    }
+
+    pub(crate) fn limit_unacked(&mut self, limits: UnackedLimits) {
+        self.serving.iter_mut().for_each(|serving| serving.dispatcher.limit_unacked(limits));
     }
 
     pub(crate) fn attachment_of(&self, session: SessionId) -> Option<AttachmentId> {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use geminga_protocol::{ChunkedId, Entry, KeySlot};
 use geminga_rpc::{Delivery, History};
+use geminga_sharing::Amount;
 
 use crate::{
     AttachmentId, Offset,
@@ -17,11 +18,20 @@ use crate::{
 /// otherwise keep far more memory alive than its credit.
 const SPARSE_RATIO: u64 = 4;
 
+/// What a subscription may send in one turn, and what came of that. The last entry may go beyond it.
+#[derive(Default)]
+pub(crate) struct Outflow {
+    pub(crate) allowed: Amount,
+    pub(crate) sent: Amount,
+    pub(crate) wants_more: bool,
+}
+
 /// One run of the dispatcher over the buffer.
 pub(super) struct Pass<'a> {
     cursor: &'a Cursor,
     delays: &'a Delays,
     isolates_suspects: bool,
+    outflow: &'a mut Outflow,
     buffer: &'a Buffer,
     /// The page last used, which nearly always holds the next entry too.
     page: Option<&'a Page>,
@@ -54,11 +64,18 @@ impl Parcel {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(cursor: &'a Cursor, delays: &'a Delays, buffer: &'a Buffer, isolates_suspects: bool) -> Self {
+    pub(super) fn new(
+        cursor: &'a Cursor,
+        delays: &'a Delays,
+        buffer: &'a Buffer,
+        isolates_suspects: bool,
+        outflow: &'a mut Outflow,
+    ) -> Self {
         Self {
             cursor,
             delays,
             isolates_suspects,
+            outflow,
             buffer,
             page: None,
             wanted: None,
@@ -88,6 +105,10 @@ impl Outlet for Pass<'_> {
     }
 
     fn send(&mut self, consumer: AttachmentId, offset: Offset) -> Option<Cost> {
+        if !self.outflow.sent.is_below(self.outflow.allowed) {
+            self.outflow.wants_more = true;
+            return None;
+        }
         let page = self.page(offset)?;
         let (position, entry) = page.get(offset);
         let (shape, attempts, is_suspect) =
@@ -106,7 +127,9 @@ impl Outlet for Pass<'_> {
         let parcel = self.parcels.entry(consumer).or_default();
         parcel.messages += u64::from(cost.permits);
         parcel.deliveries.push(delivery);
-        parcel.entry_bytes += entry.map_or(0, |entry| entry.bytes().len() as u64);
+        let bytes = entry.map_or(0, |entry| entry.bytes().len() as u64);
+        parcel.entry_bytes += bytes;
+        self.outflow.sent.add(cost.permits.into(), bytes);
         if parcel.last_page.replace(page.offsets.start) != Some(page.offsets.start) {
             parcel.page_bytes += page.bytes as u64;
         }

@@ -3,20 +3,22 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use geminga_metadata::TopicEdit;
-use geminga_protocol::SubscriptionType;
+use geminga_protocol::{SubscriptionName, SubscriptionType};
 use geminga_rpc::{
     AckError, AckKind, Acknowledgement, ConsumerCommand, ConsumerEvent, Greeting, OwnerError, Returned, Setback,
     StorageError, TopicReply,
 };
+use geminga_sharing::Amount;
 
 use super::{Topic, log, unavailable};
 use crate::{
     AttachmentId, Offset,
     buffer::Page,
+    dispatch::UnackedLimits,
     inbox::{Reply, answer},
     ledger_list::LedgerList,
     state::SaveOutcome,
-    subscription::Comeback,
+    subscription::{Comeback, Outflow},
 };
 
 /// An answer that is held back until the subscriptions are saved.
@@ -119,7 +121,7 @@ impl Topic {
             }
         }
         if subscription.durable && subscription.cursor.is_changed() {
-            self.saver.note_change(self.now);
+            self.saver.note_progress(self.now);
         }
         if let Some(waiter) = receipt {
             self.answer_when_saved(waiter);
@@ -216,26 +218,29 @@ impl Topic {
         }
     }
 
-    pub(super) fn dispatch(&mut self) {
-        let is_paused = self.pause().reads;
-        while let Some(name) = self.stirred.pop_first() {
-            let Some(subscription) = self.subscriptions.get_mut(&name) else { continue };
-            subscription.wake(self.time);
-            self.next_alarm = self.next_alarm.into_iter().chain(subscription.retries.next_alarm()).min();
-            subscription.announce(self.door.final_end);
-            let wanted = if is_paused { None } else { subscription.dispatch(&log!(self), &mut self.delivered) };
-            if !self.is_persistent {
-                self.dropped.add(self.time, subscription.shed(self.time), 0);
-            }
-            if subscription.durable && subscription.cursor.is_changed() {
-                self.saver.note_change(self.now);
-            }
-            if !subscription.retries.doomed.is_empty() {
-                self.send_dead_letters(&name);
-            }
-            if let Some(wanted) = wanted {
-                self.start_read(name, wanted);
-            }
+    /// Lets a subscription send until it has reached what is allowed.
+    pub(super) fn serve_subscription(&mut self, name: &SubscriptionName, allowed: Amount) -> Outflow {
+        let (is_paused, mut outflow) = (self.pause().reads, Outflow { allowed, ..Outflow::default() });
+        let Some(subscription) = self.subscriptions.get_mut(name) else { return outflow };
+        subscription.wake(self.time);
+        self.next_alarm = self.next_alarm.into_iter().chain(subscription.retries.next_alarm()).min();
+        subscription.announce(self.door.final_end);
+        let (per_consumer, per_subscription) = self.policies.unacked_max();
+        subscription.limit_unacked(UnackedLimits { per_consumer, per_subscription });
+        let wanted = if is_paused { None } else { subscription.dispatch(&log!(self), &mut outflow) };
+        self.delivered.add(self.time, outflow.sent.messages, outflow.sent.bytes);
+        if !self.is_persistent {
+            self.dropped.add(self.time, subscription.shed(self.time), 0);
         }
+        if subscription.durable && subscription.cursor.is_changed() {
+            self.saver.note_progress(self.now);
+        }
+        if !subscription.retries.doomed.is_empty() {
+            self.send_dead_letters(name);
+        }
+        if let Some(wanted) = wanted {
+            self.start_read(name.clone(), wanted);
+        }
+        outflow
     }
 }

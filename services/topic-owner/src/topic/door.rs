@@ -129,6 +129,9 @@ impl Topic {
             }
             _ => {}
         }
+        if !spec.is_returning {
+            self.check_new_producer()?;
+        }
         Ok(spec.access == AccessMode::WaitForExclusive && is_taken)
     }
 

@@ -88,7 +88,8 @@ impl Topic {
         {
             self.detach_consumer(earlier);
         }
-        if let Err(refusal) = self.prepare_for(&spec, holdings.is_some()) {
+        let admitted = if spec.is_returning { Ok(()) } else { self.check_new_consumer(&spec) };
+        if let Err(refusal) = admitted.and_then(|()| self.prepare_for(&spec, holdings.is_some())) {
             answer(reply, Err(refusal));
             return None;
         }
@@ -98,7 +99,14 @@ impl Topic {
             && !(is_compacted && self.compactor.view.is_some());
         let (subscription, events) = (self.subscriptions.get_mut(&name)?, sink.lock().take()?);
         let partition = self.name.as_partition().map(|(_, index)| index);
-        subscription.attach(id, session, spec, events, partition, &self.services);
+        subscription.attach(
+            id,
+            session,
+            spec,
+            events,
+            partition,
+            (self.services.config.key_assignment, &self.vitals.share.buffers),
+        );
         if subscription.durable {
             self.saver.note_change(self.now);
         }

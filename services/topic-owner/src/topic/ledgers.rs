@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use geminga_ledger::{Health, LedgerError, LedgerWriter};
 use geminga_metadata::{CatalogueError, LedgerKind, NodeState, TopicEdit};
-use geminga_protocol::{Persistence, Placement};
+use geminga_protocol::{Affinity, Persistence, Placement};
 use geminga_rpc::{AppendKind, PublishError, StorageError};
 use tokio::time::Instant;
 
@@ -27,7 +27,15 @@ fn append_kind(kind: LedgerKind) -> AppendKind {
 
 impl Topic {
     fn persistence(&self) -> Persistence {
-        self.policies.persistence.unwrap_or(self.services.config.persistence)
+        self.policies.persistence.map_or(self.services.config.persistence, |policy| policy.quorums)
+    }
+
+    fn affinity(&self) -> Affinity {
+        self.policies.affinity.clone().unwrap_or_default()
+    }
+
+    fn choose_nodes(&self, kind: AppendKind) -> Result<Placement, LedgerError> {
+        self.services.ledgers.place(self.persistence(), &self.affinity(), kind)
     }
 
     pub(super) fn start_commit(&mut self) {
@@ -57,7 +65,7 @@ impl Topic {
             }
             LedgerKind::State => self.saver.wants_ledger() && !self.will_save_in_row(),
         };
-        match is_wanted.then(|| self.services.ledgers.place(self.persistence(), append_kind(kind)))? {
+        match is_wanted.then(|| self.choose_nodes(append_kind(kind)))? {
             Ok(placement) => {
                 self.unplaced_since = None;
                 return Some((kind, placement));
@@ -117,8 +125,7 @@ impl Topic {
             // An open ledger keeps its tail for readers, which a full disk cannot afford.
             let is_full =
                 writer.placement().ensemble().iter().any(|it| self.services.ledgers.health(*it) == Health::Refusing)
-                    && self.services.ledgers.place(self.persistence(), AppendKind::Messages)
-                        == Err(StorageError::Full.into());
+                    && self.choose_nodes(AppendKind::Messages) == Err(StorageError::Full.into());
             if is_full && self.appender.is_idle() {
                 self.appender.abandon();
                 self.committer.queue(self.appender.seal(&mut self.list));
@@ -131,6 +138,7 @@ impl Topic {
         }
         self.subscriptions.retain(|_, subscription| !subscription.is_abandoned(self.now));
         self.reads.tidy();
+        self.subscribers.tidy(self.now);
         self.appender.counters.forget_silent(self.time);
         if self.closing.is_none() {
             self.review();
@@ -140,13 +148,17 @@ impl Topic {
     /// The controller repairs and moves only sealed ledgers, so an open one that needs that is left for a better.
     fn should_leave(&self, writer: &LedgerWriter, since: Instant, kind: AppendKind) -> bool {
         let (ledgers, view, persistence) = (&self.services.ledgers, self.services.map.view(), self.persistence());
-        let is_active = |node| view.node(node).is_some_and(|node| node.state == NodeState::Active);
+        let affinity = self.affinity();
+        let is_active = |node| {
+            view.node(node).is_some_and(|it| it.state == NodeState::Active && affinity.rank(&it.group).is_some())
+        };
         let is_healthy =
             |placement: &Placement| placement.ensemble().iter().all(|it| ledgers.health(*it) < Health::Refusing);
         let placement = writer.placement();
-        let is_unfit = placement.persistence() != persistence || !placement.members().into_iter().all(is_active);
+        let is_unfit = (placement.persistence(), &placement.affinity) != (persistence, &affinity)
+            || !placement.members().into_iter().all(is_active);
         let is_ailing = self.now >= since + AGE_BEFORE_REPAIR && (writer.needs_repair() || !is_healthy(placement));
-        (is_unfit || is_ailing) && ledgers.place(persistence, kind).is_ok_and(|new| is_unfit || is_healthy(&new))
+        (is_unfit || is_ailing) && self.choose_nodes(kind).is_ok_and(|new| is_unfit || is_healthy(&new))
     }
 
     /// Fencing stops only writes, so an owner that may have been deposed and is not writing must ask.

@@ -22,6 +22,7 @@ use crate::{
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     reader::ReadError,
+    share::{Share, Window},
     state::{self, Saver, StateError},
     subscription::Subscriptions,
 };
@@ -70,7 +71,7 @@ pub(super) async fn load(
 ) -> Option<Topic> {
     let Recovery {
         created, list, committer, counters, admission, mut subscriptions, delays, state_ledgers, view, ..
-    } = match recover(&name, &services).await {
+    } = match recover(&name, &services, &vitals.share).await {
         Ok(recovery) => recovery,
         Err(error) => {
             refuse_all(&name, &services, inbox, error).await;
@@ -94,7 +95,8 @@ pub(super) async fn load(
     let (producers, consumers, reads, runs, errands, published, delivered, dropped, acks) = Default::default();
     let (offloader, agings, quota, reviews, chores) = Default::default();
     let (stirred, policies) = (subscriptions.keys().cloned().collect(), vitals.policies.lock().clone());
-    let mut appender = Appender::new(services.config.ledger_bytes, counters, last_time);
+    let mut appender =
+        Appender::new(services.config.ledger_bytes, counters, last_time, Window::new(vitals.share.clone()));
     appender.is_terminated = admission.is_terminated;
     Some(Topic {
         appender,
@@ -121,6 +123,8 @@ pub(super) async fn load(
         offloader,
         agings,
         quota,
+        paces: None,
+        subscribers: Default::default(),
         reviews,
         chores,
         next_alarm: None,
@@ -142,10 +146,11 @@ pub(super) async fn load(
     })
 }
 
-async fn recover<'a>(name: &TopicName, services: &'a Services) -> Result<Recovery<'a>, LoadError> {
+async fn recover<'a>(name: &TopicName, services: &'a Services, share: &Share) -> Result<Recovery<'a>, LoadError> {
     if let Some(reason) = &services.map.view().halted {
         return Err(LoadError::Halted(reason.clone()));
     }
+    let _tenant_s_turn = share.loads.acquire().await;
     let (_turn, catalogue) = (services.loads.acquire().await, services.map.catalogue());
     let ClaimedTopic { claim, created, end_offset, snapshot, counters, admission, compacted, ledgers } =
         catalogue.claim_topic(name, services.id).await?;

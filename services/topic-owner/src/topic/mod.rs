@@ -12,10 +12,12 @@ mod expiring;
 mod gathering;
 mod keeping;
 mod ledgers;
+mod limits;
 mod loading;
 mod offloading;
 mod publishing;
 mod quotas;
+mod rates;
 mod reading;
 mod requests;
 mod reviews;
@@ -36,7 +38,9 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use geminga_cluster::ClusterMap;
 use geminga_ledger::LedgerClient;
-use geminga_protocol::{MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName};
+use geminga_protocol::{
+    MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName, limit,
+};
 use geminga_routing::Router;
 use geminga_rpc::{Greeting, OwnerError, PublishError, TopicRequest};
 use geminga_tier::Tier;
@@ -56,9 +60,11 @@ use self::{
     door::Door,
     gathering::Gathering,
     keeping::Chore,
+    limits::Subscribers,
     offloading::Offloader,
     publishing::Producers,
     quotas::Quota,
+    rates::Paces,
     reading::Reads,
     reviews::Reviews,
 };
@@ -66,13 +72,13 @@ use crate::{
     AttachmentId, Offset, OwnerConfig,
     aging::Aging,
     appender::Appender,
-    buffer::BufferBudget,
     committer::Committer,
     delays::Delays,
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     meter::Meter,
     reader::Reader,
+    share::{Share, Shares},
     state::Saver,
     subscription::Subscriptions,
 };
@@ -89,7 +95,7 @@ pub(crate) struct Services {
     pub(crate) map: ClusterMap,
     pub(crate) ledgers: LedgerClient,
     pub(crate) reader: Reader,
-    pub(crate) buffers: Arc<BufferBudget>,
+    pub(crate) shares: Shares,
     pub(crate) tier: Arc<Tier>,
     pub(crate) loads: Semaphore,
     pub(crate) uploads: Semaphore,
@@ -102,6 +108,9 @@ pub(crate) struct Services {
 pub(crate) struct Vitals {
     /// All that the topic has taken in and sent out since it was loaded.
     pub(crate) work: AtomicU64,
+    /// In its open ledger of messages.
+    pub(crate) open_bytes: AtomicU64,
+    pub(crate) share: Arc<Share>,
     /// Replaced only by other ones.
     pub(crate) policies: Mutex<Arc<Policies>>,
 }
@@ -149,6 +158,8 @@ struct Topic {
     /// By [`expiring::Limit`].
     agings: [Option<Box<Aging>>; 2],
     quota: Quota,
+    paces: Option<Box<Paces>>,
+    subscribers: Subscribers,
     reviews: Reviews,
     /// Bounded by their callers' patience.
     chores: Vec<Chore>,
@@ -187,6 +198,7 @@ impl Topic {
     async fn serve(&mut self) {
         let mut alarm = pin!(tokio::time::sleep_until(self.now));
         let mut messages = Vec::new();
+        self.apply_policies();
         self.expire_known();
         self.compact_if_due();
         while !self.is_ready_to_close() {
@@ -200,6 +212,7 @@ impl Topic {
                 .chain(gathering)
                 .chain(by_clock.map(|time| self.now + time.since(self.time).min(TIDY_INTERVAL_QUIET)))
                 .chain(self.door.holder_due_by)
+                .chain(self.paces.as_ref().and_then(|it| it.alarm).filter(|_| self.closing.is_none()))
                 .fold(self.next_tidy, Instant::min);
             // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
             if deadline < alarm.deadline() || alarm.is_elapsed() {
@@ -233,7 +246,9 @@ impl Topic {
             took_any = true;
         }
         took_any |= self.take_in_reads(context) | self.take_in_runs(context) | self.take_in_findings(context);
-        took_any |= self.take_in_compaction(context) | self.take_in_upload(context);
+        took_any |= self.take_in_compaction(context)
+            | self.take_in_upload(context)
+            | self.appender.window.poll_granted(context);
         while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(context) {
             self.handle_errand(errand);
             took_any = true;
@@ -296,7 +311,14 @@ impl Topic {
         if !Arc::ptr_eq(&std::mem::replace(&mut self.policies, policies), &self.policies) {
             self.stirred.extend(self.subscriptions.keys().cloned());
             (self.next_tidy, self.quota.room) = (self.now, 0);
+            self.apply_policies();
         }
+    }
+
+    fn apply_policies(&mut self) {
+        self.appender.snapshot_interval = limit(self.policies.snapshot_seconds).map(Duration::from_secs);
+        self.saver.ack_delay = self.policies.persistence.and_then(|it| it.save_interval()).unwrap_or_default();
+        self.follow_rates();
     }
 
     fn pause(&self) -> Pause {
@@ -334,8 +356,12 @@ impl Topic {
             self.close_if_unused();
         }
         self.tend_chores();
+        if self.closing.is_none() {
+            self.keep_pace();
+        }
         self.check_quotas();
         self.write();
+        self.appender.window.give_up_unused();
         self.tend_door();
         if self.closing.is_none() {
             self.end_gatherings();
@@ -346,6 +372,8 @@ impl Topic {
         }
         self.save();
         self.vitals.work.store(self.published.work() + self.delivered.work(), Relaxed);
+        let open = self.list.ledgers().last().filter(|ledger| ledger.is_open && self.is_persistent);
+        self.vitals.open_bytes.store(open.map_or(0, |ledger| ledger.size.bytes), Relaxed);
         self.start_commit();
     }
 

@@ -122,6 +122,7 @@ impl Topic {
         if let Some(producer) = self.producers.by_id.remove(&id) {
             self.producers.by_name.remove(&producer.spec.name);
             self.appender.forget(id);
+            self.paces.iter_mut().for_each(|paces| paces.forget(id));
             if ends_session {
                 self.appender.counters.forget_session(producer.session);
             }
@@ -137,11 +138,18 @@ impl Topic {
             let error = PublishError::NotStored("the producer is still waiting for the topic".into());
             return self.producers.tell(id, ProducerEvent::Failed { error, count: run.count() });
         }
-        if !self.is_persistent {
-            return self.pass_on(id, &run);
-        }
         self.appender.counters.forget_answered(session, oldest_unanswered);
-        self.appender.queue(Send { producer: id, session, number: first, run, name, deduplicates });
+        if let Some(send) = self.hold(Send { producer: id, session, number: first, run, name, deduplicates }) {
+            self.take_send(send);
+        }
+    }
+
+    pub(super) fn take_send(&mut self, send: Send) {
+        match self.producers.by_id.get(&send.producer).filter(|producer| !producer.events.is_closed()) {
+            None => {}
+            Some(_) if self.is_persistent => self.appender.queue(send),
+            Some(_) => self.pass_on(send.producer, &send.run),
+        }
     }
 
     /// Hands the entries of a non-persistent topic straight to its subscriptions.

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Topic, compacted_reads::Excerpt};
 use crate::{
     Offset,
-    buffer::{BUFFER_BYTES_MAX, Buffer, Page},
+    buffer::{BUFFER_BYTES_MAX, Buffer, Page, capacity_of},
     reader::{READ_BYTES_MAX, ReadError},
     subscription::Wanted,
 };
@@ -131,7 +131,7 @@ impl Topic {
         let end = pages.last().map_or(offset, |page| page.offsets.end);
         let is_large = pages.iter().map(|page| page.bytes).sum::<usize>() >= READ_BYTES_MAX / 2;
         let follows_on = std::mem::replace(&mut self.reads.last_end, end) == offset;
-        if follows_on && is_large && self.services.buffers.share() == BUFFER_BYTES_MAX {
+        if follows_on && is_large && capacity_of(&self.vitals.share.buffers) == BUFFER_BYTES_MAX {
             let read = self.read_pages(end, BUFFER_BYTES_MAX, READ_BYTES_MAX);
             self.reads.ahead = read.map(|read| (end, AbortOnDropHandle::new(tokio::spawn(read))));
         }
@@ -168,7 +168,7 @@ impl Topic {
         self.read_ahead(offset, pages);
         self.reads.bytes += pages.iter().map(|page| page.bytes as u64).sum::<u64>();
         if self.consumers.len().min(self.subscriptions.len()) > 1 {
-            let mut shelf = self.reads.shelf.take().unwrap_or_else(|| Buffer::new(&self.services.buffers));
+            let mut shelf = self.reads.shelf.take().unwrap_or_else(|| Buffer::new(&self.vitals.share.buffers));
             shelf.keep(pages);
             while shelf.pop_excess(self.shared_capacity(shelf.capacity())).is_some() {}
             self.reads.shelf = Some(shelf);

@@ -76,9 +76,9 @@ impl Topic {
             TopicRequest::CreateSubscription { name, .. } if self.subscriptions.contains_key(&name) => {
                 Err(OwnerError::SubscriptionExists(name))
             }
-            TopicRequest::CreateSubscription { name, start, properties } => {
-                self.subscribe(&name, self.cursor_at(start), properties, true)
-            }
+            TopicRequest::CreateSubscription { name, start, properties } => self
+                .check_new_subscription()
+                .and_then(|()| self.subscribe(&name, self.cursor_at(start), properties, true)),
             TopicRequest::DeleteSubscription { name, consumers_max } => self.unsubscribe(&name, consumers_max),
             TopicRequest::SetSubscriptionProperties { name, properties } => self.set_properties(&name, &properties),
             TopicRequest::Skip { name, count } => {

@@ -1,0 +1,13 @@
+//! How a process shares what it has: rates, memory, and turns on the processor. Does no I/O.
+
+mod division;
+mod pool;
+mod registry;
+mod throttle;
+mod turns;
+
+pub use division::fair_part;
+pub use pool::{Loan, Pool, Stake};
+pub use registry::Registry;
+pub use throttle::{Amount, Rates, Throttle, Ticket};
+pub use turns::Turns;
