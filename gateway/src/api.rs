@@ -146,6 +146,11 @@ impl Route {
         self
     }
 
+    pub(crate) fn changes_nothing(&mut self) -> &mut Self {
+        self.guard.changes_nothing = true;
+        self
+    }
+
     /// For what answers 204 while it is not set.
     pub(crate) fn may_be_unset(&mut self) -> &mut Self {
         self.may_be_unset = true;

@@ -31,6 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// For each tenant. Anyone can cause refusals, so the rest are only counted.
 const REFUSALS: Rates = Rates { messages: Some(20.0), bytes: None, burst: Duration::from_secs(25) };
 const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "token", "authenticationparameters"];
+pub(crate) const HIDDEN: &str = "(hidden)";
 
 enum Item {
     Event(AuditEvent),
@@ -67,18 +68,22 @@ fn event_of(caller: &Caller, tenant: Option<&TenantName>) -> AuditEvent {
     }
 }
 
+pub(crate) fn names_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word))
+}
+
 fn hide_secrets(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             for (name, value) in fields {
-                match SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)) {
-                    true => *value = "(hidden)".into(),
+                match names_secret(name) {
+                    true => *value = HIDDEN.into(),
                     false => hide_secrets(value),
                 }
             }
         }
         Value::Array(items) => items.iter_mut().for_each(hide_secrets),
-        Value::String(text) if text.contains("eyJ") => *text = "(hidden)".into(),
+        Value::String(text) if text.contains("eyJ") => *text = HIDDEN.into(),
         _ => {}
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::{Memory, access::GrantCache};
 
-const CONCURRENT_CHANGES: usize = 32;
+const CONCURRENT_ADMIN_REQUESTS: usize = 32;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -34,7 +34,7 @@ pub(crate) struct Tenant {
     arrivals: Stake,
     /// When that is used up, one at a time may still finish.
     overdraft: Arc<Semaphore>,
-    pub(crate) changes: Arc<Semaphore>,
+    pub(crate) admin_requests: Arc<Semaphore>,
     pub(crate) grants: GrantCache,
     /// Changes when what is open must be checked again.
     pub(crate) access_version: watch::Sender<Option<i64>>,
@@ -56,7 +56,7 @@ impl Tenants {
             sockets: self.sockets.stake(),
             arrivals: self.arrivals.stake(),
             overdraft: Arc::new(Semaphore::new(1)),
-            changes: Arc::new(Semaphore::new(CONCURRENT_CHANGES)),
+            admin_requests: Arc::new(Semaphore::new(CONCURRENT_ADMIN_REQUESTS)),
             grants: GrantCache::default(),
             // No version is this, so the next review tells whoever has come meanwhile.
             access_version: watch::Sender::new(Some(-1)),

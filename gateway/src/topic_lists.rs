@@ -33,17 +33,21 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, PatternError> {
 
 /// As in Pulsar, a namespace that does not exist has none.
 pub(crate) async fn topics_of(gateway: &Gateway, namespace: &NamespaceName) -> Result<Vec<TopicName>, CatalogueError> {
+    let _place = gateway.tenants.of(Some(namespace.tenant())).admin_requests.clone().acquire_owned().await;
     match gateway.catalogue.topics(namespace, false).await {
         Err(CatalogueError::NotFound(_)) => Ok(Vec::new()),
         topics => topics,
     }
 }
 
+/// `None` until it has been read.
+pub(crate) type List = Option<Arc<[TopicName]>>;
+
 /// The namespaces that are watched. Each is polled once, for all its watchers.
 #[derive(Default)]
-pub(crate) struct TopicLists(Mutex<HashMap<NamespaceName, watch::Sender<Arc<[TopicName]>>>>);
+pub(crate) struct TopicLists(Mutex<HashMap<NamespaceName, watch::Sender<List>>>);
 
-pub(crate) fn follow(gateway: &Gateway, namespace: NamespaceName) -> watch::Receiver<Arc<[TopicName]>> {
+pub(crate) fn follow(gateway: &Gateway, namespace: NamespaceName) -> watch::Receiver<List> {
     let mut lists = gateway.topic_lists.0.lock();
     let list = lists.entry(namespace.clone()).or_insert_with(|| {
         let list = watch::Sender::default();
@@ -53,9 +57,7 @@ pub(crate) fn follow(gateway: &Gateway, namespace: NamespaceName) -> watch::Rece
     list.subscribe()
 }
 
-async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<Arc<[TopicName]>>) {
-    // A watcher that has just come may have read a list that this task never sees.
-    let mut is_new = true;
+async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<List>) {
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         {
@@ -66,9 +68,7 @@ async fn poll(gateway: Gateway, namespace: NamespaceName, list: watch::Sender<Ar
             }
         }
         match topics_of(&gateway, &namespace).await {
-            Ok(topics) if std::mem::take(&mut is_new) || **list.borrow() != topics => {
-                _ = list.send_replace(topics.into())
-            }
+            Ok(topics) if list.borrow().as_deref() != Some(&topics) => _ = list.send_replace(Some(topics.into())),
             Ok(_) => {}
             Err(error) => tracing::debug!(%namespace, %error, "watchers will hear of new topics later"),
         }

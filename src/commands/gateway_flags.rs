@@ -97,10 +97,13 @@ impl GatewayFlags {
                  --token-secret-key (make a key with `geminga token keygen`), or --no-auth if that is what you want"
             ),
             (false, ..) if self.anonymous_role.is_some() || !self.superuser.is_empty() => bail!(
-                "--superuser and --anonymous-role need --token-secret-key, --token-public-key or --tls-client-ca; with \
+                "--superuser and --anonymous-role need a token key, --jwks-url or --tls-client-ca; with \
                  none of them, every client may do everything"
             ),
             _ => {}
+        }
+        if self.jwks_url.is_some() && self.token_audience.is_none() {
+            tracing::warn!("without --token-audience, tokens that the provider issues for any other application pass");
         }
         // Anyone might register as `admin` with a provider.
         let superusers = if self.superuser.is_empty() && self.jwks_url.is_none() {

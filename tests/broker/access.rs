@@ -1,109 +1,17 @@
-//! Tokens and grants, on every route and socket.
+//! Keys, roles and grants.
 
 use std::time::Duration;
 
-use aws_lc_rs::{
-    encoding::AsDer,
-    rsa::{KeyPair as RsaKeyPair, KeySize},
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
-};
-use base64::Engine;
 use geminga_auth::create_token;
 use geminga_client::ClientError;
-use geminga_protocol::{BASE64, Timestamp};
+use geminga_protocol::Timestamp;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
-use crate::support::{Broker, Client, assert_says};
-
-const SECRET: &[u8] = b"thirty-two bytes or more, \r\n\xff of any kind\n";
-
-async fn start_with_key(flag: &str, key: &[u8], flags: &[&str]) -> Broker {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, key).unwrap();
-    Broker::start(&[&[flag, file.path().to_str().unwrap()], flags].concat()).await
-}
-
-fn as_role(broker: &Broker, role: &str) -> Client {
-    broker.with_token(&create_token(SECRET, role, Timestamp::now(), None).unwrap())
-}
-
-/// The tenants `shop` and `rival`, each with an admin and a namespace `eu` with a topic `orders`.
-async fn two_tenants(flags: &[&str]) -> Broker {
-    let broker = start_with_key("--token-secret-key", SECRET, flags).await;
-    for tenant in ["shop", "rival"] {
-        let info = json!({"adminRoles": [format!("{tenant}-admin")], "allowedClusters": ["standalone"]});
-        as_role(&broker, "admin").admin("PUT", &format!("tenants/{tenant}"), info).await;
-        let admin = as_role(&broker, &format!("{tenant}-admin"));
-        admin.admin("PUT", &format!("namespaces/{tenant}/eu"), Value::Null).await;
-        admin.admin("PUT", &format!("persistent/{tenant}/eu/orders/subscription/billing"), Value::Null).await;
-    }
-    broker
-}
-
-async fn status(client: &Client, method: &str, path: &str) -> u16 {
-    if !path.starts_with("/ws/") {
-        return client.request(method, path, Value::Null).await.0;
-    }
-    match client.endpoint.socket(path).await {
-        Ok(socket) => socket.close().await.map(|()| 101).unwrap(),
-        Err(ClientError::Refused { status, .. }) => status,
-        Err(error) => panic!("{path}: {error}"),
-    }
-}
-
-#[tokio::test]
-async fn every_documented_route_refuses_no_token_and_another_tenants_token() {
-    let broker = two_tenants(&["--log-level=debug"]).await;
-    let (rival_admin, rival_user) = (as_role(&broker, "rival-admin"), as_role(&broker, "rival-user"));
-    rival_admin.admin("POST", "namespaces/rival/eu/permissions/rival-user", json!(["produce", "consume"])).await;
-    let forged = broker.with_token(&create_token(&[7; 32], "admin", Timestamp::now(), None).unwrap());
-    let superuser = as_role(&broker, "admin");
-    let names = [("tenant", "shop"), ("namespace", "eu"), ("topic", "orders"), ("subscription", "billing")];
-
-    let (mut routes, document) = (Vec::new(), broker.request("GET", "/openapi.json", Value::Null).await.1);
-    for (template, operations) in document["paths"].as_object().unwrap() {
-        let fill = |segment: &str| match segment.strip_prefix('{') {
-            Some(rest) => names.iter().find(|(name, _)| rest == format!("{name}}}")).map_or("1", |it| it.1).to_owned(),
-            None => segment.to_owned(),
-        };
-        let path = template.split('/').map(fill).collect::<Vec<_>>().join("/");
-        let path = match path.rsplit_once('/').unwrap() {
-            ("/ws/v3/consumer", _) => path + "?topics=shop/eu/orders",
-            (_, "receive") => path + "?waitMs=0",
-            _ => path,
-        };
-        routes.extend(operations.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())));
-    }
-    assert!(routes.len() > 60);
-    let twins = routes.iter().filter(|(_, path)| path.contains("/persistent/"));
-    routes
-        .extend(Vec::from_iter(twins.map(|(it, path)| (it.clone(), path.replace("/persistent/", "/non-persistent/")))));
-    routes.extend(
-        ["namespaces/shop/eu", "persistent/shop/eu/orders"]
-            .map(|it| ("GET".into(), format!("/admin/v2/{it}/replicatorDispatchRate"))),
-    );
-    for (method, path) in &routes {
-        for unknown in [&*broker, &forged] {
-            assert_eq!(status(unknown, method, path).await, 401, "{method} {path}");
-        }
-        for stranger in [&rival_admin, &rival_user] {
-            let is_public =
-                ["clusters", "brokers/ready", "brokers/version"].contains(&path.trim_start_matches("/admin/v2/"));
-            assert_eq!(matches!(status(stranger, method, path).await, 401 | 403), !is_public, "{method} {path}");
-        }
-    }
-    assert_eq!(
-        superuser.admin("GET", "persistent/shop/eu/orders/subscriptions", Value::Null).await,
-        json!(["billing"])
-    );
-    // The refusals were for the caller, and not for the request.
-    for (method, path) in &routes {
-        assert!(!matches!(status(&superuser, method, path).await, 401 | 403), "{method} {path}");
-    }
-    assert!(!broker.log().contains("eyJ"), "a token was logged");
-}
+use crate::support::{
+    assert_says,
+    tenants::{SECRET, as_role, key_pair, pem, start_with_key, status, two_tenants},
+};
 
 #[tokio::test]
 async fn a_grant_gives_its_action_on_its_namespace_or_topic_and_no_more() {
@@ -155,22 +63,6 @@ async fn a_socket_closes_when_its_token_expires() {
     let closed = client.consumer("t/s").await.try_next().await.unwrap_err();
     assert!(matches!(closed, ClientError::Closed { code: 1008, .. }), "{closed}");
     assert_says(client.request("GET", "/admin/v2/tenants", Value::Null).await.1, "expired");
-}
-
-fn pem(tag: &str, der: &[u8]) -> Vec<u8> {
-    format!("-----BEGIN {tag}-----\r\n{}\r\n-----END {tag}-----\r\n", BASE64.encode(der)).into_bytes()
-}
-
-fn key_pair(algorithm: Algorithm) -> (EncodingKey, Vec<u8>) {
-    if algorithm == Algorithm::RS256 {
-        let pair = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
-        let private = EncodingKey::from_rsa_pem(&pem("PRIVATE KEY", pair.as_der().unwrap().as_ref()));
-        (private.unwrap(), pair.public_key().as_der().unwrap().as_ref().to_vec())
-    } else {
-        let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
-        let private = EncodingKey::from_ec_pem(&pem("PRIVATE KEY", pair.to_pkcs8v1().unwrap().as_ref()));
-        (private.unwrap(), pair.public_key().as_der().unwrap().as_ref().to_vec())
-    }
 }
 
 #[tokio::test]
@@ -263,4 +155,29 @@ async fn a_kept_broadcast_keeps_its_consumers_subscriptions_too() {
     assert_eq!((status(&admin, "GET", socket).await, status(&clerk, "GET", socket).await), (101, 403));
     let own = "/admin/v2/persistent/shop/eu/orders/subscription/all%2Fa/skip_all";
     assert_eq!((status(&admin, "POST", own).await, status(&clerk, "POST", own).await), (204, 401));
+}
+
+#[tokio::test]
+async fn a_wildcard_grants_to_roles_by_their_start_or_end_and_prefix_mode_ties_subscriptions_to_roles() {
+    let broker = two_tenants(&[]).await;
+    let admin = as_role(&broker, "shop-admin");
+    let consume = async |role, name| {
+        status(&as_role(&broker, role), "GET", &format!("/ws/v2/consumer/persistent/shop/eu/orders/{name}")).await
+    };
+    for pattern in ["team.*", "*@shop.example"] {
+        admin.admin("POST", &format!("namespaces/shop/eu/permissions/{pattern}"), json!(["consume"])).await;
+    }
+    for (role, expected) in
+        [("team.é", 101), ("a@shop.example", 101), ("team", 403), ("a@shop.example.org", 403), ("*", 403)]
+    {
+        assert_eq!(consume(role, "s").await, expected, "{role}");
+    }
+    admin.admin("POST", "namespaces/shop/eu/permissions/subscription/kept", json!(["team.a*"])).await;
+    assert_eq!([consume("team.a1", "kept").await, consume("team.b", "kept").await], [101, 403]);
+
+    admin.admin("POST", "namespaces/shop/eu/subscriptionAuthMode", json!("Prefix")).await;
+    assert_eq!(
+        [consume("team.b", "team.b-1").await, consume("team.b", "s").await, consume("shop-admin", "s").await],
+        [101, 403, 101]
+    );
 }

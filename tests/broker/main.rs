@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod access_matrix;
+mod audit;
 mod bad_input;
 mod batches;
 mod binary;
@@ -18,12 +20,17 @@ mod delays;
 mod disk_faults;
 mod expiry;
 mod filters;
+mod identity;
+mod isolation;
+mod limits;
 mod non_persistent;
 mod partitions;
 mod pauses;
 mod quotas;
+mod rates;
 mod retention;
 mod subscriptions;
 mod support;
+mod tenant_quotas;
 mod tier;
 mod tier_faults;

@@ -113,16 +113,20 @@ impl Catalogue {
         Ok(grants)
     }
 
-    /// In one statement, so that it is true of one moment.
-    pub async fn grants_in(&self, namespace: &NamespaceName) -> Result<NamespaceGrants> {
-        let sql = "SELECT '', '', role, actions FROM namespace_grants WHERE namespace = $1 \
-                   UNION ALL SELECT topic, '', role, actions FROM topic_grants WHERE namespace = $1 \
-                   UNION ALL SELECT '', subscription, role, '' FROM subscription_grants WHERE namespace = $1";
-        let select = query_as(sql).bind(namespace.as_str());
-        let rows: Vec<(String, String, String, String)> =
+    /// By namespace, for those that have any. In one statement, so that it is true of one moment.
+    pub async fn grants_of(&self, tenant: &TenantName) -> Result<BTreeMap<String, NamespaceGrants>> {
+        let sql = "SELECT name, '', '', role, actions FROM namespaces JOIN namespace_grants ON namespace = name \
+                   WHERE tenant = $1 \
+                   UNION ALL SELECT name, topic, '', role, actions FROM namespaces JOIN topic_grants ON namespace = name \
+                   WHERE tenant = $1 \
+                   UNION ALL SELECT name, '', subscription, role, '' FROM namespaces \
+                   JOIN subscription_grants ON namespace = name WHERE tenant = $1";
+        let select = query_as(sql).bind(tenant.as_str());
+        let rows: Vec<(String, String, String, String, String)> =
             timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
-        let mut all = NamespaceGrants::default();
-        for (topic, subscription, role, actions) in rows {
+        let mut by_namespace = BTreeMap::<String, NamespaceGrants>::new();
+        for (namespace, topic, subscription, role, actions) in rows {
+            let all = by_namespace.entry(namespace).or_default();
             if subscription.is_empty() {
                 let grants = if topic.is_empty() { &mut all.own } else { all.topics.entry(topic).or_default() };
                 grants.insert(role, serde_json::from_str(&actions)?);
@@ -130,7 +134,11 @@ impl Catalogue {
                 all.subscriptions.entry(subscription).or_default().insert(role);
             }
         }
-        Ok(all)
+        Ok(by_namespace)
+    }
+
+    pub async fn grants_in(&self, namespace: &NamespaceName) -> Result<NamespaceGrants> {
+        Ok(self.grants_of(&namespace.tenant()).await?.remove(namespace.as_str()).unwrap_or_default())
     }
 
     pub async fn set_subscription_roles(

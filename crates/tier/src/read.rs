@@ -3,7 +3,10 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::{Buf, Bytes};
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use geminga_protocol::{Block, BlockHeader, Object, ObjectLayout};
 
 use crate::{
@@ -14,6 +17,8 @@ use crate::{
 };
 
 const SPANS_AHEAD_MAX: usize = 8;
+/// Where there is memory to read that far ahead. A store spends less on each byte of a larger request.
+const SPANS_PER_REQUEST: usize = 4;
 const CACHE_BYTES_MIN: usize = 4 * SPAN_BYTES as usize;
 
 /// What an object holds from some entry on.
@@ -73,11 +78,28 @@ impl Span {
     }
 }
 
-fn fetch_span(store: &Arc<dyn Store>, key: &str, index: &Index, number: usize) -> BoxFuture<'static, Result<Span>> {
+/// Some spans that are asked for together, with the place of the first.
+type Download = (u64, Shared<BoxFuture<'static, Result<Bytes>>>);
+
+fn download(store: &Arc<dyn Store>, key: &str, index: &Index, spans: Range<usize>) -> Download {
+    let (store, key, range) =
+        (store.clone(), key.to_owned(), index.bytes_of(spans.start).start..index.bytes_of(spans.end - 1).end);
+    (range.start, async move { store.read(&key, range).await }.boxed().shared())
+}
+
+fn fetch_span(
+    store: &Arc<dyn Store>,
+    key: &str,
+    index: &Index,
+    number: usize,
+    (place, download): Download,
+) -> BoxFuture<'static, Result<Span>> {
     let (store, key, range, first) = (store.clone(), key.to_owned(), index.bytes_of(number), index.spans[number].1);
     let fetch = async move {
-        let length = (range.end - range.start) as usize;
-        let span = Span::read(store.read(&key, range.clone()).await?, length, &first);
+        let (length, mut bytes) = ((range.end - range.start) as usize, download.await?);
+        bytes.advance(bytes.len().min((range.start - place) as usize));
+        bytes.truncate(length);
+        let span = Span::read(bytes, length, &first);
         if span.is_whole {
             return Ok(span);
         }
@@ -108,9 +130,19 @@ impl Tier {
         let following = index.spans.partition_point(|(_, header)| header.start.first_entry <= entries.start);
         let number = following.checked_sub(1).ok_or_else(|| TierError::DamagedIndex(object.key.clone()))?;
         let (key, size) = (|number| (object.key.clone(), number), |number| index.bytes_of(number).count());
-        let span = spans.get(key(number), size(number), || fetch_span(&store, &object.key, &index, number)).await;
-        for later in (following..index.spans.len()).take(if bytes_max > 0 { *spans_ahead } else { 0 }) {
-            spans.prefetch(key(later), size(later), || fetch_span(&store, &object.key, &index, later));
+        let download = |spans| download(&store, &object.key, &index, spans);
+        let fetch = |number, download| fetch_span(&store, &object.key, &index, number, download);
+        let span = spans.get(key(number), size(number), || fetch(number, download(number..following))).await;
+        let step = if *spans_ahead == SPANS_AHEAD_MAX { SPANS_PER_REQUEST } else { 1 };
+        let mut start = following;
+        while start < index.spans.len().min(following + spans_ahead) && bytes_max > 0 {
+            let (end, mut shared) = ((start + 1).next_multiple_of(step).min(index.spans.len()), None);
+            for later in start..end {
+                spans.prefetch(key(later), size(later), || {
+                    fetch(later, shared.get_or_insert_with(|| download(later..end)).clone())
+                });
+            }
+            start = end;
         }
 
         let span = span.await?;

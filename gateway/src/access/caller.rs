@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use super::{Subject, site};
 use crate::{
     Context,
+    audit::{HIDDEN, names_secret},
     error::{ApiError, ApiResult},
     extract::Query,
     server::Peer,
@@ -135,11 +136,17 @@ pub(crate) async fn identify(
     Ok(caller)
 }
 
-/// Leaves out any token.
+/// Leaves out what looks like a secret.
 fn describe(Parts { method, uri, .. }: &Parts, query: &Query) -> String {
-    let pairs = query.pairs().filter(|(name, value)| !name.to_lowercase().contains("token") && !value.contains("eyJ"));
+    let pairs = query.pairs().filter(|(name, value)| !names_secret(name) && !value.contains("eyJ"));
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-    format!("{method} {}{}{query}", uri.path(), if query.is_empty() { "" } else { "?" })
+    let mut segments = Vec::from_iter(uri.path().split('/').map(|it| if it.contains("eyJ") { HIDDEN } else { it }));
+    if let [.., "property", name, value] = &mut segments[..]
+        && names_secret(name)
+    {
+        *value = HIDDEN;
+    }
+    format!("{method} {}{}{query}", segments.join("/"), if query.is_empty() { "" } else { "?" })
 }
 
 pub(crate) async fn authenticate(gateway: &Context, request: &Parts) -> ApiResult<Caller> {

@@ -1,7 +1,7 @@
-//! A gateway's copy of one tenant's grants. It is read again when the tenant's access version has risen.
+//! A gateway's copy of one tenant's grants. It is read again, whole, when the tenant's access version has risen.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,85 +9,78 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use geminga_metadata::{Catalogue, CatalogueError, NamespaceGrants};
-use geminga_protocol::NamespaceName;
+use geminga_protocol::TenantName;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// How long a newer copy is waited for, and how long an older one then stands in for it.
+/// How long a newer copy is waited for before an older one stands in for it.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Anyone can name a namespace that has no grants, so few of those are kept.
-const EMPTY_COPIES_MAX: usize = 256;
+
+pub(super) type Grants = Arc<BTreeMap<String, NamespaceGrants>>;
 
 #[derive(Clone)]
-struct Copy {
+struct Reading {
     version: i64,
-    grants: Arc<NamespaceGrants>,
-    stands_in_until: Option<Instant>,
+    began: Instant,
+    outcome: Shared<BoxFuture<'static, Result<Grants, CatalogueError>>>,
 }
 
 #[derive(Default)]
 pub(crate) struct GrantCache {
-    /// With how many empty ones have been added since those were last dropped.
-    copies: Mutex<(HashMap<NamespaceName, Copy>, usize)>,
-    /// A crowd of clients causes one query.
-    reading: tokio::sync::Mutex<()>,
+    /// The last that succeeded, with its version.
+    known: Arc<Mutex<Option<(i64, Grants)>>>,
+    /// A crowd of clients shares one query, which goes on if they leave.
+    reading: Arc<Mutex<Option<Reading>>>,
     has_stood_in: AtomicBool,
 }
 
 impl GrantCache {
-    fn usable(&self, namespace: &NamespaceName, version: i64) -> Result<Arc<NamespaceGrants>, Option<Copy>> {
-        match self.copies.lock().0.get(namespace) {
-            Some(copy) if copy.version >= version => Ok(copy.grants.clone()),
-            Some(copy) if copy.stands_in_until > Some(Instant::now()) => {
-                self.has_stood_in.store(true, Relaxed);
-                Ok(copy.grants.clone())
-            }
-            older => Err(older.cloned()),
-        }
-    }
-
     pub(super) async fn get(
         &self,
         catalogue: &Catalogue,
-        namespace: &NamespaceName,
+        tenant: &TenantName,
         version: i64,
-    ) -> Result<Arc<NamespaceGrants>, CatalogueError> {
-        let older = match self.usable(namespace, version) {
-            Ok(grants) => return Ok(grants),
-            Err(older) => older,
+    ) -> Result<Grants, CatalogueError> {
+        let older = match self.known.lock().clone() {
+            Some((known, grants)) if known >= version => return Ok(grants),
+            older => older,
         };
-        let read = async {
-            let _turn = self.reading.lock().await;
-            if let Ok(grants) = self.usable(namespace, version) {
-                return Ok(grants);
-            }
-            let grants = Arc::new(catalogue.grants_in(namespace).await?);
-            self.keep(namespace, Copy { version, grants: grants.clone(), stands_in_until: None });
-            Ok(grants)
-        };
-        let Some(older) = older else { return read.await };
-        match tokio::time::timeout(PATIENCE, read).await {
+        let Reading { began, outcome, .. } = self.read(catalogue, tenant, version);
+        let Some((_, older)) = older else { return outcome.await };
+        match tokio::time::timeout_at(began + PATIENCE, outcome).await {
             Err(_) | Ok(Err(CatalogueError::Unavailable(_))) => {
                 self.has_stood_in.store(true, Relaxed);
-                self.keep(namespace, Copy { stands_in_until: Some(Instant::now() + PATIENCE), ..older.clone() });
-                Ok(older.grants)
+                Ok(older)
             }
             Ok(outcome) => outcome,
         }
     }
 
-    fn keep(&self, namespace: &NamespaceName, copy: Copy) {
-        let is_empty = |copy: &Copy| copy.grants.own.is_empty() && copy.grants.topics.is_empty();
-        let (copies, empty_ones) = &mut *self.copies.lock();
-        *empty_ones += usize::from(is_empty(&copy));
-        if *empty_ones > EMPTY_COPIES_MAX {
-            copies.retain(|_, copy| !is_empty(copy));
-            *empty_ones = 0;
+    fn read(&self, catalogue: &Catalogue, tenant: &TenantName, version: i64) -> Reading {
+        let mut reading = self.reading.lock();
+        if let Some(running) = reading.as_ref().filter(|running| running.version >= version) {
+            return running.clone();
         }
-        if copies.get(namespace).is_none_or(|known| known.version <= copy.version) {
-            copies.insert(namespace.clone(), copy);
-        }
+        let (catalogue, tenant, known, own) =
+            (catalogue.clone(), tenant.clone(), self.known.clone(), self.reading.clone());
+        let task = tokio::spawn(async move {
+            let outcome = catalogue.grants_of(&tenant).await.map(Arc::new);
+            if let (Ok(grants), known) = (&outcome, &mut *known.lock())
+                && known.as_ref().is_none_or(|(known, _)| *known < version)
+            {
+                *known = Some((version, grants.clone()));
+            }
+            own.lock().take_if(|reading| reading.version == version);
+            outcome
+        });
+        let outcome =
+            task.map(|ended| ended.unwrap_or_else(|error| Err(CatalogueError::Unavailable(error.to_string()))));
+        reading.insert(Reading { version, began: Instant::now(), outcome: outcome.boxed().shared() }).clone()
     }
 
     /// Whether anything was decided by an outdated copy since this was last asked.

@@ -7,6 +7,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use futures_util::future::OptionFuture;
 use geminga_auth::Need;
 use geminga_protocol::{Domain, NameError, NamespaceName, TenantName, TopicName};
 use percent_encoding::percent_decode_str;
@@ -23,6 +24,8 @@ pub(crate) struct Guard {
     pub(crate) need: Need,
     /// It publishes or consumes. Only such a route takes narrowed tokens, and it is no change for the audit log.
     pub(crate) carries_messages: bool,
+    /// Though its method is not GET.
+    pub(crate) changes_nothing: bool,
     denial: StatusCode,
     bad_name: StatusCode,
     tells_of_missing_tenant: bool,
@@ -36,6 +39,7 @@ impl Guard {
         Self {
             need,
             carries_messages: false,
+            changes_nothing: false,
             tells_of_missing_tenant: path.starts_with("/admin/v2/namespaces/") && is_of_namespace,
             denial: if is_plain || is_of_namespace { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
             bad_name: if is_plain { StatusCode::BAD_REQUEST } else { StatusCode::PRECONDITION_FAILED },
@@ -53,6 +57,8 @@ impl Guard {
             Err(denial) => denial,
         };
         if let Some(tenant) = subject.tenant.as_ref().filter(|_| self.tells_of_missing_tenant)
+            && !caller.is_anonymous
+            && caller.narrowing().is_none()
             && !gateway.map().view().tenants.contains_key(tenant)
         {
             return Err(ApiError::new(StatusCode::NOT_FOUND, "Tenant does not exist"));
@@ -117,15 +123,19 @@ pub(crate) async fn guard(
     parts.extensions.insert(tenant.clone());
     parts.extensions.insert(caller.clone());
 
-    let is_change = !guard.carries_messages && ![Method::GET, Method::HEAD].contains(&parts.method);
-    let request = Request::from_parts(parts, body);
+    let is_change =
+        !guard.carries_messages && !guard.changes_nothing && ![Method::GET, Method::HEAD].contains(&parts.method);
+    // Nobody can keep a superuser waiting, and routes that are no tenant's leave the catalogue alone or are a superuser's.
+    let is_superuser = caller.role().is_none_or(|role| gateway.config.superusers.contains(&role));
+    let must_queue = !guard.carries_messages && !is_superuser && subject.tenant.is_some();
+    let place = OptionFuture::from(must_queue.then(|| tenant.admin_requests.clone().acquire_owned())).await;
+    let (request, tasks) = (Request::from_parts(parts, body), gateway.tasks.clone());
     if !is_change {
         return AbortOnDropHandle::new(tokio::spawn(tenant.turns.run(next.run(request))))
             .await
             .map_err(ApiError::internal);
     }
     // A change is finished and recorded even if its caller leaves.
-    let (place, tasks) = (tenant.changes.clone().acquire_owned().await, gateway.tasks.clone());
     let change = async move {
         let response = gateway.record_change(&caller, subject.tenant, request, next).await;
         drop(place);

@@ -15,6 +15,6 @@ pub(crate) use guard::{Guard, Named, guard};
 pub(crate) use lapse::Lapse;
 pub use provider::{KeyProvider, ProviderError};
 pub(crate) use revocations::Revocations;
-pub(crate) use rights::{Denial, Subject, decide, permit, refuse};
+pub(crate) use rights::{Denial, Subject, decide, has_topic_grant, permit, refuse};
 pub(crate) use site::check_site;
 pub use site::{AllowedOrigin, OriginError};

@@ -38,8 +38,16 @@ impl From<reqwest::Error> for ProviderError {
 pub struct KeyProvider {
     url: Url,
     client: Client,
-    /// When the last fetch ended, and whether it succeeded.
-    last: Mutex<Option<(Instant, bool)>>,
+    last: Mutex<Fetches>,
+}
+
+#[derive(Default)]
+struct Fetches {
+    /// Of the last, which its caller may have given up.
+    began: Option<Instant>,
+    /// Of the last that was finished.
+    ended: Option<Instant>,
+    has_failed: bool,
 }
 
 impl KeyProvider {
@@ -76,19 +84,16 @@ impl KeyProvider {
     pub(super) async fn look_again(&self, gateway: &Context) -> Result<(), &'static str> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
-        if last.is_none_or(|(ended, _)| ended < asked) {
-            tokio::time::sleep_until(last.map_or(asked, |(ended, _)| ended + FETCH_GAP_MIN)).await;
-            // If this caller leaves, the next must still keep the gap.
-            *last = last.map(|(_, is_sound)| (Instant::now(), is_sound));
+        if last.ended < Some(asked) {
+            tokio::time::sleep_until(last.began.map_or(asked, |began| began + FETCH_GAP_MIN)).await;
+            last.began = Some(Instant::now());
             let fetched = self.fetch(gateway).await;
-            if let (Err(error), None | Some((_, true))) = (&fetched, *last) {
+            if let (Err(error), false) = (&fetched, last.has_failed) {
                 tracing::error!(%error, "the keys at --jwks-url cannot be fetched; those that are known stay in use");
             }
-            *last = Some((Instant::now(), fetched.is_ok()));
+            (last.ended, last.has_failed) = (Some(Instant::now()), fetched.is_err());
         }
-        last.filter(|(_, is_sound)| *is_sound)
-            .map(drop)
-            .ok_or("the identity provider's keys cannot be fetched just now")
+        if last.has_failed { Err("the identity provider's keys cannot be fetched just now") } else { Ok(()) }
     }
 
     pub(crate) async fn follow(&self, gateway: &Context) -> Infallible {

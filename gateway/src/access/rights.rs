@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 
 use geminga_auth::{Identity, Narrowing, Need, Standing, authorize, names_for};
 use geminga_cluster::View;
-use geminga_metadata::CatalogueError;
+use geminga_metadata::{CatalogueError, NamespaceGrants};
 use geminga_protocol::{Action, NamespaceName, SubscriptionAuthMode, SubscriptionName, TenantName, TopicName};
 
-use super::Caller;
+use super::{Caller, grants::Grants};
 use crate::{Context, extract::quoted};
 
 /// How long a refusal waits to hear whether another gateway has just granted the right.
@@ -109,6 +109,23 @@ fn left_by(narrowing: &Narrowing, need: Need, subject: &Subject) -> BTreeSet<Act
     if is_covered { narrowing.actions.clone() } else { BTreeSet::new() }
 }
 
+async fn grants_around(gateway: &Context, namespace: &NamespaceName, version: i64) -> Result<Grants, CatalogueError> {
+    gateway.tenants.of(Some(namespace.tenant())).grants.get(&gateway.catalogue, &namespace.tenant(), version).await
+}
+
+/// Whether the caller's role has been granted anything on one of the namespace's topics.
+pub(crate) async fn has_topic_grant(
+    gateway: &Context,
+    caller: &Caller,
+    namespace: &NamespaceName,
+) -> Result<bool, CatalogueError> {
+    let version = gateway.map().view().tenants.get(&namespace.tenant()).map(|tenant| tenant.access_version);
+    let Some((role, version)) = caller.role().zip(version) else { return Ok(false) };
+    let (grants, names) = (grants_around(gateway, namespace, version).await?, BTreeSet::from_iter(names_for(&role)));
+    let topics = grants.get(namespace.as_str()).into_iter().flat_map(|grants| grants.topics.values());
+    Ok(topics.flat_map(|grants| grants.keys()).any(|name| names.contains(name)))
+}
+
 /// Looks up no more than it takes to decide. A tenant that does not exist gives no right, like any other's.
 async fn standing(gateway: &Context, view: &View, role: &str, subject: &Subject) -> Result<Standing, CatalogueError> {
     let mut standing = Standing { is_superuser: gateway.config.superusers.contains(role), ..Standing::default() };
@@ -117,9 +134,10 @@ async fn standing(gateway: &Context, view: &View, role: &str, subject: &Subject)
     standing.is_tenant_admin = tenant.admin_roles.contains(role);
     let Some(namespace) = subject.namespace.as_ref().filter(|_| !standing.is_tenant_admin) else { return Ok(standing) };
 
-    let cache = &gateway.tenants.of(subject.tenant.clone()).grants;
-    let (all, names) =
-        (cache.get(&gateway.catalogue, namespace, tenant.access_version).await?, Vec::from_iter(names_for(role)));
+    let (grants, names) =
+        (grants_around(gateway, namespace, tenant.access_version).await?, Vec::from_iter(names_for(role)));
+    let no_grants = NamespaceGrants::default();
+    let all = grants.get(namespace.as_str()).unwrap_or(&no_grants);
     let topics = subject.topic.iter().flat_map(|topic| [topic.clone(), topic.whole()]);
     for grants in topics.filter_map(|topic| all.topics.get(topic.as_str())).chain([&all.own]) {
         standing.granted.extend(names.iter().filter_map(|name| grants.get(name)).flatten());

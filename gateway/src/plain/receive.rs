@@ -6,11 +6,13 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use geminga_auth::Need::Consume;
 use geminga_protocol::{MessageId, SubscriptionName, SubscriptionType, stats::Client};
 use geminga_routing::{Consumer, ConsumerOptions, MessageConsumer, Pacing};
 use geminga_rpc::{ConsumerSpec, Settlement, StartPosition, TopicReply, TopicRequest};
+use geminga_sharing::Loan;
 use serde::Deserialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
@@ -40,8 +42,9 @@ const PARAMETERS: [&str; 11] = [
     "redeliveryBackoffMaxMillis",
 ];
 const MESSAGES_MAX: usize = 1000;
-/// No further message is added to an answer of this size.
+/// No further message is added to an answer of this size, or of the second if the tenant is short of memory.
 const ANSWER_BYTES: usize = 4 << 20;
+const ANSWER_BYTES_MIN: usize = 16 << 10;
 const WAIT: Duration = Duration::from_secs(20);
 const WAIT_MAX: Duration = Duration::from_mins(1);
 /// A backlog takes a moment to read, so even a client that will not wait is given this long.
@@ -59,6 +62,17 @@ struct Received {
     /// Each has `messageId`, `payload`, `properties`, `publishTime`, `redeliveryCount` and more.
     #[schema(value_type = Vec<Object>)]
     messages: (),
+}
+
+struct Answer {
+    text: String,
+    _part: Loan,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -113,9 +127,11 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
     let entries = Consumer::<()>::open(&gateway.router, &topic, ConsumerOptions::new(spec, Pacing::Permits)).await?;
     let (mut consumer, mut lapse) = (MessageConsumer::new(entries, None), Lapse::of(&gateway, &caller));
     consumer.entries.grant(most as u32);
+    let part = gateway.tenants.of(Some(topic.tenant())).sockets.lend(1);
+    let answer_bytes = part.stake().bytes_for_each().clamp(ANSWER_BYTES_MIN, ANSWER_BYTES);
     let (mut ids, mut text, mut deadline) = (Vec::new(), String::from("{\"messages\":["), Instant::now() + wait);
     loop {
-        while text.len() < ANSWER_BYTES
+        while text.len() < answer_bytes
             && let Some(message) = consumer.next_message()
         {
             text.push_str(if ids.is_empty() { "" } else { "," });
@@ -123,7 +139,7 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
             ids.push(message.id);
             deadline = deadline.min(Instant::now() + LINGER);
         }
-        if ids.len() == most || text.len() >= ANSWER_BYTES {
+        if ids.len() == most || text.len() >= answer_bytes {
             break;
         }
         consumer.entries.flush().await;
@@ -136,7 +152,9 @@ async fn receive(call: Call, Named(subscription): Named<SubscriptionName>) -> Ap
         }
     }
     consumer.lend(&ids, visibility).await;
-    Ok(([(CONTENT_TYPE, "application/json")], text + "]}").into_response())
+    // It counts against the tenant until the client has taken it.
+    let answer = Bytes::from_owner(Answer { text: text + "]}", _part: part });
+    Ok(([(CONTENT_TYPE, "application/json")], answer).into_response())
 }
 
 async fn acknowledge(call: Call, Named(name): Named<SubscriptionName>, Body(ids): Body<Ids>) -> ApiResult<StatusCode> {

@@ -35,6 +35,8 @@ pub(super) struct Client {
     pub(super) congested: Notify,
     /// That of its first producer or consumer, which lends the connection its memory and its turns.
     pub(super) tenant: SetOnce<(Arc<Tenant>, Loan)>,
+    /// Stands in until then.
+    pub(super) no_tenant: (Arc<Tenant>, Loan),
     pub(super) has_produced: AtomicBool,
     /// It is we who end the connection, so the client has not died.
     pub(super) is_dismissed: AtomicBool,
@@ -69,7 +71,11 @@ impl Client {
 
     /// The memory for each of its buffers.
     pub(super) fn buffer_bytes(&self) -> usize {
-        self.tenant.get().map_or(usize::MAX, |(_, part)| part.stake().bytes_for_each() / 4).max(BUFFER_BYTES_MIN)
+        (self.lender().1.stake().bytes_for_each() / 4).max(BUFFER_BYTES_MIN)
+    }
+
+    pub(super) fn lender(&self) -> &(Arc<Tenant>, Loan) {
+        self.tenant.get().unwrap_or(&self.no_tenant)
     }
 
     pub(super) async fn topic(&self, name: &str, need: Need) -> Result<TopicName, Refusal> {

@@ -125,7 +125,7 @@ async fn greet(
         }
     };
     let (caller, expiry) = credentials::authenticate(&gateway, &peer, &connect).await?;
-    let outbox = Outbox::default();
+    let (outbox, no_tenant) = (Outbox::default(), gateway.tenants.of(None));
     outbox.answer(Command::Connected(Connected {
         server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: Some(connect.protocol_version().min(PROTOCOL_VERSION)),
@@ -139,6 +139,7 @@ async fn greet(
     let version = connect.client_version[..connect.client_version.floor_char_boundary(CLIENT_VERSION_BYTES_MAX)].into();
     Ok((
         Client {
+            no_tenant: (no_tenant.clone(), no_tenant.sockets.lend(1)),
             gateway,
             caller,
             version,
@@ -271,13 +272,14 @@ impl Connection {
             matches!(frame.command, Command::Publish(_) | Command::Ack(_) | Command::Flow(_) | Command::Redeliver(_));
         let least = if is_light { COMMAND_BYTES_MIN } else { REQUEST_BYTES_MIN };
         // A connection with a small part of the memory is charged more.
-        let scale = QUEUED_BYTES_MAX / self.client.buffer_bytes().clamp(QUEUED_BYTES_MIN, QUEUED_BYTES_MAX);
+        let buffer_bytes = self.client.buffer_bytes();
+        let scale = QUEUED_BYTES_MAX / buffer_bytes.clamp(QUEUED_BYTES_MIN, QUEUED_BYTES_MAX);
         let (bytes, client) = (((least + frame.size) * scale).min(QUEUED_BYTES_MAX) as u32, self.client.clone());
         let mut room = pin!(self.budget.clone().acquire_many_owned(bytes));
         loop {
             let charged = async {
-                if !client.outbox.takes_answers() {
-                    client.outbox.until(Outbox::takes_answers).await;
+                if !client.outbox.takes_answers(buffer_bytes) {
+                    client.outbox.until(|it| it.takes_answers(buffer_bytes)).await;
                 }
                 room.as_mut().await
             };
@@ -292,7 +294,7 @@ impl Connection {
 
     /// The client's pings are not being read. It is we who are slow, unless it takes no answers.
     fn excuse_silence(&mut self) {
-        if self.client.outbox.takes_answers() {
+        if self.client.outbox.takes_answers(self.client.buffer_bytes()) {
             self.last_heard = Instant::now();
             if self.last_heard >= self.next_tick {
                 self.client.outbox.answer(Command::Pong(Nothing {}));
@@ -305,10 +307,10 @@ impl Connection {
         F: Future<Output = Command> + Send + 'static,
     {
         let (client, answer) = (self.client.clone(), answer(self.client.clone()));
-        self.tasks.spawn(async move {
+        self.tasks.spawn(self.client.lender().0.turns.run(async move {
             client.outbox.answer(answer.await);
             drop(charge);
-        });
+        }));
     }
 
     fn handle(

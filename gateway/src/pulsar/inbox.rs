@@ -31,8 +31,10 @@ impl Inbox {
         client: Option<&Client>,
     ) -> io::Result<bool> {
         if let Some(client) = client.filter(|_| self.bytes.len() > Arrival::FREE_BYTES) {
-            let tenant = || client.tenant.get().map_or_else(|| client.gateway.tenants.of(None), |(it, _)| it.clone());
-            self.arrival.get_or_insert_with(|| Box::new(Arrival::new(tenant()))).room(self.bytes.len()).await;
+            self.arrival
+                .get_or_insert_with(|| Box::new(Arrival::new(client.lender().0.clone())))
+                .room(self.bytes.len())
+                .await;
         }
         let wanted =
             (4 * self.last_read).min(client.map_or(0, Client::buffer_bytes)).clamp(QUIET_READ_BYTES, BUSY_READ_BYTES);

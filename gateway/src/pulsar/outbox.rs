@@ -54,8 +54,8 @@ impl Outbox {
         state.frames.len() < BYTES_MAX.min(buffer_bytes) && !state.is_closed
     }
 
-    pub(super) fn takes_answers(&self) -> bool {
-        self.state.lock().answer_bytes < ANSWER_BYTES_MAX
+    pub(super) fn takes_answers(&self, buffer_bytes: usize) -> bool {
+        self.state.lock().answer_bytes < ANSWER_BYTES_MAX.min(2 * buffer_bytes)
     }
 
     /// Waits until one of the two above holds.

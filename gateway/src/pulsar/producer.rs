@@ -71,11 +71,22 @@ pub(super) async fn serve(client: Arc<Client>, open: Box<OpenProducer>, mut mail
     client.has_produced.store(true, Relaxed);
     let Err(ending) = client.turns_for(&session.topic).run(session.run(request_id, &mut mailbox)).await;
     // What was read is stored even if the client did not wait to hear so.
-    let is_drained = matches!(ending, Ending::Failed(_)) || session.drain_for_a_while().await;
+    let mut is_drained = matches!(ending, Ending::Failed(_)) || session.drain_for_a_while().await;
+    while !is_drained
+        && matches!(ending, Ending::Closed(_))
+        && session.producer.is_slowed()
+        && !client.gateway.stopping.is_cancelled()
+    {
+        is_drained = session.drain_for_a_while().await;
+    }
     if !is_drained {
         tracing::warn!(topic = %session.topic, "a producer closed with sends that were still unanswered");
     }
-    session.producer.close().await;
+    match session.is_making_way && matches!(ending, Ending::Failed(_)) {
+        // As when a connection is lost, the owner then keeps the topic for an exclusive producer to come back to.
+        true => drop(session.producer),
+        false => session.producer.close().await,
+    }
     let last_word = match (ending, session.waiting_request) {
         (Ending::Closed(request_id), _) => Some(success(request_id)),
         (Ending::Disconnected, _) => None,
@@ -170,7 +181,7 @@ impl<'a> Session<'a> {
             if self.is_making_way && self.producer.is_idle() {
                 return Err(Ending::Failed(Refusal::new(ErrorCode::ServiceNotReady, "the producer waits for a rate")));
             }
-            let (room, is_shared) = (self.producer.room(), self.producer.epoch().is_none());
+            let room = self.producer.room();
             let (has_room, most) =
                 (room > 0 || self.is_making_way, if room > Arrival::FREE_BYTES { INPUTS_PER_TURN } else { 1 });
             tokio::select! {
@@ -184,7 +195,7 @@ impl<'a> Session<'a> {
                     self.take(&mut inputs).await?;
                 }
                 // Its sends fill the connection, which acks and other producers share.
-                () = self.client.congested.notified(), if !has_room && is_shared => self.is_making_way = self.producer.is_slowed(),
+                () = self.client.congested.notified(), if !has_room => self.is_making_way = self.producer.is_slowed(),
                 () = &mut mailbox.abandoned, if !has_room => return Err(Ending::Disconnected),
             }
             self.producer.flush().await;
@@ -319,6 +330,10 @@ fn check<'a>(
 /// Dead-letter producers ask for a subscription, so that what they publish is kept.
 async fn subscribe_first(client: &Client, topic: &TopicName, name: SubscriptionName) -> Result<(), Refusal> {
     client.topic_for(&client.caller.fork(), topic.as_str(), Consume, Some(&name)).await?;
+    if !client.gateway.map().view().policies_of(topic).creates_subscriptions() {
+        let exists = client.gateway.router.subscriptions(std::slice::from_ref(topic)).await?.contains_key(&name);
+        return if exists { Ok(()) } else { Err(RoutingError::from(OwnerError::NotCreated(name)).into()) };
+    }
     let request =
         TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties: Properties::new() };
     match client.gateway.router.request(topic, request).await {

@@ -13,7 +13,7 @@ use geminga_protocol::{
 use regex::Regex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{client::Client, endpoints::Charge, outbox::Outbox, refusal::Refusal};
+use super::{client::Client, endpoints::Charge, refusal::Refusal};
 use crate::{
     access::Lapse,
     topic_lists::{compile, follow, topics_of},
@@ -107,11 +107,11 @@ async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(
     client.outbox.answer(Command::WatchStarted(WatchStarted { request_id, watcher_id, topics, hash }));
     drop(charge);
     while lists.changed().await.is_ok() {
-        client.outbox.until(Outbox::takes_answers).await;
+        client.outbox.until(|it| it.takes_answers(client.buffer_bytes())).await;
         if (&mut lapse).now_or_never().is_some() {
             break;
         }
-        let topics = lists.borrow_and_update().clone();
+        let Some(topics) = lists.borrow_and_update().clone() else { continue };
         let now = matching(&pattern, &topics);
         if now != known {
             let (added, removed) =

@@ -75,6 +75,7 @@ struct RevocationBody {
 pub(super) fn add_routes(api: &mut Api) {
     api.group("tokens");
     api.post("/api/v1/tokens", AnyRole, "Issue a narrowed token", issue)
+        .changes_nothing()
         .details("The caller must have every right that it asks for, and the token loses any that the caller does.")
         .takes::<TokenRequest>()
         .gives::<IssuedToken>();
@@ -145,6 +146,7 @@ async fn issue(
     let identity = gateway.narrower.verify(&token, now).and_then(Result::ok);
     let identity =
         identity.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "the caller's token is about to expire"))?;
+    tracing::debug!(role = ?issuer.role, jti = identity.ids[0], "a narrowed token was issued");
     Ok(Json(IssuedToken { token, jti: identity.ids[0].clone(), expires_at: identity.expires.unwrap_or(now).0 }))
 }
 

@@ -62,8 +62,11 @@ impl Session {
             }
         };
         // What was read is stored even if the client did not wait to hear so.
-        if tokio::time::timeout(ending.drain_time(), self.drain()).await.is_err() {
-            tracing::warn!("a producer closed with sends that were still unanswered");
+        while tokio::time::timeout(ending.drain_time(), self.drain()).await.is_err() {
+            if !(matches!(ending, Ending::Left) && self.producer.is_slowed()) || self.gateway.stopping.is_cancelled() {
+                tracing::warn!("a producer closed with sends that were still unanswered");
+                break;
+            }
         }
         self.write_receipts();
         self.producer.close().await;

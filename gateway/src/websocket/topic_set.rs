@@ -20,10 +20,11 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use super::{parameters::names_consumer, socket::Ending};
 use crate::{
     Gateway,
-    access::{Caller, Denial, Subject, decide, permit},
+    access::{Caller, Denial, Subject, decide, has_topic_grant, permit},
     error::{ApiError, ApiResult},
     extract::Query,
-    topic_lists::{compile, follow, topics_of},
+    tenants::Tenant,
+    topic_lists::{List, compile, follow, topics_of},
 };
 
 const LISTED_MAX: usize = 1000;
@@ -47,9 +48,8 @@ pub(super) struct TopicSet {
     is_named: bool,
     choice: Choice,
     selection: Selection,
-    /// The access versions of its tenants when its rights were last checked. None before the first look.
-    checked: Vec<Option<i64>>,
-    tenants: Vec<TenantName>,
+    /// One for each of its tenants. They say when its rights must be checked again.
+    access: Vec<(Arc<Tenant>, watch::Receiver<Option<i64>>)>,
 }
 
 pub(super) struct Opened {
@@ -77,8 +77,8 @@ impl TopicSet {
         spec: ConsumerSpec,
     ) -> ApiResult<Opened> {
         let (gateway, caller, is_named) = (gateway.clone(), caller.clone(), names_consumer(query));
-        let (choice, (selection, checked, tenants)) = (Choice::Listed(BTreeSet::new()), Default::default());
-        let mut set = Self { gateway, caller, spec, is_named, choice, selection, checked, tenants };
+        let (choice, (selection, access)) = (Choice::Listed(BTreeSet::new()), Default::default());
+        let mut set = Self { gateway, caller, spec, is_named, choice, selection, access };
         let given = |name| query.text(name).filter(|text| !text.is_empty());
         let namespaces = match (given("topics"), given("topicsPattern")) {
             (Some(names), None) => set.choose_listed(names).await?,
@@ -86,7 +86,9 @@ impl TopicSet {
             _ => return Err(ApiError::bad_request("give either topics or topicsPattern")),
         };
         let tenants = Vec::from_iter(BTreeSet::from_iter(namespaces.iter().map(NamespaceName::tenant)));
-        set.tenants.clone_from(&tenants);
+        for tenant in tenants.iter().map(|name| set.gateway.tenants.of(Some(name.clone()))) {
+            set.access.push_mut((tenant.clone(), tenant.access_version.subscribe())).1.mark_changed();
+        }
         let mut lists = Vec::from_iter(namespaces.into_iter().map(|namespace| follow(&set.gateway, namespace)));
         // One that others follow too may be newer than what was just read.
         lists.iter_mut().for_each(watch::Receiver::mark_changed);
@@ -130,10 +132,19 @@ impl TopicSet {
             compile(expression).map_err(|error| ApiError::bad_request(format!("topicsPattern: {error}")))?;
         let namespace = example.namespace();
         self.choice = Choice::Pattern(example.domain(), expression);
+        let subject =
+            Subject { subscription: Some(self.spec.subscription.clone()), ..Subject::namespace(namespace.clone()) };
+        let of_namespace = decide(&self.gateway, &self.caller, Consume, &subject).await;
+        let is_narrowed_here =
+            self.caller.narrowing().is_some_and(|it| it.topics.iter().any(|it| it.namespace() == namespace));
+        if of_namespace.is_err()
+            && !is_narrowed_here
+            && !has_topic_grant(&self.gateway, &self.caller, &namespace).await?
+        {
+            permit(&self.gateway, &self.caller.fork(), Consume, &subject).await?;
+        }
         self.select(&topics_of(&self.gateway, &namespace).await?).await?;
         if self.selection.is_empty() {
-            let subject =
-                Subject { subscription: Some(self.spec.subscription.clone()), ..Subject::namespace(namespace.clone()) };
             permit(&self.gateway, &self.caller.fork(), Consume, &subject).await?;
             self.gateway.catalogue.check_namespace(&namespace).await?;
             self.spec_for(&example).await?;
@@ -207,18 +218,22 @@ impl TopicSet {
     }
 
     /// Answers even when no list has changed, since a topic may have been deleted and made anew between two polls.
-    async fn look(&mut self, lists: &mut [watch::Receiver<Arc<[TopicName]>>]) -> Result<Selection, Ending> {
+    async fn look(&mut self, lists: &mut [watch::Receiver<List>]) -> Result<Selection, Ending> {
         tokio::time::sleep(LOOK_INTERVAL).await;
         let has_news = lists.iter().any(|list| list.has_changed().unwrap_or(false));
-        let view = self.gateway.map().view();
-        let versions = Vec::from_iter(self.tenants.iter().map(|it| view.tenants.get(it).map(|it| it.access_version)));
-        let is_doubted = versions != self.checked && self.caller.role().is_some();
+        let doubts = self.access.iter_mut().map(|(_, version)| version.borrow_and_update().has_changed());
+        let is_doubted = doubts.filter(|has_changed| *has_changed).count() > 0 && self.caller.role().is_some();
         if has_news || is_doubted {
-            let topics = Vec::from_iter(lists.iter_mut().flat_map(|list| list.borrow_and_update().to_vec()));
+            let topics: Option<Vec<_>> = lists.iter_mut().map(|list| list.borrow_and_update().clone()).collect();
             let checked = if is_doubted { self.check_rights().await } else { Ok(()) };
-            match checked.and(self.select(&topics).await) {
-                Ok(()) => self.checked = versions,
+            let selected = match topics {
+                Some(topics) => self.select(&topics.concat()).await,
+                None => Ok(()),
+            };
+            match checked.and(selected) {
+                Ok(()) => {}
                 Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {
+                    self.access.iter_mut().for_each(|(_, version)| version.mark_changed());
                     lists.iter_mut().for_each(watch::Receiver::mark_changed);
                 }
                 Err(error) => return Err(Ending::Close(CloseCode::Policy, error.reason)),

@@ -221,7 +221,8 @@ impl Appender {
                 *sum += send.run.size();
                 Some(*sum)
             });
-            let bytes = || sums.take_while(|sum| *sum <= BLOCK_BYTES_MAX).last().unwrap_or(BLOCK_BYTES_MAX);
+            let first = self.queued[0].run.size();
+            let bytes = || sums.take_while(|sum| *sum <= BLOCK_BYTES_MAX).last().unwrap_or(first);
             let Some(room) = self.window.take(time, bytes) else { break };
             match (self.write_block(room), self.in_flight.back_mut()) {
                 (answers, Some((earlier, ..))) => earlier.extend(answers),

@@ -10,7 +10,7 @@ use super::{eventually, soon};
 pub(crate) struct Client {
     pub(crate) url: String,
     pub(crate) endpoint: Endpoint,
-    token: Option<String>,
+    pub(crate) token: Option<String>,
     http: reqwest::Client,
 }
 
@@ -24,12 +24,21 @@ impl Client {
         Self::new(&self.url, Some(token))
     }
 
+    pub(crate) fn prepare(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
+        self.token.iter().fold(request, reqwest::RequestBuilder::bearer_auth)
+    }
+
+    /// A request under `/api/v1/` that must succeed.
+    pub(crate) async fn api(&self, method: &str, path: &str, body: Value) -> Value {
+        let (status, answer) = self.request(method, &format!("/api/v1/{path}"), body).await;
+        assert!((200..300).contains(&status), "{method} {path}: {status} {answer}");
+        answer
+    }
+
     /// A body that is not JSON comes as a string.
     pub(crate) async fn request(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
-        let mut request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
-        if let Some(token) = &self.token {
-            request = request.bearer_auth(token);
-        }
+        let request = self.prepare(method, path);
         let response = soon(path, if body.is_null() { request } else { request.json(&body) }.send()).await.unwrap();
         let is_endless = response.headers().get("content-type").is_some_and(|it| it == "text/event-stream");
         let status = response.status().as_u16();
@@ -241,6 +250,17 @@ impl Frames {
     /// Receives and acknowledges, and answers with the payloads.
     pub(crate) async fn drain(&mut self, count: usize) -> Vec<String> {
         self.consume(count).await.iter().map(Self::payload).collect()
+    }
+
+    /// Reads on until the broker closes it for lack of a right, and answers with the reason.
+    pub(crate) async fn dismissal(&mut self) -> String {
+        loop {
+            match self.try_next().await {
+                Ok(_) => {}
+                Err(ClientError::Closed { code: 1008, reason }) => return reason,
+                Err(error) => panic!("{error}"),
+            }
+        }
     }
 
     pub(crate) async fn close(self) {

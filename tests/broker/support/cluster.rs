@@ -118,9 +118,7 @@ impl Cluster {
     }
 
     pub(crate) async fn call(&self, method: &str, path: &str) -> Value {
-        let (status, answer) = self.request(method, &format!("/api/v1/{path}"), Value::Null).await;
-        assert!((200..300).contains(&status), "{method} {path}: {status} {answer}");
-        answer
+        self.api(method, path, Value::Null).await
     }
 
     /// The bundles of each owner that the catalogue lists.

@@ -9,6 +9,7 @@ mod postgres;
 mod process;
 mod relay;
 mod servers;
+pub(crate) mod tenants;
 mod wire;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::{fs::File, ops::Deref, path::PathBuf, process::Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -31,6 +31,8 @@ pub(crate) struct Broker {
     flags: Vec<String>,
     variables: Vec<(&'static str, String)>,
     client: Client,
+    /// Kept for the next start.
+    pub(super) key_file: Option<NamedTempFile>,
     /// The `host:port` of the binary protocol.
     pub(super) binary: String,
 }
@@ -47,6 +49,7 @@ impl Broker {
             folder,
             flags,
             variables,
+            key_file: None,
             binary: String::new(),
             client: Client::new("http://127.0.0.1:0", None),
         };

@@ -62,6 +62,18 @@ impl Wire {
         wire
     }
 
+    /// `None` if the broker does not recognize the caller.
+    pub(crate) async fn connect_as(broker: &Broker, token: Option<&str>) -> Option<Self> {
+        let (auth_method, credentials) = token.map(|token| ("token".into(), token.into())).unzip();
+        let mut wire = Self::dial(broker).await;
+        match wire.ask(Command::Connect(proto::Connect { auth_method, credentials, ..Default::default() }.into())).await
+        {
+            Command::Connected(_) => Some(wire),
+            Command::Failure(failure) if failure.code() == proto::ErrorCode::Authentication => None,
+            other => panic!("{other:?}"),
+        }
+    }
+
     /// Also answers with what the broker said.
     pub(crate) async fn try_producer(
         broker: &Broker,
