@@ -204,7 +204,8 @@ async fn serve_connection(gateway: Gateway, stream: TcpStream, peer: Peer, proto
 impl Protocol {
     async fn speak(self, gateway: Gateway, stream: impl Stream, peer: Peer) {
         match self {
-            Self::Http(app) => Box::pin(http::serve(gateway, app, stream, peer)).await,
+            // A crowd that is connecting must not come before those who have.
+            Self::Http(app) => gateway.tenants.of(None).turns.run(http::serve(gateway, app, stream, peer)).await,
             Self::Pulsar => Box::pin(pulsar::serve(gateway, stream, peer)).await,
         }
     }

@@ -18,6 +18,10 @@ use clap::{Args, Parser, Subcommand};
 use geminga_client::{ClientError, Endpoint};
 use tokio::runtime::Builder;
 
+/// How many tasks a busy thread runs before it looks for others that have become ready. At tokio's 61, a quiet tenant's
+/// message would go unnoticed for as many turns of a busy one.
+const TASKS_BETWEEN_POLLS: u32 = 2;
+
 #[derive(Parser)]
 #[command(name = "geminga", version, about, after_help = SETTINGS_HELP)]
 pub(crate) struct Program {
@@ -70,7 +74,11 @@ impl Program {
             Command::Standalone(_) | Command::Gateway(_) | Command::TopicOwner(_) | Command::StorageNode(_)
         );
         let mut builder = if is_broker { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-        let runtime = builder.enable_all().build()?;
+        let runtime = builder
+            .event_interval(TASKS_BETWEEN_POLLS)
+            .global_queue_interval(TASKS_BETWEEN_POLLS)
+            .enable_all()
+            .build()?;
         let outcome = runtime.block_on(async {
             match self.command {
                 Command::Standalone(flags) => standalone::run(flags).await,

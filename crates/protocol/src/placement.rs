@@ -27,7 +27,7 @@ pub struct Persistence {
 pub struct PersistencePolicy {
     #[serde(flatten)]
     pub quorums: Persistence,
-    /// How many times a second the acks that nobody waits for are saved at most. 0 saves each within 100 ms.
+    /// How many times a second the acks that nobody waits for are saved at most. 0 or less saves each within 100 ms.
     #[serde(rename = "managedLedgerMaxMarkDeleteRate", default, deserialize_with = "crate::isolation::null_as_empty")]
     pub save_rate: f64,
 }

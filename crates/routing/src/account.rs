@@ -9,7 +9,7 @@ use std::{
 };
 
 use geminga_protocol::{LimitReached, Limited, TenantName};
-use geminga_sharing::{Amount, Loan, Rates, Stake, Throttle, Ticket};
+use geminga_sharing::{Amount, Loan, Rates, Stake, Throttle, Ticket, Window};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
@@ -27,6 +27,7 @@ pub struct Account {
     pub(crate) prefetch: Stake,
     /// Counts producers and consumers.
     seats: Stake,
+    pub(crate) window: Arc<Window>,
     limits: Mutex<Limits>,
     /// So that a crowd of its clients does not queue before everyone else at the catalogue.
     pub(crate) lookups: Semaphore,
@@ -47,7 +48,7 @@ pub(crate) struct Seat {
 }
 
 impl Account {
-    pub(crate) fn new(tenant: TenantName, [unanswered, prefetch, seats]: [Stake; 3]) -> Self {
+    pub(crate) fn new(tenant: TenantName, [unanswered, prefetch, seats]: [Stake; 3], window: Arc<Window>) -> Self {
         let (publishing, dispatching, limits) = Default::default();
         Self {
             tenant,
@@ -56,6 +57,7 @@ impl Account {
             unanswered,
             prefetch,
             seats,
+            window,
             limits,
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
         }

@@ -1,17 +1,20 @@
 //! What a producer keeps for one lane: its runs that have no answer, and what they wait for.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use geminga_protocol::{AccessMode, EntryRun, EntryRunBuilder, SessionId};
 use geminga_rpc::{EventSink, ProducerCommand, ProducerEvent, ProducerSpec};
-use geminga_sharing::Amount;
+use geminga_sharing::{Amount, Room};
 use tokio::time::Instant;
 
 use crate::{
     account::{Gate, Turn},
     lanes::{Attach, Role},
 };
+
+/// A topic that is slow to answer keeps its tenant's others out of the window for no longer than this.
+const ROOM_TIME_MAX: Duration = Duration::from_millis(100);
 
 pub(crate) struct Batch<T> {
     /// Empty once it has been answered as timed out.
@@ -22,6 +25,8 @@ pub(crate) struct Batch<T> {
     pub(crate) since: Instant,
     /// The tenant's quota has let it pass.
     pub(crate) has_passed: bool,
+    /// In the tenant's window, while it is on its way.
+    pub(crate) room: Room,
     /// An earlier owner may have stored it.
     pub(crate) is_resent: bool,
 }
@@ -30,7 +35,7 @@ impl<T> Batch<T> {
     pub(crate) fn split_off_front(&mut self, count: u32) -> Self {
         let later_tags = self.tags.split_off(self.tags.len().min(count as usize));
         let (tags, run) = (std::mem::replace(&mut self.tags, later_tags), self.run.split_off_front(count.into()));
-        let front = Self { tags, run, ..*self };
+        let front = Self { tags, run, room: Room::default(), ..*self };
         self.number += u64::from(count);
         front
     }
@@ -60,6 +65,15 @@ pub(crate) struct Outflow<T> {
     /// For the first batch that is not sent.
     turn: Option<Turn>,
     last_slowed: Option<Instant>,
+}
+
+/// Splits a batch after the entry with which it reaches an amount.
+fn cut_to<T>(batches: &mut VecDeque<Batch<T>>, index: usize, Amount { messages, bytes }: Amount) {
+    let count = batches[index].run.entries_to_reach(messages, bytes) as u32;
+    if count < batches[index].run.count() {
+        let front = batches[index].split_off_front(count);
+        batches.insert(index, front);
+    }
 }
 
 impl<T> Outflow<T> {
@@ -96,6 +110,27 @@ impl<T> Outflow<T> {
     pub(crate) fn note_detached(&mut self) {
         self.last_slowed = self.clock_start(Instant::now());
         (self.is_slowed_by_owner, self.turn) = (false, None);
+        self.batches.iter_mut().for_each(|batch| batch.room = Room::default());
+    }
+
+    /// Fits the first batch that is not sent into the room.
+    pub(crate) fn take_room(&mut self, room: Room) {
+        if room.bytes() < self.batches[self.sent].run.size() {
+            cut_to(&mut self.batches, self.sent, Amount { bytes: room.bytes() as u64, ..Amount::UNLIMITED });
+        }
+        self.batches[self.sent].room = room;
+    }
+
+    /// Gives up the room of what has long had no answer. Answers with when to do so again.
+    pub(crate) fn give_up_old_rooms(&mut self) -> Option<Instant> {
+        let (mut next, sent) = (None, self.batches.range_mut(..self.sent));
+        for (end, room) in sent.rev().map_while(|it| Some((it.room.taken_at()? + ROOM_TIME_MAX, &mut it.room))) {
+            match end > Instant::now() {
+                true => next = Some(end),
+                false => room.note_answer(),
+            }
+        }
+        next
     }
 
     /// Waiting for a rate counts against no time-out.
@@ -107,11 +142,7 @@ impl<T> Outflow<T> {
     pub(crate) fn pass(&mut self, gate: &Arc<Gate>) -> Option<Instant> {
         let (batches, sent, has_waited) = (&mut self.batches, self.sent, self.turn.is_some());
         let until = gate.wait(&mut self.turn, |worth| {
-            let count = batches[sent].run.entries_to_reach(worth.messages, worth.bytes) as u32;
-            if count < batches[sent].run.count() {
-                let front = batches[sent].split_off_front(count);
-                batches.insert(sent, front);
-            }
+            cut_to(batches, sent, worth);
             batches[sent].amount()
         });
         if until.is_none() {

@@ -2,9 +2,10 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use futures_util::future::OptionFuture;
 use geminga_protocol::{CheckedEntry, HashingScheme, MessageId, Policies, Position, TopicName, proto::MessageMetadata};
 use geminga_rpc::{DetachReason, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
-use geminga_sharing::Loan;
+use geminga_sharing::{Loan, Place, Room};
 use tokio::time::Instant;
 
 use crate::{
@@ -76,8 +77,9 @@ pub struct Producer<T> {
     /// The partition of the next message with no key.
     turn: usize,
     seat: Seat,
+    window: Place,
     unanswered: Unanswered,
-    /// When the tenant's quota may let more pass.
+    /// When the tenant's quota may let more pass, or room in its window must be given up.
     paced_until: Option<Instant>,
     receipts: VecDeque<Receipt<T>>,
     timeout_check: Option<Instant>,
@@ -119,6 +121,7 @@ impl<T> Producer<T> {
             options,
             turn: 0,
             unanswered: Unanswered { loan: seat.account.unanswered.lend(0), messages: 0, bytes: 0 },
+            window: Place::new(seat.account.window.clone()),
             seat,
             paced_until: None,
             receipts: VecDeque::new(),
@@ -259,7 +262,15 @@ impl<T> Producer<T> {
         let tags = std::mem::take(&mut outflow.tags);
         let number = outflow.next_number;
         outflow.next_number += u64::from(run.count());
-        let batch = Batch { tags, number, run, since: Instant::now(), has_passed: false, is_resent: false };
+        let batch = Batch {
+            tags,
+            number,
+            run,
+            since: Instant::now(),
+            has_passed: false,
+            room: Room::default(),
+            is_resent: false,
+        };
         self.timeout_check = self.timeout_check.or(self.options.send_timeout.map(|timeout| batch.since + timeout));
         self.unanswered.add(&batch);
         outflow.batches.push_back(batch);
@@ -276,7 +287,9 @@ impl<T> Producer<T> {
             {
                 self.lanes.all[index].role.sent += 1;
             }
+            self.paced_until = self.paced_until.into_iter().chain(self.lanes.all[index].role.give_up_old_rooms()).min();
         }
+        self.window.give_up_unused();
     }
 
     fn next_send(&mut self, index: usize) -> Option<ProducerCommand> {
@@ -294,6 +307,8 @@ impl<T> Producer<T> {
                 return None;
             }
         }
+        let bytes = lane.role.batches[lane.role.sent].run.size();
+        lane.role.take_room(self.window.take(|| bytes)?);
         let Outflow { batches, sent, deduplicates, .. } = &lane.role;
         let (Batch { number, run, .. }, oldest_unanswered) = (&batches[*sent], batches[0].number);
         Some(ProducerCommand::Send { first: *number, oldest_unanswered, run: run.clone(), deduplicates: *deduplicates })
@@ -332,10 +347,14 @@ impl<T> Producer<T> {
     }
 
     async fn take_news(&mut self) -> Result<(), RoutingError> {
-        let first = match self.timeout_check.into_iter().chain(self.paced_until).min() {
-            _ if self.is_broken || !self.receipts.is_empty() => None,
-            Some(deadline) => tokio::time::timeout_at(deadline, self.lanes.next()).await.ok(),
-            None => Some(self.lanes.next().await),
+        let (deadline, has_news) =
+            (self.timeout_check.into_iter().chain(self.paced_until).min(), self.is_broken || !self.receipts.is_empty());
+        let first = tokio::select! {
+            biased;
+            () = std::future::ready(()), if has_news => None,
+            news = self.lanes.next() => Some(news),
+            () = std::future::poll_fn(|context| self.window.poll_granted(context)) => None,
+            Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => None,
         };
         let mut next = first.transpose()?;
         while let Some((lane, news)) = next {
@@ -390,7 +409,10 @@ impl<T> Producer<T> {
         let lane = &mut self.lanes.all[index];
         let Some(oldest) = lane.role.batches.front_mut().filter(|_| lane.role.sent > 0) else { return };
         let answered = oldest.split_off_front(count);
-        lane.role.sent -= usize::from(lane.role.batches.pop_front_if(|batch| batch.run.count() == 0).is_some());
+        if let Some(mut whole) = lane.role.batches.pop_front_if(|batch| batch.run.count() == 0) {
+            lane.role.sent -= 1;
+            whole.room.note_answer();
+        }
         let outcome = outcome.map(|first| MessageId::new(first, lane.partition));
         self.answer(answered, outcome);
     }

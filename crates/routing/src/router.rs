@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use geminga_metadata::{Arbiter, CatalogueError, Remembered, TopicRecord};
 use geminga_protocol::{LimitReached, Policies, Properties, SessionId, SubscriptionName, TenantName, TopicName};
 use geminga_rpc::{DetachReason, OwnerError, PublishError, StartPosition, TopicReply, TopicRequest};
-use geminga_sharing::{Pool, Registry};
+use geminga_sharing::{Pool, Registry, Windows};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -22,6 +22,7 @@ use crate::{Account, Owners};
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const GROWTH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const WINDOW_BYTES: std::ops::RangeInclusive<usize> = 128 << 10..=64 << 20;
 const CONCURRENT_REQUESTS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +69,7 @@ pub(crate) struct Shared {
     pub(crate) owners: Owners,
     accounts: Registry<TenantName, Account>,
     pools: [Arc<Pool>; 3],
+    windows: Arc<Windows>,
     sessions: AtomicU64,
     catalogue: Arc<dyn Arbiter>,
     known_counts: Remembered<TopicName, u32>,
@@ -79,7 +81,16 @@ impl Router {
         let (accounts, known_counts, partition_counts) = Default::default();
         let pools = [config.publish_bytes, config.prefetch_bytes, config.connections].map(Pool::new);
         let (catalogue, sessions) = (owners.map().catalogue().clone(), AtomicU64::new(config.first_session.0));
-        let shared = Shared { owners, accounts, pools, sessions, catalogue, known_counts, partition_counts };
+        let shared = Shared {
+            owners,
+            accounts,
+            pools,
+            windows: Windows::new(WINDOW_BYTES),
+            sessions,
+            catalogue,
+            known_counts,
+            partition_counts,
+        };
         Self { shared: Arc::new(shared) }
     }
 
@@ -92,8 +103,8 @@ impl Router {
     }
 
     pub fn account(&self, tenant: TenantName) -> Arc<Account> {
-        let Shared { accounts, pools, .. } = &*self.shared;
-        accounts.get(tenant.clone(), || Account::new(tenant, pools.each_ref().map(Pool::stake)))
+        let Shared { accounts, pools, windows, .. } = &*self.shared;
+        accounts.get(tenant.clone(), || Account::new(tenant, pools.each_ref().map(Pool::stake), windows.window()))
     }
 
     pub fn accounts(&self) -> Vec<(TenantName, Arc<Account>)> {

@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    NAMESPACE,
+    NAMESPACE, if_set,
     owners::{await_owners, check_cluster},
     parameter,
     place::Place,
@@ -57,9 +57,7 @@ pub(super) fn add_routes(api: &mut Api) {
         .gives::<BrokerIsolation>();
 
     let path = format!("{NAMESPACE}/persistence/bookieAffinity");
-    api.get(&path, Superuser, "Show a namespace's storage groups", show_affinity)
-        .details("404 if unset.")
-        .gives::<Affinity>();
+    api.get(&path, Superuser, "Show a namespace's storage groups", show_affinity).may_be_unset().gives::<Affinity>();
     api.post(&path, Superuser, "Set a namespace's storage groups", set_affinity)
         .details("It holds for new ledgers, and topics leave their open ones within seconds.")
         .takes::<Affinity>();
@@ -154,9 +152,8 @@ async fn show_broker(state: State<Gateway>, path: RawPathParams) -> ApiResult<Js
     found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("no owner is at {}", quoted(&address))))
 }
 
-async fn show_affinity(State(gateway): State<Gateway>, place: Place) -> ApiResult<Json<Affinity>> {
-    let unset = || ApiError::new(StatusCode::NOT_FOUND, "the namespace has no storage groups of its own");
-    place.own(&gateway, &Policies::AFFINITY).await?.map(Json).ok_or_else(unset)
+async fn show_affinity(State(gateway): State<Gateway>, place: Place) -> ApiResult<Response> {
+    place.own(&gateway, &Policies::AFFINITY).await.map(if_set)
 }
 
 async fn set_affinity(

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::TenantAdmin;
 use geminga_protocol::{BacklogQuota, InactiveTopics, Policies, Policy, QuotaAction, Retention};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
@@ -39,12 +40,23 @@ pub(super) type QuotaMap = BTreeMap<String, BacklogQuota>;
 #[serde(rename_all = "camelCase")]
 pub(super) struct QuotaBody {
     /// In bytes.
+    #[serde(default, deserialize_with = "number_or_text")]
     limit_size: Option<i64>,
     /// Its older name.
+    #[serde(default, deserialize_with = "number_or_text")]
     limit: Option<i64>,
     /// In seconds.
+    #[serde(default, deserialize_with = "number_or_text")]
     limit_time: Option<i64>,
     policy: QuotaAction,
+}
+
+/// Pulsar takes a number in quotes, and scripts rely on that.
+fn number_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => text.parse().map(Some).map_err(D::Error::custom),
+        other => serde_json::from_value(other).map_err(D::Error::custom),
+    }
 }
 
 impl From<QuotaBody> for BacklogQuota {

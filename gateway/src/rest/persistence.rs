@@ -17,7 +17,7 @@ use crate::{
 const SAVE_RATE_MIN: f64 = 0.01;
 
 pub(super) async fn check(gateway: &Gateway, policy: &PersistencePolicy, affinity: &Affinity) -> ApiResult<()> {
-    if policy.save_rate != 0.0 && policy.save_rate < SAVE_RATE_MIN {
+    if policy.save_rate > 0.0 && policy.save_rate < SAVE_RATE_MIN {
         return Err(ApiError::bad_request(format!(
             "managedLedgerMaxMarkDeleteRate must be 0, or at least {SAVE_RATE_MIN}"
         )));

@@ -13,6 +13,7 @@ use geminga_ledger::{LedgerWriter, WriteFailure, WriteProgress};
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{Block, EntryRun, LedgerId, Placement, Position, SessionId, Timestamp};
 use geminga_rpc::PublishError;
+use geminga_sharing::{Place, Room};
 use tokio::time::Instant;
 
 use crate::{
@@ -20,7 +21,6 @@ use crate::{
     counters::{Counters, Known, Run},
     ledger_list::LedgerList,
     sequences::Name,
-    share::{Room, Window},
 };
 
 const BLOCK_BYTES_MAX: usize = 512 << 10;
@@ -82,7 +82,7 @@ pub(crate) struct Appender {
     /// Bounded by the memory that gateways allow for unanswered sends.
     queued: VecDeque<Send>,
     in_flight: VecDeque<(Vec<Answer>, Contents, Room)>,
-    pub(crate) window: Window,
+    pub(crate) window: Place,
     /// A block holds all the counters at least this often.
     pub(crate) snapshot_interval: Option<Duration>,
     last_snapshot: Timestamp,
@@ -96,7 +96,7 @@ pub(crate) struct Appender {
 }
 
 impl Appender {
-    pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp, window: Window) -> Self {
+    pub(crate) fn new(ledger_bytes: u64, counters: Counters, last_time: Timestamp, window: Place) -> Self {
         let (open, next, unsettled, retry_rollover_at, queued, in_flight, is_terminated) = Default::default();
         Self {
             ledger_bytes,
@@ -223,7 +223,7 @@ impl Appender {
             });
             let first = self.queued[0].run.size();
             let bytes = || sums.take_while(|sum| *sum <= BLOCK_BYTES_MAX).last().unwrap_or(first);
-            let Some(room) = self.window.take(time, bytes) else { break };
+            let Some(room) = self.window.take(bytes) else { break };
             match (self.write_block(room), self.in_flight.back_mut()) {
                 (answers, Some((earlier, ..))) => earlier.extend(answers),
                 (answers, None) => return answers,
@@ -308,7 +308,8 @@ impl Appender {
             WriteProgress::Confirmed(block) => {
                 self.counters.sequences.confirm_block();
                 open.confirmed_entries = block.header().end_entry();
-                let (answers, contents, _) = self.in_flight.pop_front().unwrap_or_default();
+                let (answers, contents, mut room) = self.in_flight.pop_front().unwrap_or_default();
+                room.note_answer();
                 AppendOutcome::Confirmed { block, answers, contents }
             }
             WriteProgress::Proposed(placement) => AppendOutcome::Proposed(open.writer.id(), placement),

@@ -6,6 +6,7 @@ use geminga_ledger::{LedgerError, Recovered, Stretch};
 use geminga_metadata::{CatalogueError, ClaimedTopic, LedgerKind, LedgerRecord, Seal, TopicEdit};
 use geminga_protocol::{Block, LedgerId, LedgerSize, Persistence, Placement, Timestamp, TopicName};
 use geminga_rpc::{OwnerError, TopicRequest};
+use geminga_sharing::Place;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
@@ -22,7 +23,7 @@ use crate::{
     inbox::{Call, Message, answer},
     ledger_list::LedgerList,
     reader::ReadError,
-    share::{Share, Window},
+    share::Share,
     state::{self, Saver, StateError},
     subscription::Subscriptions,
 };
@@ -96,7 +97,7 @@ pub(super) async fn load(
     let (offloader, agings, quota, reviews, chores) = Default::default();
     let (stirred, policies) = (subscriptions.keys().cloned().collect(), vitals.policies.lock().clone());
     let mut appender =
-        Appender::new(services.config.ledger_bytes, counters, last_time, Window::new(vitals.share.clone()));
+        Appender::new(services.config.ledger_bytes, counters, last_time, Place::new(vitals.share.window.clone()));
     appender.is_terminated = admission.is_terminated;
     Some(Topic {
         appender,

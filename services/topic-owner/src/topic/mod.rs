@@ -248,7 +248,7 @@ impl Topic {
         took_any |= self.take_in_reads(context) | self.take_in_runs(context) | self.take_in_findings(context);
         took_any |= self.take_in_compaction(context)
             | self.take_in_upload(context)
-            | self.appender.window.poll_granted(context);
+            | self.appender.window.poll_granted(context).is_ready();
         while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(context) {
             self.handle_errand(errand);
             took_any = true;
