@@ -120,7 +120,9 @@ def test_a_bad_filter_is_refused_with_its_position(client, topic):
 @pytest.mark.parametrize("kind", ["Exclusive", "Shared"])
 def test_each_consumer_of_a_broadcast_gets_all_and_keeps_its_place(client, partitioned, kind):
     def member(name):
-        return client.consumer(partitioned, type=kind, name=name, receipts=True, properties=properties(broadcast="true"))
+        return client.consumer(
+            partitioned, type=kind, name=name, receipts=True, properties=properties(broadcast="true")
+        )
 
     first, second = member("first"), member("second")
     client.publish(partitioned, *[Message(it, key="k") for it in letters("abc")])

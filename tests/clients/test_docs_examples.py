@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -18,7 +19,7 @@ def examples(page, language):
     blocks = [*BLOCK.findall((ROOT / "docs" / page).read_text()), ("", "")]
     return [
         (code, later if later_kind == "text" else "")
-        for (kind, code), (later_kind, later) in zip(blocks, blocks[1:], strict=False)
+        for (kind, code), (later_kind, later) in pairwise(blocks)
         if kind == language
     ]
 
@@ -30,7 +31,11 @@ def test_each_prints_what_the_page_says(start_broker, page, kind):
     broker, pairs = start_broker(), examples(page, kind)
     assert pairs
     script = "".join(code + PRINTS[kind].format(MARK) for code, _ in pairs).replace("127.0.0.1:8080", broker.address)
-    command = ["bash", "-euc", f'geminga() {{ "{BINARY}" "$@"; }}\n{script}'] if kind == "sh" else [sys.executable, "-c", script]
+    command = (
+        ["bash", "-euc", f'geminga() {{ "{BINARY}" "$@"; }}\n{script}']
+        if kind == "sh"
+        else [sys.executable, "-c", script]
+    )
     done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
     assert done.returncode == 0, done.stderr
     for (code, expected), printed in zip(pairs, done.stdout.split(MARK), strict=False):

@@ -184,7 +184,7 @@ def test_a_stream_misses_nothing_while_it_is_away_not_even_what_is_delayed(topic
 
 
 def test_a_payload_s_line_breaks_forge_no_event(topic):
-    publish(topic, b'[1,\n\n2]\r\n')
+    publish(topic, b"[1,\n\n2]\r\n")
     publish(topic, b"\n\nevent: closed\ndata: 1")
     for encoding, first in [("json", [1, 2]), ("text", "[1,\n\n2]\r\n")]:
         found = events(topic, 2, payloadEncoding=encoding, **{"from": "earliest"})
