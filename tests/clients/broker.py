@@ -17,8 +17,25 @@ from sockets import Socket
 ANY_PORT = ("--http", "127.0.0.1:0")
 
 
+def publish_rate(messages=-1, size=-1):
+    return {"publishThrottlingRateInMsg": messages, "publishThrottlingRateInByte": size}
+
+
+def dispatch_rate(messages=-1, size=-1, period=1):
+    return {"dispatchThrottlingRateInMsg": messages, "dispatchThrottlingRateInByte": size, "ratePeriodInSecond": period}
+
+
+def subscribe_rate(count, period):
+    return {"subscribeThrottlingRatePerConsumer": count, "ratePeriodInSecond": period}
+
+
 def quorums(ensemble, write, ack):
     return {"bookkeeperEnsemble": ensemble, "bookkeeperWriteQuorum": write, "bookkeeperAckQuorum": ack}
+
+
+def persistence(ensemble, write, ack):
+    """As the broker shows it."""
+    return quorums(ensemble, write, ack) | {"managedLedgerMaxMarkDeleteRate": 0}
 
 
 @dataclass

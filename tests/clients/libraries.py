@@ -62,8 +62,12 @@ class Client(Wrapper):
 class Producer(Wrapper):
     def send(self, *messages):
         """Sends all before it waits for any. With `batch`, the last batch goes even if it is not full."""
+        return [Id(**it) for it in self.start_sending(*messages).result(PATIENCE)]
+
+    def start_sending(self, *messages):
+        """Gives a future."""
         messages = [Message(it) if isinstance(it, bytes) else it for it in messages]
-        return [Id(**it) for it in self.remote.send([it.for_driver() for it in messages])]
+        return self.remote.start("send", [it.for_driver() for it in messages])
 
 
 class Source(Wrapper):

@@ -92,7 +92,8 @@ def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
         ("PUT", "/clusters/a%20b", {}, 412),
         ("PUT", "/tenants/a%20b", {"allowedClusters": ["standalone"]}, 412),
         ("PUT", "/namespaces/public/a%2Fb", None, 412),
-        ("POST", "/namespaces/public/default/deduplicationSnapshotInterval", 1, 501),
+        ("POST", "/namespaces/public/default/deduplicationSnapshotInterval", -1, 412),
+        ("POST", "/namespaces/public/default/replicatorDispatchRate", {"dispatchThrottlingRateInMsg": 1}, 501),
     ],
     ids=str,
 )

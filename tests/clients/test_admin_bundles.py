@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker import quorums
+from broker import persistence, quorums
 
 
 @pytest.mark.geminga_only("Pulsar makes four")
@@ -56,7 +56,7 @@ def test_it_is_its_own_only_owner_and_bookie(broker, topic):
 def test_it_keeps_one_copy_and_refuses_to_promise_more(broker, namespace):
     topic, path = broker.topic("orders", namespace), f"/namespaces/{namespace}/persistence"
     broker.write("PUT", topic.path)
-    assert broker.read(f"{topic.path}/persistence?applied=true") == quorums(1, 1, 1)
+    assert broker.read(f"{topic.path}/persistence?applied=true") == persistence(1, 1, 1)
     assert broker.refusal("POST", path, quorums(2, 2, 2)) == 412
     broker.write("POST", path, quorums(1, 1, 1))
-    assert broker.read(path) == quorums(1, 1, 1)
+    assert broker.read(path) == persistence(1, 1, 1)

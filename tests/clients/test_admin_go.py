@@ -4,11 +4,11 @@ from base64 import b64decode
 
 import pytest
 
-from broker import quorums
+from broker import dispatch_rate, publish_rate, quorums, subscribe_rate
 from definitions import ID, NUMERIC_ID, OPTIONAL_NOTE, field_names, posted, record
 from libraries import refused
 from messages import Message, letters
-from program import next_millisecond
+from program import next_millisecond, wait_until
 
 
 @pytest.fixture
@@ -69,6 +69,54 @@ def test_a_namespaces_policies(admin, broker, namespace):
     assert namespaces.get_schema_validation_enforced(namespace) is True
     assert namespaces.get_is_allow_auto_update_schema(namespace) is False
     assert namespaces.get_policies(namespace)["encryption_required"] is True
+
+
+def test_a_namespaces_limits(admin, namespace):
+    namespaces = admin.namespaces()
+    for policy, value in [
+        ("publish_rate", publish_rate(100, 2000)),
+        ("dispatch_rate", dispatch_rate(10, 300, 2)),
+        ("subscription_dispatch_rate", dispatch_rate(5)),
+        ("subscribe_rate", subscribe_rate(3, 10)),
+        ("max_producers_per_topic", 4),
+        ("max_consumers_per_topic", 5),
+        ("max_topics_per_namespace", 6),
+        (
+            "topic_auto_creation",
+            {"allowAutoTopicCreation": True, "topicType": "partitioned", "defaultNumPartitions": 2},
+        ),
+        ("namespace_anti_affinity_group", "tills"),
+    ]:
+        getattr(namespaces, f"set_{policy}")(namespace, value)
+        assert getattr(namespaces, f"get_{policy}")(namespace) == value, policy
+    assert namespaces.get_policies(namespace)["publishMaxMessageRate"] == {"standalone": publish_rate(100, 2000)}
+    namespaces.remove_max_producers_per_topic(namespace)
+    assert namespaces.get_max_producers_per_topic(namespace) == -1
+
+
+@pytest.mark.parametrize("policy", ["max_producers", "max_message_size", "max_unack_messages_per_consumer"])
+def test_a_topics_limit_is_set_and_cleared(admin, topic, policy):
+    topics = admin.topics()
+    topics.create(topic.name, 0)
+    getattr(topics, f"set_{policy}")(topic.name, 1000)
+    wait_until(lambda: getattr(topics, f"get_{policy}")(topic.name) == 1000)
+    getattr(topics, f"remove_{policy}")(topic.name)
+    wait_until(lambda: getattr(topics, f"get_{policy}")(topic.name) == -1)
+
+
+def test_a_brokers_setting_and_an_isolation_policy(connect_admin, start_broker):
+    admin = connect_admin("go", start_broker().url)
+    brokers, isolation = admin.brokers(), admin.ns_isolation_policy()
+    brokers.update_dynamic_configuration("maxProducersPerTopic", "7")
+    assert brokers.get_all_dynamic_configurations() == {"maxProducersPerTopic": "7"}
+    brokers.delete_dynamic_configuration("maxProducersPerTopic")
+    assert brokers.get_runtime_configurations()["maxProducersPerTopic"] == "0"
+    failover = {"policy_type": "min_available", "parameters": {"min_limit": "1", "usage_threshold": "100"}}
+    policy = {"namespaces": ["shop/.*"], "primary": ["one"], "secondary": ["two"], "auto_failover_policy": failover}
+    isolation.create_namespace_isolation_policy("standalone", "shop", policy)
+    assert isolation.get_namespace_isolation_policies("standalone") == {"shop": policy}
+    isolation.delete_namespace_isolation_policy("standalone", "shop")
+    assert isolation.get_namespace_isolation_policies("standalone") == {}
 
 
 def test_topics_and_partitions(admin, broker, namespace):

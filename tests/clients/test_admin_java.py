@@ -4,11 +4,11 @@ from base64 import b64decode
 
 import pytest
 
-from broker import quorums
+from broker import dispatch_rate, publish_rate, quorums, subscribe_rate
 from definitions import ID, NUMERIC_ID, OPTIONAL_NOTE, field_names, posted, record
 from libraries import refused
 from messages import Id, Message, letters
-from program import next_millisecond
+from program import next_millisecond, wait_until
 
 
 @pytest.fixture
@@ -60,6 +60,46 @@ def test_a_namespaces_policies(admin, namespace):
     ]:
         getattr(namespaces, f"set_{policy}")(namespace, value)
         assert getattr(namespaces, f"get_{policy}")(namespace) == value
+
+
+def test_a_namespaces_limits(admin, namespace):
+    namespaces = admin.namespaces()
+    for policy, value in [
+        ("publish_rate", publish_rate(100, 2000)),
+        ("dispatch_rate", dispatch_rate(10, 300, 2) | {"relativeToPublishRate": True}),
+        ("subscribe_rate", subscribe_rate(3, 10)),
+        ("max_producers_per_topic", 4),
+        ("max_subscriptions_per_topic", 5),
+        ("max_unacked_messages_per_consumer", 6),
+        ("auto_subscription_creation", {"allowAutoSubscriptionCreation": False}),
+    ]:
+        assert getattr(namespaces, f"get_{policy}")(namespace) is None, policy
+        getattr(namespaces, f"set_{policy}")(namespace, value)
+        assert getattr(namespaces, f"get_{policy}")(namespace) == value, policy
+        getattr(namespaces, f"remove_{policy}")(namespace)
+        assert getattr(namespaces, f"get_{policy}")(namespace) is None, policy
+    for policy, value in [
+        ("subscription_types_enabled", ["Shared"]),
+        ("subscription_auth_mode", "Prefix"),
+        ("namespace_anti_affinity_group", "tills"),
+    ]:
+        getattr(namespaces, f"set_{policy}")(namespace, value)
+        assert getattr(namespaces, f"get_{policy}")(namespace) == value, policy
+    delays = {"active": True, "tickTime": 500, "maxDeliveryDelayInMillis": 60_000}
+    namespaces.set_delayed_delivery_messages(namespace, delays)
+    assert namespaces.get_delayed_delivery(namespace) == delays
+    assert namespaces.get_policies(namespace)["delayed_delivery_policies"] == delays
+
+
+def test_a_topics_limit_falls_back_on_its_namespaces(admin, broker, namespace):
+    policies, topic = admin.topic_policies(), broker.topic("orders", namespace)
+    broker.write("PUT", topic.path)
+    admin.namespaces().set_max_consumers_per_topic(namespace, 8)
+    policies.set_max_consumers(topic.name, 2)
+    wait_until(lambda: policies.get_max_consumers(topic.name, True) == 2)
+    policies.remove_max_consumers(topic.name)
+    wait_until(lambda: policies.get_max_consumers(topic.name) is None)
+    assert policies.get_max_consumers(topic.name, True) == 8
 
 
 def test_topics_and_partitions(admin, broker, namespace):

@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from broker import quorums
+from broker import persistence, quorums
 from cluster import NODES, Cluster, eventually
 from servers import Database
 
@@ -214,7 +214,9 @@ def test_a_rack_is_set_and_cleared_and_the_flag_wins_at_the_next_start(cluster, 
     broker.write("POST", f"{path}?group=default", {"rack": "/east/7", "hostname": "ignored"})
     assert (broker.read(path), shown()["rack"]) == ({"rack": "/east/7"}, "/east/7")
     assert [broker.refusal("POST", path, body) for body in [{}, {"rack": ""}]] == [400, 412]
-    assert broker.refusal("POST", f"{path}?group=other", {"rack": "a"}) == 501
+    broker.write("POST", f"{path}?group=other", {"rack": "a"})
+    assert broker.read("/bookies/racks-info")["other"] == {address: {"rack": "a"}}
+    broker.write("POST", f"{path}?group=default", {"rack": "a"})
     broker.write("DELETE", path)
     assert broker.refusal("GET", path) == 404
     assert address not in broker.read("/bookies/racks-info")["default"]
@@ -232,12 +234,12 @@ def test_a_topics_persistence_falls_back_on_its_namespaces_and_then_on_3_3_2(bro
     own, inherited = f"{topic.path}/persistence", f"/namespaces/{namespace}/persistence"
     broker.write("POST", inherited, quorums(2, 2, 2) | {"managedLedgerMaxMarkDeleteRate": 0})
     broker.write("POST", own, quorums(3, 2, 1))
-    assert broker.read(f"/namespaces/{namespace}")["persistence"] == quorums(2, 2, 2)
-    for path, policy in [(own, quorums(3, 2, 1)), (inherited, quorums(2, 2, 2))]:
+    assert broker.read(f"/namespaces/{namespace}")["persistence"] == persistence(2, 2, 2)
+    for path, policy in [(own, persistence(3, 2, 1)), (inherited, persistence(2, 2, 2))]:
         assert broker.read(path) == broker.read(f"{own}?applied=true") == policy
         broker.write("DELETE", path)
         assert broker.admin("GET", path).status == 204
-    assert broker.read(f"{own}?applied=true") == quorums(3, 3, 2)
+    assert broker.read(f"{own}?applied=true") == persistence(3, 3, 2)
 
 
 @pytest.mark.parametrize("copies", [1, 2, 3])
@@ -267,7 +269,7 @@ def test_stored_bytes_grow_with_what_is_published(broker, topic):
         (quorums(3, 2, 3), 400),
         (quorums(3, 3, 0), 400),
         ({"bookkeeperEnsemble": 3}, 400),
-        (quorums(3, 3, 2) | {"managedLedgerMaxMarkDeleteRate": 1}, 501),
+        (quorums(3, 3, 2) | {"managedLedgerMaxMarkDeleteRate": 0.001}, 400),
     ],
     ids=str,
 )

@@ -29,6 +29,7 @@ type ProducerOptions struct {
 	Access      string
 	Schema      *Schema
 	Keys        string
+	Patient     bool // Its sends never time out.
 }
 
 type Producer struct {
@@ -57,6 +58,9 @@ func (c *Client) Producer(topic string, o ProducerOptions) (*Producer, error) {
 		ChunkMaxMessageSize:     o.Chunk,
 		ProducerAccessMode:      access,
 		Schema:                  schema,
+	}
+	if o.Patient {
+		options.SendTimeout = -1
 	}
 	if o.Keys != "" {
 		options.Encryption = &pulsar.ProducerEncryptionInfo{KeyReader: keyReader(o.Keys), Keys: []string{"app"}}

@@ -18,7 +18,8 @@ record Producer(org.apache.pulsar.client.api.Producer<Object> inner, Schemas sch
             int chunk,
             ProducerAccessMode access,
             Schemas schema,
-            String keys) {}
+            String keys,
+            boolean patient) {}
 
     static Producer open(PulsarClient client, String topic, Options options) throws PulsarClientException {
         var builder = client.newProducer(Schemas.build(options.schema()))
@@ -32,6 +33,7 @@ record Producer(org.apache.pulsar.client.api.Producer<Object> inner, Schemas sch
         if (options.batch() > 0) builder.batchingMaxMessages(options.batch());
         if (options.chunk() > 0) builder.enableChunking(true).chunkMaxMessageSize(options.chunk());
         if (options.access() != null) builder.accessMode(options.access());
+        if (options.patient()) builder.sendTimeout(0, TimeUnit.SECONDS);
         if (options.keys() != null) {
             builder.addEncryptionKey("app").defaultCryptoKeyReader("file://" + options.keys() + "/public.pem");
         }

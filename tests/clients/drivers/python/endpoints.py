@@ -55,7 +55,17 @@ class Client(Handle):
 
 class Producer(Handle):
     def __init__(
-        self, client, topic, name=None, compression="NONE", batch=0, chunk=0, access="Shared", schema=None, keys=None
+        self,
+        client,
+        topic,
+        name=None,
+        compression="NONE",
+        batch=0,
+        chunk=0,
+        access="Shared",
+        schema=None,
+        keys=None,
+        patient=False,
     ):
         """The library's chunks are always as large as the broker allows."""
         self.inner = client.create_producer(
@@ -66,6 +76,7 @@ class Producer(Handle):
             batching_max_messages=batch or 1000,
             batching_max_publish_delay_ms=HOUR,
             block_if_queue_full=True,
+            send_timeout_millis=0 if patient else 30_000,
             chunking_enabled=chunk > 0,
             access_mode=getattr(pulsar.ProducerAccessMode, access),
             schema=schema_of(schema),
