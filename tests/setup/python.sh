@@ -1,10 +1,10 @@
 # Python, and virtual environments of pinned packages.
 
-PYTHON_ADVICE="install Python 3.10 or later with venv (Debian: apt install python3-venv), and let pip reach its index"
+PYTHON_ADVICE="install Python 3.11 or later with venv (Debian: apt install python3-venv), and let pip reach its index"
 
 find_python() {
     for python in python3 "$1/python3"; do
-        "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && return
+        "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
     done
     return 1
 }
