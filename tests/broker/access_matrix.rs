@@ -47,7 +47,9 @@ async fn callers(broker: &Broker) -> Vec<Caller> {
     superuser.api("POST", "revocations", json!({"jti": "revoked"})).await;
 
     let (claims, encoded) = (json!({"sub": "admin"}), |value: Value| URL_SAFE_NO_PAD.encode(value.to_string()));
-    let narrow = async |topic: &str, actions| narrowed(&superuser, json!({"topics": [topic, format!("non-{topic}")], "actions": actions})).await.0;
+    let narrow = async |topic: &str, actions| {
+        narrowed(&superuser, json!({"topics": [topic, format!("non-{topic}")], "actions": actions})).await.0
+    };
     let own_kind = Header { kid: Some("geminga-narrowed-1".into()), ..Header::default() };
     let secret = jsonwebtoken::EncodingKey::from_secret(crate::support::tenants::SECRET).unwrap();
     let by_role = |name, passes| Caller { name, client: as_role(broker, name), passes: Some(passes) };
@@ -64,7 +66,11 @@ async fn callers(broker: &Broker) -> Vec<Caller> {
         by_token("posing as narrowed", jsonwebtoken::encode(&own_kind, &claims, &secret).unwrap(), None),
         by_token("expired", token_with(&json!({"sub": "admin", "exp": 1})), None),
         by_token("revoked", token_with(&json!({"sub": "admin", "jti": "revoked"})), None),
-        by_token("narrowed elsewhere", narrow("persistent://shop/eu/keeper", json!(["produce", "consume"])).await, Some("")),
+        by_token(
+            "narrowed elsewhere",
+            narrow("persistent://shop/eu/keeper", json!(["produce", "consume"])).await,
+            Some(""),
+        ),
         by_token("narrowed to produce", narrow(TOPIC, json!(["produce"])).await, Some("publish attach")),
         by_token("narrowed to consume", narrow(TOPIC, json!(["consume"])).await, Some("receive attach")),
         by_role("stranger", "anyone"),

@@ -1,7 +1,10 @@
 //! What a topic's messages are declared to hold.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{
+    ToSchema,
+    openapi::{ObjectBuilder, RefOr, Type},
+};
 
 use crate::Properties;
 
@@ -30,10 +33,19 @@ impl SchemaVersion {
 macro_rules! schema_types {
     ($($variant:ident = $number:literal, $name:literal;)*) => {
         /// The numbers are those of the binary protocol, and the names those of the admin API.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum SchemaType {
             $(#[serde(rename = $name)] $variant = $number,)*
         }
+
+        // The derive does not see names that come from a macro's arguments.
+        impl utoipa::PartialSchema for SchemaType {
+            fn schema() -> RefOr<utoipa::openapi::Schema> {
+                ObjectBuilder::new().schema_type(Type::String).enum_values(Some([$($name),*])).into()
+            }
+        }
+
+        impl ToSchema for SchemaType {}
 
         impl SchemaType {
             pub fn from_number(number: i64) -> Option<Self> {

@@ -8,8 +8,9 @@ use axum::{
 };
 use geminga_auth::Need::TenantAdmin;
 use geminga_protocol::{AutoUpdateStrategy, CompatibilityStrategy, Policies, Policy};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{NAMESPACE, TOPIC, if_set, place::Place, policy_routes::APPLIED};
 use crate::{
@@ -36,6 +37,19 @@ enum QuotedFlag {
     False,
 }
 
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum StrategyOrNone {
+    Set(CompatibilityStrategy),
+    Unset(Undefined),
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Undefined {
+    Undefined,
+}
+
 pub(super) fn add_routes(api: &mut Api) {
     api.group("policies");
     let summaries = ["Show whether a namespace needs encryption", "Set whether a namespace needs encryption"];
@@ -52,12 +66,8 @@ pub(super) fn add_routes(api: &mut Api) {
         place.set(&gateway, &Policies::SCHEMA_STRATEGY, strategy(name)?).await
     };
     let path = format!("{NAMESPACE}/schemaCompatibilityStrategy");
-    api.get(&path, TenantAdmin, "Show a namespace's schema strategy", show_strategy)
-        .details("UNDEFINED if unset.")
-        .gives::<CompatibilityStrategy>();
-    api.put(&path, TenantAdmin, "Set a namespace's schema strategy", set)
-        .details("UNDEFINED clears it.")
-        .takes::<CompatibilityStrategy>();
+    api.get(&path, TenantAdmin, "Show a namespace's schema strategy", show_strategy).gives::<StrategyOrNone>();
+    api.put(&path, TenantAdmin, "Set a namespace's schema strategy", set).takes::<StrategyOrNone>();
     let path = format!("{TOPIC}/schemaCompatibilityStrategy");
     api.get(&path, TenantAdmin, "Show a topic's schema strategy", show_strategy)
         .may_be_unset()
@@ -104,7 +114,9 @@ fn strategy<T: DeserializeOwned>(name: Value) -> ApiResult<Option<T>> {
 async fn show_strategy(State(gateway): State<Gateway>, place: Place, query: Query) -> ApiResult<Response> {
     Ok(match (place.own(&gateway, &Policies::SCHEMA_STRATEGY).await?, &place.topic) {
         (_, Some(topic)) if query.flag("applied")? => Json(gateway.schema_rules(topic).strategy).into_response(),
-        (None, None) => Json(UNDEFINED).into_response(),
+        (own, None) => {
+            Json(own.map_or(StrategyOrNone::Unset(Undefined::Undefined), StrategyOrNone::Set)).into_response()
+        }
         (own, _) => if_set(own),
     })
 }
