@@ -192,7 +192,7 @@ mod tests {
         quiet.take(|| 1);
         for (millis, expected) in [(20, 100), (60, 1)] {
             let mut most = 0;
-            for _ in 0..60 {
+            for _ in 0..90 {
                 let mut rooms = Vec::from_iter(std::iter::from_fn(|| busy.take(|| LEAST)));
                 tokio::time::sleep(Duration::from_millis(millis)).await;
                 rooms.iter_mut().for_each(Room::note_answer);
