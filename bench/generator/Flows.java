@@ -1,0 +1,75 @@
+import java.util.HashMap;
+import java.util.Map;
+
+/** The measurements of messages in motion, for any system. */
+final class Flows {
+    private Flows() {}
+
+    /** Publishes for the workload's time, or its count of messages. Live consumers must receive them all. */
+    static Map<String, Number> publish(Driver driver, Workload workload) throws Exception {
+        Audit audit = new Audit(workload);
+        driver.create();
+        if (workload.consumesLive()) {
+            driver.startConsumers(audit);
+        }
+        Publisher publisher = new Publisher(workload, driver.openProducers());
+        publisher.start();
+        publisher.awaitEveryProducer();
+        sleep(workload.leadInSeconds());
+
+        Window window = Window.open();
+        publisher.receipts.forgetLatencies();
+        audit.deliveries.forgetLatencies();
+        long receiptsBefore = publisher.receipts.count();
+        long deliveriesBefore = audit.deliveries.count();
+        if (workload.messages() > 0) {
+            publisher.receipts.await(workload.messages());
+        } else {
+            sleep(workload.seconds());
+        }
+        Map<String, Number> result = new HashMap<>();
+        result.put("published", publisher.receipts.count() - receiptsBefore);
+        result.put("delivered", audit.deliveries.count() - deliveriesBefore);
+        result.put("seconds", window.close());
+
+        // Latencies are taken after the last message, so that a stall at the end of the window counts.
+        long total = publisher.finish();
+        result.put("total", total);
+        result.putAll(publisher.receipts.takeLatencies("publish"));
+        if (workload.consumesLive()) {
+            audit.awaitExactly(total);
+            result.putAll(audit.deliveries.takeLatencies("end_to_end"));
+        }
+        return result;
+    }
+
+    /** Reads a backlog, which must be exactly the workload's count of messages. */
+    static Map<String, Number> read(Driver driver, Workload workload) throws Exception {
+        Audit audit = new Audit(workload);
+        Window window = Window.open();
+        driver.startConsumers(audit);
+        audit.awaitExactly(workload.messages());
+        return Map.of("delivered", workload.messages(), "seconds", window.close());
+    }
+
+    /** Reads a backlog while the probe publishes to another topic, and adds the probe's latencies. */
+    static Map<String, Number> readBeside(Driver driver, Workload workload, Driver probeDriver, Workload probe)
+            throws Exception {
+        Audit audit = new Audit(probe);
+        probeDriver.create();
+        Publisher publisher = new Publisher(probe, probeDriver.openProducers());
+        publisher.start();
+        sleep(probe.leadInSeconds());
+        publisher.receipts.forgetLatencies();
+        Map<String, Number> result = new HashMap<>(read(driver, workload));
+        long probed = publisher.finish();
+        result.putAll(publisher.receipts.takeLatencies("publish"));
+        probeDriver.startConsumers(audit);
+        audit.awaitExactly(probed);
+        return result;
+    }
+
+    private static void sleep(double seconds) throws InterruptedException {
+        Thread.sleep((long) (seconds * 1000));
+    }
+}

@@ -1,0 +1,1 @@
+"""Measures Geminga, its peers and the limits of the machine, and reports the ratios."""

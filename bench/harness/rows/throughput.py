@@ -1,0 +1,128 @@
+"""The rows that push messages through as fast as they go."""
+
+from dataclasses import replace
+
+from .. import limits
+from ..figures import Figures
+from ..lab import Lab
+from ..servers.geminga import GEMINGA, GEMINGA_CLUSTER, STORAGE_FREE
+from ..servers.kafka import KAFKA
+from ..servers.nats import NATS, NATS_CLUSTER, NATS_SYNCING
+from ..servers.pulsar import PULSAR
+from ..servers.redis import REDIS
+from ..workload import BATCHED, Workload
+from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
+
+ACTIVE_TOPICS = 10_000
+
+
+def batched() -> Row:
+    geminga, pulsar, kafka = (flowing(system, BATCHED) for system in (GEMINGA, PULSAR, KAFKA))
+    return Row(
+        name="batched",
+        title="1 KiB, batched, publish and consume",
+        method="One producer and one consumer on one topic, with 8,192 messages in flight. Batches hold 256 messages "
+        "or 1 ms. NATS and Redis have no such batches, and are pipelined.",
+        subjects=[geminga, pulsar, kafka, *(flowing(system, BATCHED) for system in (NATS, NATS_SYNCING, REDIS))],
+        targets=[
+            ratio("Rate, over Pulsar's", "rate", geminga, pulsar, at_least=2),
+            ratio("Rate, over Kafka's with no sync", "rate", geminga, kafka, at_least=1),
+        ],
+        columns=["rate", "end_to_end_p99", *COSTS],
+        chart="rate",
+    )
+
+
+def publish() -> Row:
+    geminga = flowing(GEMINGA, replace(BATCHED, consumes_live=False))
+    disk = Subject("The disk, synced", None, limits.synced_bandwidth)
+    return Row(
+        name="publish",
+        title="1 KiB, batched, publish alone",
+        method="The same producer, with the messages read back afterwards. The disk's figure is the best of direct "
+        "writes of 1 and 4 MiB, each followed by a sync.",
+        subjects=[geminga, disk],
+        targets=[ratio("Bandwidth, over the disk's best", "bandwidth", geminga, disk, at_least=0.3)],
+        columns=["bandwidth", "rate", "publish_p99", *COSTS],
+        chart="bandwidth",
+    )
+
+
+def keyed() -> Row:
+    workload = Workload(producers=500, consumers=20, keys=20, payload_bytes=128, in_flight=8192, connections=2)
+    geminga, pulsar, nats = (flowing(system, workload) for system in (GEMINGA, PULSAR, NATS))
+    return Row(
+        name="keyed",
+        title="128 B, unbatched, keyed",
+        method="500 producers with 20 keys each, and 20 `Key_Shared` consumers that acknowledge each message. Each "
+        "side has two connections, 8,192 messages are in flight, and each key's order is checked. For NATS the keys "
+        "are hashed to 20 subjects with a consumer each, which acknowledges 256 messages at a time.",
+        subjects=[geminga, pulsar, nats],
+        targets=[
+            ratio("Delivered rate, over Pulsar's", "rate", geminga, pulsar, at_least=3),
+            ratio("Server CPU for a message, over Pulsar's", "server_cpu", geminga, pulsar, at_most=0.2),
+            ratio("Delivered rate, over NATS's with no sync", "rate", geminga, nats, at_least=2),
+            Target("Delivered, of what is published", [geminga], lambda ours: ours["kept_up"], "%", at_least=98),
+        ],
+        columns=["rate", "kept_up", "end_to_end_p99", *COSTS],
+        chart="rate",
+    )
+
+
+def websocket() -> Row:
+    workload = Workload(consumes_live=False)
+    geminga, storage_free, pulsar = (over_websocket(system, workload) for system in (GEMINGA, STORAGE_FREE, PULSAR))
+    nats = flowing(NATS, workload)
+    return Row(
+        name="websocket",
+        title="1 KiB over WebSocket",
+        method="`geminga perf produce` sends standard frames on one socket, with 1,000 in flight. NATS gets the same "
+        "load in its own protocol, over plain TCP. What was stored is read back afterwards.",
+        subjects=[geminga, storage_free, pulsar, nats],
+        targets=[
+            ratio("Rate, over the storage-free server's", "rate", geminga, storage_free, at_least=0.5),
+            ratio("Rate, over Pulsar's", "rate", geminga, pulsar, at_least=5),
+            ratio("Rate, over NATS's with no sync", "rate", geminga, nats, at_least=1.5),
+        ],
+        columns=["rate", "publish_p99", *COSTS],
+        chart="rate",
+    )
+
+
+def replicated() -> Row:
+    cluster, nats, single = (flowing(system, BATCHED) for system in (GEMINGA_CLUSTER, NATS_CLUSTER, GEMINGA))
+    return Row(
+        name="replicated",
+        title="Three copies",
+        method="The batched workload, published and consumed. Geminga is `geminga cluster` with 3/3/2 ledgers, and its "
+        "CPU and memory are those of all its processes, with Postgres and Redis. All copies share one disk.",
+        subjects=[cluster, nats, single],
+        targets=[
+            ratio("Rate, over NATS's with three replicas and sync always", "rate", cluster, nats, at_least=2),
+            ratio("Rate, over that with one copy", "rate", cluster, single, at_least=0.25),
+        ],
+        columns=["rate", "end_to_end_p99", *COSTS],
+        chart="rate",
+    )
+
+
+def active_topics() -> Row:
+    one_topic = replace(BATCHED, batch_messages=16)
+
+    def measure_many(lab: Lab) -> Figures:
+        topics = lab.effort.scaled(ACTIVE_TOPICS)
+        return flowing(GEMINGA, replace(one_topic, topics=topics, producers=topics)).measure(lab) | {"topics": topics}
+
+    one = replace(flowing(GEMINGA, one_topic), title="Geminga, one topic")
+    many = Subject("Geminga, many topics", GEMINGA, measure_many)
+    return Row(
+        name="active-topics",
+        is_scaled=True,
+        title="10,000 active topics",
+        method="Each topic has a producer and a consumer, and is sent a batch of sixteen 1 KiB messages in its turn. "
+        "The time starts when every topic has had one.",
+        subjects=[one, many],
+        targets=[ratio("Rate, over that of one topic", "rate", many, one, at_least=0.5)],
+        columns=["topics", "rate", "end_to_end_p99", *COSTS],
+        chart="rate",
+    )

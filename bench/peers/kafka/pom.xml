@@ -1,0 +1,20 @@
+<!-- Only fetches the jars of Kafka's broker. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>geminga</groupId>
+  <artifactId>bench-kafka</artifactId>
+  <version>0</version>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>4.4.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
