@@ -28,18 +28,19 @@ final class Flows {
             sleep(workload.seconds());
         }
         Map<String, Number> result = new HashMap<>();
-        result.put("published", publisher.receipts.count() - receiptsBefore);
-        result.put("delivered", audit.deliveries.count() - deliveriesBefore);
-        result.put("seconds", window.close());
+        result.put("published_under_load", publisher.receipts.count() - receiptsBefore);
+        result.put("delivered_under_load", audit.deliveries.count() - deliveriesBefore);
 
-        // Latencies are taken after the last message, so that a stall at the end of the window counts.
+        // The window stays open until the last message is through, so that a lag or a late stall counts.
         long total = publisher.finish();
-        result.put("total", total);
-        result.putAll(publisher.receipts.takeLatencies("publish"));
         if (workload.consumesLive()) {
             audit.awaitExactly(total);
             result.putAll(audit.deliveries.takeLatencies("end_to_end"));
         }
+        result.put("seconds", window.close());
+        result.put("through", total - (workload.consumesLive() ? deliveriesBefore : receiptsBefore));
+        result.put("total", total);
+        result.putAll(publisher.receipts.takeLatencies("publish"));
         return result;
     }
 
@@ -49,7 +50,7 @@ final class Flows {
         Window window = Window.open();
         driver.startConsumers(audit);
         audit.awaitExactly(workload.messages());
-        return Map.of("delivered", workload.messages(), "seconds", window.close());
+        return Map.of("seconds", window.close());
     }
 
     /** Reads a backlog while the probe publishes to another topic, and adds the probe's latencies. */

@@ -25,7 +25,8 @@ class Generator:
     ) -> dict[str, float]:
         """Calls `on_window_edge` when the measured part of the task begins, and when it ends."""
         child = self.process.child
-        assert child.stdin is not None and child.stdout is not None
+        assert child.stdin is not None
+        assert child.stdout is not None
         watchdog = threading.Timer(seconds_max, child.kill)
         watchdog.start()
         try:

@@ -39,7 +39,7 @@ class Process:
                 stdout=subprocess.PIPE if converses else output,
                 stderr=output,
                 text=True,
-                start_new_session=True,
+                process_group=0,
             )
         self._root = psutil.Process(self.child.pid)
 

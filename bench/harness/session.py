@@ -69,13 +69,11 @@ class Session:
     def publish(self, workload: Workload) -> Figures:
         outcome = self.perform("publish", workload=workload)
         answer = outcome.answer
-        published, delivered, seconds = answer["published"], answer["delivered"], answer["seconds"]
-        # A message counts once it is through: consumers may lag, or work off what the lead-in left.
-        through = min(published, delivered) if workload.consumes_live else published
+        through, seconds = answer["through"], answer["seconds"]
         figures = answer | outcome.costs_per(through) | self.peak_memory()
         figures |= {"rate": through / seconds, "bandwidth": through * workload.payload_bytes / seconds / 1e6}
         if workload.consumes_live:
-            figures["kept_up"] = 100 * delivered / published
+            figures["kept_up"] = 100 * answer["delivered_under_load"] / max(1, answer["published_under_load"])
         return figures
 
     def flow_over_websocket(self, workload: Workload) -> Figures:

@@ -10,7 +10,7 @@ from ..processes import Process
 from ..servers.geminga import GEMINGA, with_memory
 from ..session import Session
 from ..workload import MIB
-from .row import Row, Subject, Target, ceiling
+from .row import TIMES, Row, Subject, Target, ceiling
 
 SETTLE_SECONDS = 1
 MANY_TOPICS_MEMORY_MIB = 512
@@ -24,7 +24,7 @@ def empty_start() -> Row:
     return Row(
         name="empty-start",
         title="Empty start",
-        method="A standalone starts on an empty folder. It is ready when it prints its addresses, and is then left alone.",
+        method="A standalone starts on an empty folder. It is ready when it prints its addresses.",
         subjects=[geminga],
         targets=[
             ceiling("Until ready", "ready", geminga, 200, " ms"),
@@ -40,14 +40,14 @@ def many_topics() -> Row:
 
     def growth(text: str, cost: str) -> Target:
         return Target(
-            text, [geminga], lambda ours: ours[f"late_{cost}"] / ours[f"early_{cost}"], "×", at_most=SAME_COST
+            text, [geminga], lambda ours: ours[f"late_{cost}"] / ours[f"early_{cost}"], TIMES, at_most=SAME_COST
         )
 
     return Row(
         name="many-topics",
         title="1,000,000 topics",
-        method=f"Each topic is given a subscription and a message over HTTP, with `--memory {MANY_TOPICS_MEMORY_MIB}MiB`. "
-        "The standalone is then killed and started again, and every message is received.",
+        method="Each topic is given a subscription and a message over HTTP. The standalone, which has "
+        f"`--memory {MANY_TOPICS_MEMORY_MIB}MiB`, is then killed and started again, and every message is received.",
         subjects=[geminga],
         targets=[
             Target("Topics in this run", [geminga], lambda ours: ours["topics"], "", at_least=MILLION),

@@ -13,7 +13,7 @@ from ..servers.redis import REDIS
 from ..servers.server import System
 from ..session import Session
 from ..workload import BATCHED, Workload
-from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
+from .row import COSTS, TIMES, Row, Subject, Target, flowing, over_websocket, ratio
 
 SYNCING_PEERS = (PULSAR, NATS_SYNCING, REDIS)
 PEAK_SECONDS_MAX = 3
@@ -37,7 +37,7 @@ def single() -> Row:
                 "p50, over one sync plus one round trip",
                 [frames, sync, round_trip],
                 lambda ours, *floor: ours["publish_p50"] / sum(part["publish_p50"] for part in floor),
-                "×",
+                TIMES,
                 at_most=1.5,
             ),
             *(ratio(f"p50, over that of {peer.title}", "publish_p50", geminga, peer, at_most=1) for peer in peers),

@@ -10,6 +10,7 @@ from ..servers.server import System
 from ..session import Session
 from ..workload import Workload
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 COSTS = ("server_cpu", "generator_cpu", "peak_memory", "memory_growth")
 
 
@@ -66,7 +67,7 @@ class Row:
 def ratio(
     text: str, figure: str, ours: Subject, theirs: Subject, at_least: float | None = None, at_most: float | None = None
 ) -> Target:
-    return Target(text, (ours, theirs), lambda one, other: one[figure] / other[figure], "×", at_least, at_most)
+    return Target(text, (ours, theirs), lambda one, other: one[figure] / other[figure], TIMES, at_least, at_most)
 
 
 def ceiling(text: str, figure: str, subject: Subject, at_most: float, unit: str) -> Target:

@@ -16,7 +16,7 @@ from ..processes import Process
 from ..servers.geminga import GEMINGA, with_memory
 from ..session import Session
 from ..workload import KIB
-from .row import Row, Subject, Target, ceiling
+from .row import TIMES, Row, Subject, Target, ceiling
 
 IDLE_SOCKETS = 15_000
 IDLE_TOPICS = 50
@@ -68,7 +68,7 @@ def fan_out() -> Row:
                 "CPU for a message that is costly to encode, over a plain one",
                 [geminga],
                 lambda ours: ours["escaped_delivery_cpu"] / ours["delivery_cpu"],
-                "×",
+                TIMES,
                 at_most=1.25,
             ),
         ],
