@@ -11,10 +11,12 @@ import java.util.stream.IntStream;
 import org.apache.pulsar.client.api.Consumer;
 import org.apache.pulsar.client.api.ConsumerBuilder;
 import org.apache.pulsar.client.api.Message;
-import org.apache.pulsar.client.api.MessageIdAdv;
+import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.Producer;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.PulsarClientException;
+import org.apache.pulsar.client.api.PulsarClientSharedResources;
+import org.apache.pulsar.client.api.PulsarClientSharedResources.SharedResource;
 import org.apache.pulsar.client.api.Schema;
 import org.apache.pulsar.client.api.SizeUnit;
 import org.apache.pulsar.client.api.SubscriptionInitialPosition;
@@ -26,6 +28,9 @@ final class PulsarDriver implements Driver {
     private static final int OPENED_AT_ONCE = 250;
     private static final int RECEIVER_QUEUE_BYTES = 16 << 20;
     private static final int RECEIVER_QUEUE_MESSAGES_MAX = 10_000;
+    // Apart, as in two applications. They outlive the clients, which would take two seconds each to stop their own.
+    private static final PulsarClientSharedResources PRODUCER_THREADS = startThreads();
+    private static final PulsarClientSharedResources CONSUMER_THREADS = startThreads();
 
     private final Endpoint endpoint;
     private final Workload workload;
@@ -40,7 +45,7 @@ final class PulsarDriver implements Driver {
     public void create() throws Exception {
         // Live consumers make the subscriptions themselves, before the first publish.
         if (!workload.consumesLive()) {
-            PulsarClient client = connect();
+            PulsarClient client = connect(CONSUMER_THREADS);
             openAll(workload.topics(), topic ->
                     describeConsumer(client, topic).subscribeAsync().thenCompose(Consumer::closeAsync));
         }
@@ -48,15 +53,18 @@ final class PulsarDriver implements Driver {
 
     @Override
     public Producers openProducers() throws Exception {
-        PulsarClient client = connect();
+        PulsarClient client = connect(PRODUCER_THREADS);
         List<Producer<byte[]>> producers = openAll(workload.producers(), producer -> client.newProducer()
                 .topic(topicName(producer % workload.topics()))
-                .enableBatching(workload.isBatched())
+                .enableBatching(workload.isBatched() && !workload.packsBatches())
                 .batchingMaxMessages(workload.batchMessages())
                 .batchingMaxBytes(workload.batchMessages() * workload.payloadBytes())
                 .batchingMaxPublishDelay(1, TimeUnit.MILLISECONDS)
                 .sendTimeout(0, TimeUnit.SECONDS)
                 .createAsync());
+        if (workload.packsBatches()) {
+            return new BatchPacker(producers.get(0), workload);
+        }
         String[] keys = IntStream.range(0, workload.sequences()).mapToObj(key -> "key-" + key).toArray(String[]::new);
         return (producer, sequence, payload, receipt) -> {
             TypedMessageBuilder<byte[]> message = producers.get(producer).newMessage().value(payload);
@@ -69,10 +77,14 @@ final class PulsarDriver implements Driver {
 
     @Override
     public void startConsumers(Audit audit) throws Exception {
-        PulsarClient client = connect();
-        openAll(workload.topics() * workload.consumers(), index -> describeConsumer(client, index % workload.topics())
-                .messageListener((consumer, message) -> receive(consumer, message, audit))
-                .subscribeAsync());
+        PulsarClient client = connect(CONSUMER_THREADS);
+        openAll(workload.topics() * workload.consumers(), index -> {
+            ConsumerBuilder<ByteBuffer> builder = describeConsumer(client, index % workload.topics());
+            if (workload.isBatched()) {
+                builder.messagePayloadProcessor(new BatchAuditor(audit));
+            }
+            return builder.messageListener((consumer, message) -> receive(consumer, message, audit)).subscribeAsync();
+        });
     }
 
     @Override
@@ -92,13 +104,19 @@ final class PulsarDriver implements Driver {
         }
     }
 
-    /** Producers and consumers have a client each, as two applications would. */
-    private PulsarClient connect() throws PulsarClientException {
+    private static PulsarClientSharedResources startThreads() {
+        return PulsarClientSharedResources.builder()
+                .configureEventLoop(loop -> loop.numberOfThreads(1))
+                .configureThreadPool(SharedResource.InternalExecutor, pool -> pool.numberOfThreads(1))
+                .configureThreadPool(SharedResource.ListenerExecutor, pool -> pool.numberOfThreads(1))
+                .build();
+    }
+
+    private PulsarClient connect(PulsarClientSharedResources threads) throws PulsarClientException {
         PulsarClient client = PulsarClient.builder()
                 .serviceUrl("pulsar://" + endpoint.address())
                 .connectionsPerBroker(workload.connections())
-                .ioThreads(1)
-                .listenerThreads(1)
+                .sharedResources(threads)
                 .memoryLimit(0, SizeUnit.BYTES)
                 .build();
         clients.add(client);
@@ -121,23 +139,18 @@ final class PulsarDriver implements Driver {
 
     private void receive(Consumer<ByteBuffer> consumer, Message<ByteBuffer> message, Audit audit) {
         try {
-            audit.receive(message.getValue());
-            MessageIdAdv id = (MessageIdAdv) message.getMessageId();
-            if (workload.isKeyed()) {
-                watch(consumer.acknowledgeAsync(id), audit);
-            } else if (id.getBatchIndex() >= id.getBatchSize() - 1) {
-                watch(consumer.acknowledgeCumulativeAsync(id), audit);
+            if (!workload.isBatched()) {
+                audit.receive(message.getValue());
             }
+            MessageId id = message.getMessageId();
+            var done = workload.isKeyed() ? consumer.acknowledgeAsync(id) : consumer.acknowledgeCumulativeAsync(id);
+            done.exceptionally(failure -> {
+                audit.deliveries.fail(failure);
+                return null;
+            });
         } finally {
             message.release();
         }
-    }
-
-    private static void watch(CompletableFuture<Void> acknowledgement, Audit audit) {
-        acknowledgement.exceptionally(failure -> {
-            audit.deliveries.fail(failure);
-            return null;
-        });
     }
 
     private String topicName(int topic) {

@@ -7,6 +7,7 @@ record Workload(
         int keys,
         int payloadBytes,
         int batchMessages,
+        boolean packsBatches,
         int inFlight,
         int connections,
         double rate,

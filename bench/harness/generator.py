@@ -11,8 +11,16 @@ from .processes import Process
 from .programs import locate
 from .servers.jvm import java
 
-# The collector that costs least. Little outlives a young collection, so its pauses are short.
-JVM_FLAGS = ("-Xms2g", "-Xmx2g", "-Xmn512m", "-XX:MaxDirectMemorySize=4g", "-XX:+UseParallelGC")
+JVM_FLAGS = (
+    "-Xms2g",
+    "-Xmx2g",
+    "-Xmn512m",
+    "-XX:MaxDirectMemorySize=4g",
+    # The collector that costs least. Little outlives a young collection, so its pauses are short.
+    "-XX:+UseParallelGC",
+    # A new object is cheaper than one that another thread gave back.
+    "-Dio.netty.recycler.maxCapacityPerThread=0",
+)
 TASK_SECONDS_MAX = 600
 
 

@@ -21,6 +21,8 @@ class Workload:
     payload_bytes: int = KIB
     # 1 turns batching off.
     batch_messages: int = 1
+    # For Pulsar's protocol: the generator packs the batches, in place of the client.
+    packs_batches: bool = False
     # The most that all producers together leave unanswered.
     in_flight: int = 1000
     # For the producers, and as many for the consumers.

@@ -78,10 +78,10 @@ def flowing(system: System, workload: Workload) -> Subject:
     """The system under the workload, through its official client."""
 
     def measure(lab: Lab) -> Figures:
-        shape = (workload.keys, workload.batch_messages, workload.in_flight, workload.topics)
+        shape = (workload.keys, workload.batch_messages, workload.packs_batches, workload.in_flight, workload.topics)
         return lab.measure(system, shape, lambda session, seconds: session.flow(workload.on_new_topics(seconds)))
 
-    return Subject(system.title, system, measure)
+    return Subject(f"{system.title}, packed batches" if workload.packs_batches else system.title, system, measure)
 
 
 def over_websocket(system: System, workload: Workload) -> Subject:

@@ -14,18 +14,23 @@ from ..workload import BATCHED, Workload
 from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
 
 ACTIVE_TOPICS = 10_000
+PACKED = replace(BATCHED, packs_batches=True)
 
 
 def batched() -> Row:
     geminga, pulsar, kafka = (flowing(system, BATCHED) for system in (GEMINGA, PULSAR, KAFKA))
+    pipelined = [flowing(system, BATCHED) for system in (NATS, NATS_SYNCING, REDIS)]
+    geminga_packed, pulsar_packed = (flowing(system, PACKED) for system in (GEMINGA, PULSAR))
     return Row(
         name="batched",
         title="1 KiB, batched, publish and consume",
         method="One producer and one consumer on one topic, with 8,192 messages in flight. Batches hold 256 messages "
-        "or 1 ms. NATS and Redis have no such batches, and are pipelined.",
-        subjects=[geminga, pulsar, kafka, *(flowing(system, BATCHED) for system in (NATS, NATS_SYNCING, REDIS))],
+        "or 1 ms. NATS and Redis have no such batches, and are pipelined. Pulsar's client spends more on a message "
+        "than a broker does, so both of its brokers are also sent the same batches ready packed by the generator.",
+        subjects=[geminga, pulsar, kafka, *pipelined, geminga_packed, pulsar_packed],
         targets=[
             ratio("Rate, over Pulsar's", "rate", geminga, pulsar, at_least=2),
+            ratio("The same with packed batches", "rate", geminga_packed, pulsar_packed, at_least=2),
             ratio("Rate, over Kafka's with no sync", "rate", geminga, kafka, at_least=1),
         ],
         columns=["rate", "end_to_end_p99", *COSTS],
@@ -34,15 +39,18 @@ def batched() -> Row:
 
 
 def publish() -> Row:
-    geminga = flowing(GEMINGA, replace(BATCHED, consumes_live=False))
+    geminga, packed = (flowing(GEMINGA, replace(workload, consumes_live=False)) for workload in (BATCHED, PACKED))
     disk = Subject("The disk, synced", None, limits.synced_bandwidth)
     return Row(
         name="publish",
         title="1 KiB, batched, publish alone",
         method="The same producer, with the messages read back afterwards. The disk's figure is the best of direct "
         "writes of 1 and 4 MiB, each followed by a sync.",
-        subjects=[geminga, disk],
-        targets=[ratio("Bandwidth, over the disk's best", "bandwidth", geminga, disk, at_least=0.3)],
+        subjects=[geminga, packed, disk],
+        targets=[
+            ratio("Bandwidth, over the disk's best", "bandwidth", geminga, disk, at_least=0.3),
+            ratio("The same with packed batches", "bandwidth", packed, disk, at_least=0.3),
+        ],
         columns=["bandwidth", "rate", "publish_p99", *COSTS],
         chart="bandwidth",
     )

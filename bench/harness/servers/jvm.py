@@ -14,6 +14,7 @@ def java(class_path: str, *flags: str) -> list[str]:
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENED_PACKAGES),
         "--enable-native-access=ALL-UNNAMED",
         "-XX:+AlwaysPreTouch",
+        "-XX:+UseTransparentHugePages",
         "-XX:+PerfDisableSharedMem",
         # The warm-up watches these threads, so they must not come and go.
         "-XX:-UseDynamicNumberOfCompilerThreads",
