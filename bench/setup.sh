@@ -1,5 +1,6 @@
-# Installs what the benchmark runs, once, under the target folder. Needs folders.sh, report.sh, processes.sh,
-# packages.sh and java.sh from tests/setup.
+# Fetches jars and compiles the load generator, for bench/install and for the linters. Needs folders.sh, report.sh,
+# processes.sh, packages.sh and java.sh from tests/setup.
+# shellcheck shell=bash disable=SC2154
 
 bench_tools=$tools/bench
 generator_source=$root/bench/generator

@@ -11,7 +11,8 @@ import java.util.Map;
  * serves many measurements. A failure ends it, since a client may then have threads that go on.
  */
 public final class Generator {
-    private record Task(String action, Endpoint endpoint, Workload workload, Workload probe, int first, int end) {}
+    private record Task(
+            String action, Endpoint endpoint, Workload workload, Workload probe, int first, int end, int step) {}
 
     private Generator() {}
 
@@ -32,7 +33,7 @@ public final class Generator {
     private static Map<String, Number> perform(Task task) throws Exception {
         return switch (task.action()) {
             case "fill-topics" -> ManyTopics.fill(task.endpoint(), task.first(), task.end());
-            case "check-topics" -> ManyTopics.check(task.endpoint(), task.first(), task.end());
+            case "check-topics" -> ManyTopics.check(task.endpoint(), task.first(), task.end(), task.step());
             default -> drive(task);
         };
     }

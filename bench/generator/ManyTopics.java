@@ -19,7 +19,7 @@ final class ManyTopics {
     static Map<String, Number> fill(Endpoint endpoint, int first, int end)
             throws IOException, InterruptedException, TimeoutException {
         try (AsyncHttpClient http = Dsl.asyncHttpClient(Dsl.config().setIoThreadsCount(1))) {
-            return forEachTopic(first, end, topic -> {
+            return forEachTopic(first, end, 1, topic -> {
                 String subscription = endpoint.httpUrl() + "/admin/v2/" + path(topic) + "/subscription/bench";
                 return send(http.preparePut(subscription)).thenCompose(created ->
                         send(http.preparePost(topicUrl(endpoint, topic) + "/messages").setBody(payload(topic))));
@@ -27,13 +27,13 @@ final class ManyTopics {
         }
     }
 
-    /** Receives from each topic, which must give its own message. */
-    static Map<String, Number> check(Endpoint endpoint, int first, int end)
+    /** Receives from the topics that are `step` apart. Each must give its own message. */
+    static Map<String, Number> check(Endpoint endpoint, int first, int end, int step)
             throws IOException, InterruptedException, TimeoutException {
         // Were the subscription lost, `from` would make one that does not see the message.
         String receive = "/subscriptions/bench/receive?payloadEncoding=text&from=latest";
         try (AsyncHttpClient http = Dsl.asyncHttpClient(Dsl.config().setIoThreadsCount(1))) {
-            return forEachTopic(first, end, topic ->
+            return forEachTopic(first, end, step, topic ->
                     send(http.preparePost(topicUrl(endpoint, topic) + receive)).thenAccept(answer -> {
                         if (!answer.contains('"' + payload(topic) + '"')) {
                             throw new IllegalStateException(path(topic) + " gave " + answer);
@@ -42,12 +42,13 @@ final class ManyTopics {
         }
     }
 
-    private static Map<String, Number> forEachTopic(int first, int end, IntFunction<CompletableFuture<?>> work)
+    private static Map<String, Number> forEachTopic(
+            int first, int end, int step, IntFunction<CompletableFuture<?>> work)
             throws InterruptedException, TimeoutException {
         Tally topics = new Tally("topics");
         Semaphore room = new Semaphore(TOPICS_AT_ONCE);
         Window window = Window.open();
-        for (int topic = first; topic < end; topic++) {
+        for (int topic = first; topic < end; topic += step) {
             room.acquire();
             topics.check();
             work.apply(topic).orTimeout(REQUEST_MAX_SECONDS, TimeUnit.SECONDS).whenComplete((answer, failure) -> {
@@ -59,8 +60,8 @@ final class ManyTopics {
                 room.release();
             });
         }
-        topics.await(end - first);
-        return Map.of("seconds", window.close());
+        topics.await((end - first + step - 1) / step);
+        return Map.of("topics", topics.count(), "seconds", window.close());
     }
 
     private static CompletableFuture<String> send(BoundRequestBuilder request) {

@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
 import redis.clients.jedis.CommandArguments;
 import redis.clients.jedis.Connection;
 import redis.clients.jedis.DefaultJedisClientConfig;
@@ -15,7 +16,7 @@ import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.Protocol.Command;
 import redis.clients.jedis.exceptions.JedisException;
 
-/** Jedis, for one producer and one consumer of a group, on one stream. */
+/** Jedis, on one stream: a connection for each producer, and one consumer of a group. */
 final class RedisDriver implements Driver {
     private static final String GROUP = "bench";
     private static final int TIMEOUT_MILLIS = 60_000;
@@ -25,14 +26,16 @@ final class RedisDriver implements Driver {
     private static final byte[] FIELD = "p".getBytes(StandardCharsets.US_ASCII);
 
     private final Endpoint endpoint;
+    private final int producers;
     private final byte[] stream;
     private final Deque<Closeable> opened = new ArrayDeque<>();
 
     RedisDriver(Endpoint endpoint, Workload workload) {
-        if (workload.producers() > 1 || workload.consumers() > 1) {
-            throw new IllegalArgumentException("Redis's driver has one producer and one consumer");
+        if (workload.topics() > 1 || workload.consumers() > 1) {
+            throw new IllegalArgumentException("Redis's driver has one stream and one consumer");
         }
         this.endpoint = endpoint;
+        producers = workload.producers();
         stream = workload.name().getBytes(StandardCharsets.US_ASCII);
     }
 
@@ -44,26 +47,28 @@ final class RedisDriver implements Driver {
 
     @Override
     public Producers openProducers() {
-        Duplex connection = connect();
-        BlockingQueue<Receipt> unanswered = new LinkedBlockingQueue<>();
+        List<Duplex> connections = Stream.generate(this::connect).limit(producers).toList();
+        BlockingQueue<Unanswered> unanswered = new LinkedBlockingQueue<>();
         Poller.Step settleNext = () -> {
-            Receipt receipt = unanswered.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
-            if (receipt != null) {
-                receipt.settle(connection.readFailure());
+            Unanswered next = unanswered.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
+            if (next != null) {
+                next.receipt().settle(next.connection().readFailure());
             }
         };
-        opened.push(new Poller(settleNext, failure -> unanswered.forEach(receipt -> receipt.settle(failure)))::stop);
+        Poller settler = new Poller(settleNext, failure -> unanswered.forEach(each -> each.receipt().settle(failure)));
+        opened.push(settler::stop);
         return new Producers() {
             @Override
             public void send(int producer, int sequence, byte[] payload, Receipt receipt) {
-                unanswered.add(receipt);
+                Duplex connection = connections.get(producer);
+                unanswered.add(new Unanswered(connection, receipt));
                 var add = new CommandArguments(Command.XADD).add(stream).add(NEW_ID).add(FIELD).add(payload);
                 connection.sendCommand(add);
             }
 
             @Override
             public void flush() {
-                connection.flush();
+                connections.forEach(Duplex::flush);
             }
         };
     }
@@ -108,6 +113,8 @@ final class RedisDriver implements Driver {
     private static Object part(Object reply, int index) {
         return ((List<?>) reply).get(index);
     }
+
+    private record Unanswered(Duplex connection, Receipt receipt) {}
 
     /** Lets one thread write while another reads. Jedis's own pipeline takes turns, which would leave Redis idle. */
     private static final class Duplex extends Connection {

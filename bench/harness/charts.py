@@ -11,8 +11,6 @@ from .results import Result
 from .rows.row import Row, Subject
 from .servers.geminga import STORAGE_FREE
 
-# Text stays text, and the same results give the same file.
-SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "geminga", "font.size": 9}
 OURS, PEER, LIMIT = "#2563eb", "#94a3b8", "#d6d3d1"
 
 
@@ -21,7 +19,8 @@ def draw(row: Row, figure: str, result: Result, path: Path) -> bool:
     bars = [(subject, values) for subject in row.subjects if (values := result.values(subject.title, figure))]
     if len(bars) < 2:
         return False
-    with matplotlib.rc_context(SVG_SETTINGS):
+    # Text stays text, and the same results give the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "geminga", "font.size": 9}):
         chart = Figure(figsize=(7, 0.8 + 0.3 * len(bars)), layout="constrained")
         axes = chart.subplots()
         for place, (subject, values) in enumerate(bars):

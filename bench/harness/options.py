@@ -12,20 +12,21 @@ MILLION = 1_000_000
 
 @dataclass(frozen=True)
 class Effort:
-    """How long and how large the measurements are. It is saved with their results."""
+    """How long and how large the measurements are."""
 
     rounds: int
     seconds: float
     warm_up: float
     scale: float
     topics: int
+    check_every: int
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
 
 
-FULL = Effort(rounds=3, seconds=4, warm_up=30, scale=1, topics=MILLION)
-QUICK = Effort(rounds=1, seconds=2, warm_up=6, scale=0.1, topics=5000)
+FULL = Effort(rounds=3, seconds=4, warm_up=45, scale=1, topics=MILLION, check_every=1)
+QUICK = Effort(rounds=1, seconds=2, warm_up=6, scale=0.1, topics=1000, check_every=1)
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ def parse_options(row_names: list[str]) -> Options:
     effort = Effort(
         **{name: usual if vars(flags)[name] is None else vars(flags)[name] for name, usual in defaults.items()}
     )
-    if min(effort.rounds, effort.seconds, effort.scale) <= 0 or effort.topics < 10:
-        parser.error("--rounds, --seconds and --scale must be above 0, and --topics at least 10")
+    if min(effort.rounds, effort.seconds, effort.scale, effort.check_every) <= 0 or effort.topics < 10:
+        parser.error("--rounds, --seconds, --scale and --check-every must be above 0, and --topics at least 10")
 
     # A partial run must not replace the results that the page is written from.
     kind = "quick" if flags.quick else "trial" if flags.systems or flags.scale else "full"
@@ -90,6 +91,7 @@ def _describe_flags(row_names: list[str]) -> argparse.ArgumentParser:
     add("--warm-up", type=float, metavar="S", help=f"the longest warm-up of a JVM for a row (default: {FULL.warm_up})")
     add("--scale", type=float, metavar="PART", help="shrink the backlog and the counts of active topics and sockets")
     add("--topics", type=int, metavar="N", help=f"the size of the row many-topics (default: {FULL.topics})")
+    add("--check-every", type=int, metavar="N", help="in that row, receive from one topic in N (default: from all)")
     add("--report", action="store_true", help="measure nothing, and report the saved results")
     page = BENCH_FOLDER.parent / "docs" / "performance.md"
     add("--write", type=Path, nargs="?", const=page, metavar="PAGE", help="update docs/performance.md, or this page")

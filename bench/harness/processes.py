@@ -83,6 +83,9 @@ class Process:
     def resident_bytes(self) -> float:
         return self._sum(lambda member: member.memory_info().rss)
 
+    def anonymous_bytes(self) -> float:
+        return self._sum(lambda member: member.memory_info().rss - member.memory_info().shared)
+
     def peak_resident_bytes(self) -> float:
         return self._sum(_peak_resident_bytes)
 

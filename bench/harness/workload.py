@@ -43,3 +43,7 @@ class Workload:
 
 
 BATCHED = Workload(batch_messages=256, in_flight=8192)
+# Between two syncs Redis reads 16 KiB from each connection, and writes 64 KiB to each. So its rate is best with many
+# producers, but its one consumer keeps up with no more than four.
+REDIS_FOR_RATE = replace(BATCHED, producers=64)
+REDIS_FOR_LATENCY = replace(BATCHED, producers=4)

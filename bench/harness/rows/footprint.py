@@ -31,7 +31,7 @@ def empty_start() -> Row:
             ceiling("Resident memory", "resident", geminga, 30, " MiB"),
             ceiling("CPU when idle, of one core", "idle_cpu", geminga, 0.1, "%"),
         ],
-        columns=["ready", "resident", "idle_cpu"],
+        columns=["ready", "resident", "anonymous", "idle_cpu"],
     )
 
 
@@ -47,7 +47,7 @@ def many_topics() -> Row:
         name="many-topics",
         title="1,000,000 topics",
         method="Each topic is given a subscription and a message over HTTP. The standalone, which has "
-        f"`--memory {MANY_TOPICS_MEMORY_MIB}MiB`, is then killed and started again, and every message is received.",
+        f"`--memory {MANY_TOPICS_MEMORY_MIB}MiB`, is then killed and started again, and the messages are received.",
         subjects=[geminga],
         targets=[
             Target("Topics in this run", [geminga], lambda ours: ours["topics"], "", at_least=MILLION),
@@ -58,6 +58,7 @@ def many_topics() -> Row:
         ],
         columns=[
             "topics",
+            "checked_topics",
             "topic_rate",
             "early_topic_cpu",
             "late_topic_cpu",
@@ -78,6 +79,7 @@ def _measure_empty(lab: Lab) -> Figures:
         return {
             "ready": 1000 * session.start_seconds,
             "idle_cpu": 100 * (session.server.total(Process.cpu_seconds) - before) / lab.effort.seconds,
+            "anonymous": session.server.total(Process.anonymous_bytes) / MIB,
             "resident": session.server.total(Process.resident_bytes) / MIB,
         }
 
@@ -94,9 +96,10 @@ def _measure_many(lab: Lab) -> Figures:
         late_disk = _disk_bytes(session) - empty_disk
         peak_before_restart = session.peak_memory()["peak_memory"]
         session.restart()
-        _work_on("check-topics", session, 0, topics)
+        checked = _work_on("check-topics", session, 0, topics, lab.effort.check_every)
         return {
             "topics": topics,
+            "checked_topics": checked["topics"],
             "topic_rate": topics / sum(part["seconds"] for part in (early, middle, late)),
             "early_topic_cpu": early["server_cpu"],
             "late_topic_cpu": late["server_cpu"],
@@ -107,10 +110,10 @@ def _measure_many(lab: Lab) -> Figures:
         }
 
 
-def _work_on(action: str, session: Session, first: int, end: int) -> Figures:
-    outcome = session.perform(action, 120 + SECONDS_PER_TOPIC_MAX * (end - first), first=first, end=end)
+def _work_on(action: str, session: Session, first: int, end: int, step: int = 1) -> Figures:
+    outcome = session.perform(action, 120 + SECONDS_PER_TOPIC_MAX * (end - first), first=first, end=end, step=step)
     say(f"  {action} {first:,} to {end:,}: {outcome.answer['seconds']:.0f} s")
-    return outcome.answer | outcome.costs_per(end - first)
+    return outcome.answer | outcome.costs_per(outcome.answer["topics"])
 
 
 def _disk_bytes(session: Session) -> int:

@@ -12,7 +12,7 @@ from ..servers.pulsar import PULSAR
 from ..servers.redis import REDIS
 from ..servers.server import System
 from ..session import Session
-from ..workload import BATCHED, Workload
+from ..workload import BATCHED, REDIS_FOR_LATENCY, Workload
 from .row import COSTS, TIMES, Row, Subject, Target, flowing, over_websocket, ratio
 
 SYNCING_PEERS = (PULSAR, NATS_SYNCING, REDIS)
@@ -65,10 +65,12 @@ def half_load() -> Row:
 
 
 def _at_half_load(system: System) -> Subject:
+    workload = REDIS_FOR_LATENCY if system is REDIS else BATCHED
+
     def exercise(session: Session, seconds: float) -> Figures:
-        rate = session.flow(BATCHED.on_new_topics(min(seconds / 2, PEAK_SECONDS_MAX)))["rate"] / 2
+        rate = session.flow(workload.on_new_topics(min(seconds / 2, PEAK_SECONDS_MAX)))["rate"] / 2
         os.sync()
-        return session.flow(replace(BATCHED, rate=rate).on_new_topics(seconds)) | {"offered_rate": rate}
+        return session.flow(replace(workload, rate=rate).on_new_topics(seconds)) | {"offered_rate": rate}
 
     def measure(lab: Lab) -> Figures:
         return lab.measure(system, "half-load", exercise)

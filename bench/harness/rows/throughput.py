@@ -10,7 +10,7 @@ from ..servers.kafka import KAFKA
 from ..servers.nats import NATS, NATS_CLUSTER, NATS_SYNCING
 from ..servers.pulsar import PULSAR
 from ..servers.redis import REDIS
-from ..workload import BATCHED, Workload
+from ..workload import BATCHED, REDIS_FOR_RATE, Workload
 from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
 
 ACTIVE_TOPICS = 10_000
@@ -19,14 +19,15 @@ PACKED = replace(BATCHED, packs_batches=True)
 
 def batched() -> Row:
     geminga, pulsar, kafka = (flowing(system, BATCHED) for system in (GEMINGA, PULSAR, KAFKA))
-    pipelined = [flowing(system, BATCHED) for system in (NATS, NATS_SYNCING, REDIS)]
+    pipelined = [flowing(NATS, BATCHED), flowing(NATS_SYNCING, BATCHED), flowing(REDIS, REDIS_FOR_RATE)]
     geminga_packed, pulsar_packed = (flowing(system, PACKED) for system in (GEMINGA, PULSAR))
     return Row(
         name="batched",
         title="1 KiB, batched, publish and consume",
         method="One producer and one consumer on one topic, with 8,192 messages in flight. Batches hold 256 messages "
-        "or 1 ms. NATS and Redis have no such batches, and are pipelined. Pulsar's client spends more on a message "
-        "than a broker does, so both of its brokers are also sent the same batches ready packed by the generator.",
+        "or 1 ms. NATS and Redis have no such batches, and are pipelined, Redis over 64 connections. Pulsar's client "
+        "can spend more on a message than the broker does, so Geminga and Pulsar are also sent the same batches ready "
+        "packed by the generator.",
         subjects=[geminga, pulsar, kafka, *pipelined, geminga_packed, pulsar_packed],
         targets=[
             ratio("Rate, over Pulsar's", "rate", geminga, pulsar, at_least=2),
@@ -84,8 +85,9 @@ def websocket() -> Row:
     return Row(
         name="websocket",
         title="1 KiB over WebSocket",
-        method="`geminga perf produce` sends standard frames on one socket, with 1,000 in flight. NATS gets the same "
-        "load in its own protocol, over plain TCP. What was stored is read back afterwards.",
+        method="`geminga perf produce` sends standard frames on one socket, with 1,000 in flight. Pulsar's service "
+        "does not batch them, which is its default. NATS gets the same load in its own protocol, over plain TCP. "
+        "What was stored is read back afterwards.",
         subjects=[geminga, storage_free, pulsar, nats],
         targets=[
             ratio("Rate, over the storage-free server's", "rate", geminga, storage_free, at_least=0.5),
