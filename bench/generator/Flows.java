@@ -14,7 +14,11 @@ final class Flows {
         }
         Publisher publisher = new Publisher(workload, driver.openProducers());
         publisher.start();
-        publisher.awaitEveryProducer();
+        // A topic's first message costs more than the rest.
+        publisher.receipts.await(publisher.messagesPerCycle());
+        if (workload.consumesLive() && workload.topics() > 1) {
+            audit.deliveries.await(publisher.messagesPerCycle());
+        }
         sleep(workload.leadInSeconds());
 
         Window window = Window.open();

@@ -35,9 +35,9 @@ final class Publisher {
         thread.start();
     }
 
-    /** A topic's first message costs more than the rest. */
-    void awaitEveryProducer() throws InterruptedException, TimeoutException {
-        receipts.await((long) workload.producers() * messagesPerTurn);
+    /** How many messages it takes to give every producer a turn. */
+    long messagesPerCycle() {
+        return (long) workload.producers() * messagesPerTurn;
     }
 
     /** Stops, waits for every receipt, and returns how many messages were sent. */

@@ -100,7 +100,12 @@ final class PulsarDriver implements Driver {
     @Override
     public void close() throws IOException {
         for (PulsarClient client : clients) {
-            client.close();
+            // Closing thousands of producers and consumers one by one takes longer than the measurement.
+            if (workload.topics() > 1) {
+                client.shutdown();
+            } else {
+                client.close();
+            }
         }
     }
 

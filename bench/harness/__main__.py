@@ -14,18 +14,19 @@ from .runner import measure_rows
 
 
 def main() -> bool:
-    options = parse_options([row.name for row in ROWS])
+    options = parse_options([row.name for row in ROWS], [row.name for row in ROWS if row.is_quick])
     chosen = [row for row in ROWS if row.name in options.rows]
     if options.page:
         # A page without markers is better found before a long run than after it.
         page.split(options.page)
+    earlier = load_results(options.results) if options.measures else {}
     succeeded = measure_rows(chosen, options) if options.measures else True
 
     results = load_results(options.results)
     saved = [(row, results[row.name]) for row in ROWS if row.name in results]
     if not saved:
         raise BenchError(f"{options.results} has no results")
-    print(report.for_terminal([(row, result) for row, result in saved if row in chosen]))
+    print(report.for_terminal([(row, result) for row, result in saved if row in chosen], earlier))
     say(f"The results are in {options.results}")
     if options.page:
         page.write(options.page, saved, [row for row in ROWS if row.name not in results])

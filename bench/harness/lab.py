@@ -41,16 +41,16 @@ class Lab:
         self._warm: set[Hashable] = set()
 
     def measure(self, system: System, shape: Hashable, exercise: Exercise) -> Figures:
-        """Runs the exercise once the JVMs are warm for it.
-
-        Exercises of one shape run the same code in them. One that puts no JVM in the measured part has the shape None.
-        """
-        if shape is not None and (system.product, shape) not in self._warm and self.effort.warm_up > 0:
-            with self.session(system) as session:
-                self._warm_up(session, exercise)
-            self._warm.add((system.product, shape))
+        self.warm_up(system, shape, exercise)
         with self.session(system) as session:
             return exercise(session, self.effort.seconds)
+
+    def warm_up(self, system: System, shape: Hashable, exercise: Exercise) -> None:
+        """Warms the JVMs, once for each shape: exercises of one shape run the same code. None needs no warm-up."""
+        if shape is not None and (system.product, shape) not in self._warm and self.effort.warm_up > 0:
+            with self.session(system) as session:
+                self._repeat_until_compiled(session, exercise)
+            self._warm.add((system.product, shape))
 
     @contextmanager
     def session(self, system: System) -> Iterator[Session]:
@@ -86,8 +86,7 @@ class Lab:
             session.server.stop()
         shutil.rmtree(self.folder)
 
-    def _warm_up(self, session: Session, exercise: Exercise) -> None:
-        """Repeats the exercise until the compilers have nothing left to do, or the time is up."""
+    def _repeat_until_compiled(self, session: Session, exercise: Exercise) -> None:
         began = time.monotonic()
         share = 1.0
         while share > WARM_COMPILER_SHARE_MAX and time.monotonic() - began < self.effort.warm_up:

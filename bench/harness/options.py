@@ -25,8 +25,8 @@ class Effort:
         return max(1, round(count * self.scale))
 
 
-FULL = Effort(rounds=3, seconds=4, warm_up=45, scale=1, topics=MILLION, check_every=1)
-QUICK = Effort(rounds=1, seconds=2, warm_up=6, scale=0.1, topics=1000, check_every=1)
+FULL = Effort(rounds=3, seconds=3, warm_up=45, scale=1, topics=MILLION, check_every=1)
+QUICK = Effort(rounds=1, seconds=2, warm_up=4, scale=0.05, topics=1000, check_every=1)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Options:
     scratch: Path
 
 
-def parse_options(row_names: list[str]) -> Options:
+def parse_options(row_names: list[str], quick_row_names: list[str]) -> Options:
     parser = _describe_flags(row_names)
     flags = parser.parse_args()
     for given, known in ((flags.only + flags.skip, row_names), (flags.systems, PRODUCTS)):
@@ -57,7 +57,7 @@ def parse_options(row_names: list[str]) -> Options:
     # A partial run must not replace the results that the page is written from.
     kind = "quick" if flags.quick else "trial" if flags.systems or flags.scale else "full"
     target = Path(os.environ["BENCH_TARGET"]) / "bench"
-    chosen = flags.only or row_names
+    chosen = flags.only or (quick_row_names if flags.quick else row_names)
     return Options(
         rows=[name for name in row_names if name in chosen and name not in flags.skip],
         products=flags.systems or (["geminga"] if flags.quick else list(PRODUCTS)),

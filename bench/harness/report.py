@@ -13,10 +13,14 @@ Measured = Sequence[tuple[Row, Result]]
 Table = list[list[str]]
 
 
-def for_terminal(measured: Measured) -> str:
+def for_terminal(measured: Measured, earlier: dict[str, Result]) -> str:
+    """Also shows the results that these have replaced, so that a change stands out."""
     parts = []
     for row, result in measured:
-        parts += [f"{_title(row, result)} ({row.name})", _aligned(_figures(row, result)), *_failures(result)]
+        table = _figures(row, result)
+        if row.name in earlier and earlier[row.name].scale == result.scale:
+            table += [[f"Before: {title}", *cells] for title, *cells in _figures(row, earlier[row.name])[1:]]
+        parts += [f"{_title(row, result)} ({row.name})", _aligned(table), *_failures(result)]
     return "\n\n".join([*parts, _aligned(_targets(measured, only_measured=True))])
 
 

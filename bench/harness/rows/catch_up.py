@@ -32,6 +32,7 @@ def catch_up() -> Row:
     return Row(
         name="catch-up",
         is_scaled=True,
+        is_quick=False,
         title="Catch-up read",
         method="A backlog of 64 KiB messages, ten times `--memory`, is dropped from the page cache and then consumed. "
         "Meanwhile another topic is sent 1,000 messages a second. The disk's figure is for direct reads of 4 MiB.",
@@ -60,6 +61,7 @@ def catch_up() -> Row:
 
 
 def _measure(lab: Lab) -> Figures:
+    lab.warm_up(with_memory(MEMORY_MIB_MIN), "catch-up", lambda session, _: _read_cold(session, MEMORY_MIB_MIN))
     memory = max(lab.effort.scaled(MEMORY_MIB), MEMORY_MIB_MIN)
     return lab.measure(with_memory(memory), "catch-up", lambda session, _: _read_cold(session, memory))
 

@@ -67,6 +67,7 @@ def many_topics() -> Row:
             "peak_memory",
             "ready",
         ],
+        is_quick=False,
         rounds_max=1,
     )
 

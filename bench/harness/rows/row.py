@@ -61,6 +61,8 @@ class Row:
     chart: str | None = None
     # Whether --scale changes its size.
     is_scaled: bool = False
+    # Whether --quick has time for it.
+    is_quick: bool = True
     rounds_max: int | None = None
 
 
@@ -78,7 +80,7 @@ def flowing(system: System, workload: Workload) -> Subject:
     """The system under the workload, through its official client."""
 
     def measure(lab: Lab) -> Figures:
-        shape = (workload.keys, workload.batch_messages, workload.packs_batches, workload.in_flight, workload.topics)
+        shape = (workload.keys, workload.batch_messages, workload.packs_batches, workload.in_flight)
         return lab.measure(system, shape, lambda session, seconds: session.flow(workload.on_new_topics(seconds)))
 
     return Subject(f"{system.title}, packed batches" if workload.packs_batches else system.title, system, measure)

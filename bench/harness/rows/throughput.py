@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .. import limits
 from ..figures import Figures
-from ..lab import Lab
+from ..lab import Exercise, Lab
 from ..servers.geminga import GEMINGA, GEMINGA_CLUSTER, STORAGE_FREE
 from ..servers.kafka import KAFKA
 from ..servers.nats import NATS, NATS_CLUSTER, NATS_SYNCING
@@ -14,6 +14,7 @@ from ..workload import BATCHED, REDIS_FOR_RATE, Workload
 from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
 
 ACTIVE_TOPICS = 10_000
+WARM_UP_TOPICS = 100
 PACKED = replace(BATCHED, packs_batches=True)
 
 
@@ -103,6 +104,7 @@ def replicated() -> Row:
     cluster, nats, single = (flowing(system, BATCHED) for system in (GEMINGA_CLUSTER, NATS_CLUSTER, GEMINGA))
     return Row(
         name="replicated",
+        is_quick=False,
         title="Three copies",
         method="The batched workload, published and consumed. Geminga is `geminga cluster` with 3/3/2 ledgers, and its "
         "CPU and memory are those of all its processes, with Postgres and Redis. All copies share one disk.",
@@ -120,13 +122,19 @@ def active_topics() -> Row:
     one_topic = replace(BATCHED, batch_messages=16)
 
     def measure_many(lab: Lab) -> Figures:
-        topics = lab.effort.scaled(ACTIVE_TOPICS)
-        return flowing(GEMINGA, replace(one_topic, topics=topics, producers=topics)).measure(lab) | {"topics": topics}
+        def over(topics: int) -> Exercise:
+            workload = replace(one_topic, topics=topics, producers=topics)
+            return lambda session, seconds: session.flow(workload.on_new_topics(seconds)) | {"topics": topics}
+
+        # A few topics run the same code, and take far less time to open.
+        lab.warm_up(GEMINGA, "active-topics", over(WARM_UP_TOPICS))
+        return lab.measure(GEMINGA, "active-topics", over(lab.effort.scaled(ACTIVE_TOPICS)))
 
     one = replace(flowing(GEMINGA, one_topic), title="Geminga, one topic")
     many = Subject("Geminga, many topics", GEMINGA, measure_many)
     return Row(
         name="active-topics",
+        is_quick=False,
         is_scaled=True,
         title="10,000 active topics",
         method="Each topic has a producer and a consumer, and is sent a batch of sixteen 1 KiB messages in its turn. "
