@@ -13,6 +13,10 @@ final class Flows {
             driver.startConsumers(audit);
         }
         Publisher publisher = new Publisher(workload, driver.openProducers());
+        if (workload.rate() > 0) {
+            // A pause of the generator's own would count as the system's latency.
+            System.gc();
+        }
         publisher.start();
         // A topic's first message costs more than the rest.
         publisher.receipts.await(publisher.messagesPerCycle());
@@ -42,7 +46,9 @@ final class Flows {
             result.putAll(audit.deliveries.takeLatencies("end_to_end"));
         }
         result.put("seconds", window.close());
-        result.put("through", total - (workload.consumesLive() ? deliveriesBefore : receiptsBefore));
+        // What the lead-in published but did not deliver was half done.
+        long doneBefore = workload.consumesLive() ? (receiptsBefore + deliveriesBefore) / 2 : receiptsBefore;
+        result.put("through", total - doneBefore);
         result.put("total", total);
         result.putAll(publisher.receipts.takeLatencies("publish"));
         return result;

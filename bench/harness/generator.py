@@ -13,8 +13,10 @@ from .servers.jvm import java
 
 JVM_FLAGS = (
     "-Xms2g",
-    "-Xmx2g",
-    "-Xmn512m",
+    "-Xmx3g",
+    # Room for the garbage of a whole measurement at a fixed rate.
+    "-Xmn1500m",
+    "-XX:MetaspaceSize=256m",
     "-XX:MaxDirectMemorySize=4g",
     # The collector that costs least. Little outlives a young collection, so its pauses are short.
     "-XX:+UseParallelGC",

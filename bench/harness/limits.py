@@ -17,6 +17,7 @@ from .workload import KIB, MIB
 BLOCK_BYTES = 4 * KIB
 GROUP_SIZES = (MIB, 4 * MIB)
 FILE_BYTES = 1024 * MIB
+FILE_BYTES_MIN = 256 * MIB
 SAMPLES = 2000
 
 
@@ -68,7 +69,7 @@ def _exchange(connection: socket.socket) -> None:
 
 def _file_bytes(lab: Lab) -> int:
     largest = 2 * max(GROUP_SIZES)
-    return lab.effort.scaled(FILE_BYTES // largest) * largest
+    return max(lab.effort.scaled(FILE_BYTES), FILE_BYTES_MIN) // largest * largest
 
 
 @contextmanager

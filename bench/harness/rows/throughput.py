@@ -141,6 +141,6 @@ def active_topics() -> Row:
         "The time starts when every topic has had one.",
         subjects=[one, many],
         targets=[ratio("Rate, over that of one topic", "rate", many, one, at_least=0.5)],
-        columns=["topics", "rate", "end_to_end_p99", *COSTS],
+        columns=["topics", "rate", "kept_up", "end_to_end_p99", *COSTS],
         chart="rate",
     )
