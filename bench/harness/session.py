@@ -4,7 +4,7 @@ import re
 import resource
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from .errors import BenchError
@@ -76,7 +76,7 @@ class Session:
             figures["kept_up"] = 100 * answer["delivered_under_load"] / max(1, answer["published_under_load"])
         return figures
 
-    def flow_over_websocket(self, workload: Workload) -> Figures:
+    def flow_over_websocket(self, workload: Workload, parameters: Sequence[str]) -> Figures:
         """Publishes standard frames with Geminga's own client, which costs little, and reads back what is stored."""
         is_stored = self.endpoint.protocol == "pulsar"
         kept = replace(workload, consumes_live=False)
@@ -85,6 +85,7 @@ class Session:
         command = [locate("geminga"), "perf", "produce", f"{workload.name}-0", f"--url={self.endpoint.http_url}"]
         command += [f"--size={workload.payload_bytes}", f"--in-flight={workload.in_flight}"]
         command += [f"--duration={round(workload.seconds * 1000)}ms"]
+        command += [f"--parameter={parameter}" for parameter in parameters]
 
         before = self._usage(_children_seconds())
         client = subprocess.run(command, capture_output=True, text=True, timeout=workload.seconds + 60, check=False)

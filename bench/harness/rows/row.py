@@ -86,9 +86,11 @@ def flowing(system: System, workload: Workload) -> Subject:
     return Subject(f"{system.title}, packed batches" if workload.packs_batches else system.title, system, measure)
 
 
-def over_websocket(system: System, workload: Workload) -> Subject:
+def over_websocket(system: System, workload: Workload, *parameters: str) -> Subject:
+    """Each parameter is a NAME=VALUE for the socket's query."""
+
     def exercise(session: Session, seconds: float) -> Figures:
-        return session.flow_over_websocket(workload.on_new_topics(seconds))
+        return session.flow_over_websocket(workload.on_new_topics(seconds), parameters)
 
     def measure(lab: Lab) -> Figures:
         # The client is no JVM, so only such a server needs warming.

@@ -15,6 +15,7 @@ from .row import COSTS, Row, Subject, Target, flowing, over_websocket, ratio
 
 ACTIVE_TOPICS = 10_000
 WARM_UP_TOPICS = 100
+PULSAR_WEBSOCKET_BATCHING = ("batchingEnabled=true", "batchingMaxMessages=128", "batchingMaxPublishDelay=1")
 PACKED = replace(BATCHED, packs_batches=True)
 
 
@@ -81,13 +82,14 @@ def keyed() -> Row:
 
 def websocket() -> Row:
     workload = Workload(consumes_live=False)
-    geminga, storage_free, pulsar = (over_websocket(system, workload) for system in (GEMINGA, STORAGE_FREE, PULSAR))
+    geminga, storage_free = (over_websocket(system, workload) for system in (GEMINGA, STORAGE_FREE))
+    pulsar = over_websocket(PULSAR, workload, *PULSAR_WEBSOCKET_BATCHING)
     nats = flowing(NATS, workload)
     return Row(
         name="websocket",
         title="1 KiB over WebSocket",
         method="`geminga perf produce` sends standard frames on one socket, with 1,000 in flight. Pulsar's service "
-        "does not batch them, which is its default. NATS gets the same load in its own protocol, over plain TCP. "
+        "is asked to batch them. NATS gets the same load in its own protocol, over plain TCP. "
         "What was stored is read back afterwards.",
         subjects=[geminga, storage_free, pulsar, nats],
         targets=[
