@@ -1,5 +1,5 @@
 //! Entries as producers send them, through every codec and into their messages, and the bits that acknowledge those.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use geminga_protocol::{Batch, BatchAcks, CheckedEntry, EntryRunBuilder, proto::MessageMetadata};
 

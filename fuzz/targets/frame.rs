@@ -1,5 +1,5 @@
 //! Frames of the binary protocol. One that is taken must be the same when it is written and taken again.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use bytes::BytesMut;
 use geminga_protocol::Frame;

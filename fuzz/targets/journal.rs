@@ -1,5 +1,5 @@
 //! A storage node's journal, and the blocks in it.
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use bytes::Bytes;
 use geminga_protocol::Block;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::{Broker, Frames, Workload, assert_says, new_database, numbers, seeded};
 
 async fn kill_under_load(mut broker: Broker, kills: usize) {
-    let (workload, mut random) = (Workload::prepare(&broker).await, seeded());
+    let (workload, mut random) = (Workload::prepare(&broker).await.pausing(Duration::from_millis(20)), seeded());
     for round in 0..kills {
         let (client, delay) = ((*broker).clone(), Duration::from_micros(random.random_range(0..150_000)));
         let kill = async {

@@ -69,7 +69,12 @@ impl Rig {
     async fn interrupt(&mut self, (server, patterns): Step, method: &'static str, route: String) {
         let withheld = if let Store = server { &self.bucket.relay } else { &self.catalogue }.withhold(patterns);
         let url = format!("{}/admin/v2/persistent/public/default/{route}", self.broker.url);
-        let request = reqwest::Client::builder().no_proxy().build().unwrap().request(method.parse().unwrap(), url);
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap()
+            .request(method.parse().unwrap(), url);
         let _request = tokio::spawn(request.send());
         let connection = withheld.await;
         if self.kills {

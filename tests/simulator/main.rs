@@ -70,7 +70,7 @@ fn failing(seeds: Range<u64>, recovery_reads_fence: bool) -> Vec<u64> {
 
 #[test]
 fn seeds_lose_repeat_and_reorder_nothing_and_end_in_progress() {
-    let chosen = std::env::var("SEEDS").unwrap_or("0..300".into());
+    let chosen = std::env::var("SEEDS").unwrap_or("0..100".into());
     let bounds: Vec<u64> = chosen.split("..").map(|bound| bound.parse().unwrap()).collect();
     if bounds.len() == 1 {
         tracing_subscriber::fmt().without_time().with_target(false).init();

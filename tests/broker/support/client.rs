@@ -16,7 +16,8 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(url: &str, token: Option<&str>) -> Self {
-        let (endpoint, http) = (Endpoint::new(url, token).unwrap(), reqwest::Client::builder().no_proxy().build());
+        let (endpoint, http) =
+            (Endpoint::new(url, token).unwrap(), reqwest::Client::builder().no_proxy().tls_certs_only([]).build());
         Self { url: url.into(), endpoint, token: token.map(Into::into), http: http.unwrap() }
     }
 

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::{
     net::TcpStream,
     process::{Child, Command},
+    sync::OnceCell,
 };
 
 use super::{eventually, process::signal, skip, soon};
@@ -19,6 +20,11 @@ use super::{eventually, process::signal, skip, soon};
 /// Below the ports that the system gives out, so that each is still free when its server comes back.
 const POSTGRES_PORT: u16 = 15_432;
 const REDIS_PORT: u16 = 16_379;
+
+async fn run(command: &mut Command) {
+    let output = command.output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
 
 pub(crate) struct Postgres {
     programs: PathBuf,
@@ -39,8 +45,16 @@ impl Postgres {
             chown(&folder, user, None).unwrap();
         }
         let mut postgres = Self { programs, user, folder, host: host.into(), process: None };
-        let made = postgres.command("initdb").args(["-U", "test", "-A", "trust", "--no-sync"]).output().await.unwrap();
-        assert!(made.status.success(), "{made:?}");
+        // Copying one takes a tenth of the time.
+        static NEW_DATA: OnceCell<PathBuf> = OnceCell::const_new();
+        let initialize = async || {
+            run(postgres.command("initdb").args(["-U", "test", "-A", "trust", "--no-sync"])).await;
+            let kept = TempDir::new().unwrap().keep().join("data");
+            fs::rename(postgres.folder.path().join("data"), &kept).unwrap();
+            kept
+        };
+        run(Command::new("cp").arg("-Rp").arg(NEW_DATA.get_or_init(initialize).await).arg(postgres.folder.path()))
+            .await;
         postgres.start().await;
         Some(postgres)
     }
