@@ -27,6 +27,11 @@ const SEGMENT_WORTH_ENDING_BYTES: u64 = 512 << 10;
 const SMALL_FILES_MAX: usize = 8;
 const BLOCKS_PER_REWRITE_MAX: usize = 100_000;
 const CHUNK_BYTES: usize = 1 << 20;
+/// A file system may tell the disk of each piece that it frees, and all writes wait for that: a millisecond for each
+/// MiB on some. So a file is cut short in steps.
+const FREED_BYTES_PER_STEP: u64 = 2 << 20;
+/// Checkpoints go on between two such stretches.
+const FREEING_TIME_MAX: Duration = Duration::from_millis(400);
 
 pub(crate) struct Maintenance {
     store: Arc<Store>,
@@ -53,29 +58,30 @@ impl Maintenance {
         let reach = store.checkpoint()?;
         let uses = store.index.file_uses()?;
         store.stored_bytes.store(uses.values().map(|used| used.live_bytes).sum(), Relaxed);
-        self.remove_dead_files(reach, &uses, now)?;
+        let dead = self.find_dead_files(reach, &uses, now)?;
+        let has_freed_all = self.free(&dead)?;
         store.space.refresh()?;
 
         let idle = self.last_reach.replace(reach) == Some(reach);
         let live = uses.get(&FileId::Journal(reach.segment)).map_or(0, |used| used.live_bytes);
         if (idle || store.space.is_low()) && reach.offset >= SEGMENT_WORTH_ENDING_BYTES && live < reach.offset / 2 {
             store.end_segment();
-            return Ok(self.store.checkpoint()? != reach);
+            return Ok(self.store.checkpoint()? != reach || !has_freed_all);
         }
         let survivors = self.choose_survivors(&uses, now)?;
         if !survivors.is_empty() {
             self.rewrite(&survivors)?;
         }
-        Ok(!survivors.is_empty())
+        Ok(!survivors.is_empty() || !has_freed_all)
     }
 
-    fn remove_dead_files(
+    fn find_dead_files(
         &mut self,
         reach: JournalPosition,
         uses: &BTreeMap<FileId, FileUse>,
         now: Instant,
-    ) -> Result<(), StoreError> {
-        let Store { disk, index, .. } = &*self.store;
+    ) -> Result<Vec<FileId>, StoreError> {
+        let (Store { disk, index, .. }, mut dead) = (&*self.store, Vec::new());
         for file in FileId::list(&**disk)? {
             match file {
                 FileId::Journal(number) if number >= reach.segment => continue,
@@ -89,13 +95,38 @@ impl Maintenance {
                 }
             // Two tables must agree before data goes.
             } else if index.blocks_in(file)?.is_empty() {
-                disk.remove(&file.to_string())?;
+                dead.push(file);
                 self.closed.remove(&file);
             } else {
                 return Err(StoreError::IndexRow);
             }
         }
-        Ok(())
+        Ok(dead)
+    }
+
+    /// Answers whether it had time for all. It rests as long as each step took, unless it is falling behind.
+    fn free(&self, dead: &[FileId]) -> io::Result<bool> {
+        let (Store { disk, space, reading, .. }, end) = (&*self.store, Instant::now() + FREEING_TIME_MAX);
+        if !dead.is_empty() {
+            // Reads that began while these files were needed.
+            drop(reading.write());
+        }
+        let is_urgent = dead.len() as u64 * space.segment_bytes > space.free() / 4;
+        for name in dead.iter().map(FileId::to_string) {
+            let file = disk.open(&name, Access::Direct)?;
+            let mut size = file.size()?;
+            while size > FREED_BYTES_PER_STEP && !is_urgent {
+                let began = Instant::now();
+                if began > end {
+                    return Ok(false);
+                }
+                size -= FREED_BYTES_PER_STEP;
+                file.resize(size)?;
+                std::thread::sleep(began.elapsed());
+            }
+            disk.remove(&name)?;
+        }
+        Ok(true)
     }
 
     /// The live blocks of the files that are worth rewriting, as many as make one new file, in ledger order.

@@ -17,31 +17,27 @@ const GAP_BYTES_MAX: u64 = 16 << 10;
 const SPAN_BYTES_MAX: u64 = 2 << 20;
 
 pub(crate) fn read(store: &Store, request: &ReadRequest) -> Result<ReadOutcome, StorageError> {
-    let mut missing = None;
-    loop {
-        let mut next = request.from_entry;
-        let follows_on =
-            |block: &Located| block.header.start.first_entry <= std::mem::replace(&mut next, block.header.end_entry());
-        let located: Vec<_> = store.locate(request)?.into_iter().take_while(follows_on).collect();
-        // Asked second: a block that was missed because it has just been trimmed must not count as absent.
-        if store.marks(request.ledger)?.trimmed_to > request.from_entry {
-            return Err(StorageError::Deleted(request.ledger));
-        }
-        let Some(&first) = located.first() else { return Ok(ReadOutcome::Absent) };
-        let mut blocks = Vec::with_capacity(located.len());
-        let result = read_stored(&*store.disk, &located, |place, bytes| {
-            let block = Block::decode(bytes).ok().filter(|block| *block.header() == place.header);
-            Ok(block.map(|block| blocks.push(block)).is_some())
-        });
-        match result {
-            _ if !blocks.is_empty() => return Ok(ReadOutcome::Blocks(blocks)),
-            // The file was removed after the lookup, so the block has moved.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && missing != Some(first) => missing = Some(first),
-            Err(error) => return Err(unavailable(io::Error::other(format!("{}: {error}", first.file)).into())),
-            Ok(()) => {
-                store.report_damage(&first);
-                return Ok(ReadOutcome::Damaged(first.header));
-            }
+    let _reading = store.reading.read();
+    let mut next = request.from_entry;
+    let follows_on =
+        |block: &Located| block.header.start.first_entry <= std::mem::replace(&mut next, block.header.end_entry());
+    let located: Vec<_> = store.locate(request)?.into_iter().take_while(follows_on).collect();
+    // Asked second: a block that was missed because it has just been trimmed must not count as absent.
+    if store.marks(request.ledger)?.trimmed_to > request.from_entry {
+        return Err(StorageError::Deleted(request.ledger));
+    }
+    let Some(&first) = located.first() else { return Ok(ReadOutcome::Absent) };
+    let mut blocks = Vec::with_capacity(located.len());
+    let result = read_stored(&*store.disk, &located, |place, bytes| {
+        let block = Block::decode(bytes).ok().filter(|block| *block.header() == place.header);
+        Ok(block.map(|block| blocks.push(block)).is_some())
+    });
+    match result {
+        _ if !blocks.is_empty() => Ok(ReadOutcome::Blocks(blocks)),
+        Err(error) => Err(unavailable(io::Error::other(format!("{}: {error}", first.file)).into())),
+        Ok(()) => {
+            store.report_damage(&first);
+            Ok(ReadOutcome::Damaged(first.header))
         }
     }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use geminga_protocol::{Block, BlockHeader, LedgerId};
 use geminga_rpc::{AppendKind, NodeStatus, ReadRequest, StorageError};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::{
     StorageConfig, StoreError,
@@ -46,6 +46,8 @@ pub(crate) struct Store {
     pub(crate) space: Space,
     /// The size of all live blocks, as of the last maintenance.
     pub(crate) stored_bytes: AtomicU64,
+    /// Held from looking blocks up until they are read, so that their files are not freed meanwhile.
+    pub(crate) reading: RwLock<()>,
     /// Blocks that failed their checksum, until they are written again or deleted.
     damaged: Mutex<BTreeSet<BlockKey>>,
     writing_since: Mutex<Option<Instant>>,
@@ -98,6 +100,7 @@ impl Store {
             index,
             space,
             stored_bytes: AtomicU64::new(0),
+            reading: RwLock::default(),
             damaged: Mutex::default(),
             writing_since: Mutex::default(),
             writer: Mutex::new(Writer { journal, marks: HashMap::new() }),

@@ -1,19 +1,16 @@
 //! Tells the controller which entries of a ledger are here, and which of them are sound.
 
-use std::{io, ops::Range};
+use std::ops::Range;
 
 use geminga_protocol::{Block, LedgerId};
 use geminga_rpc::{ReadRequest, StorageError, Survey};
 
-use crate::{
-    read::read_stored,
-    records::Located,
-    store::{Store, unavailable},
-};
+use crate::{read::read_stored, store::Store};
 
 const VERIFIED_BYTES_MAX: usize = 2 << 20;
 
 pub(crate) fn survey(store: &Store, ledger: LedgerId, from_entry: u64, verify: bool) -> Result<Survey, StorageError> {
+    let _reading = store.reading.read();
     let bytes_max = if verify { VERIFIED_BYTES_MAX } else { usize::MAX };
     let located = store.locate(&ReadRequest { ledger, from_entry, until_entry: u64::MAX, bytes_max, fence: false })?;
     let mut survey = Survey { rest: located.last().map(|block| block.header.end_entry()), ..Survey::default() };
@@ -26,13 +23,9 @@ pub(crate) fn survey(store: &Store, ledger: LedgerId, from_entry: u64, verify: b
             damaged.extend(Some(*place).filter(|_| !Block::decode(bytes).is_ok_and(|it| *it.header() == place.header)));
             Ok(true)
         });
-        match checked {
-            Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound && has_moved(store, &located)? => {
-                return Err(unavailable(error.into()));
-            }
-            // What cannot be read is as good as damaged, and is mended the same way.
-            Err(_) => damaged.clone_from(&located),
+        // What cannot be read is as good as damaged, and is mended the same way.
+        if checked.is_err() {
+            damaged.clone_from(&located);
         }
     }
     for block in &located {
@@ -45,15 +38,6 @@ pub(crate) fn survey(store: &Store, ledger: LedgerId, from_entry: u64, verify: b
         }
     }
     Ok(survey)
-}
-
-/// Whether maintenance has rewritten or dropped any of the blocks since they were looked up.
-fn has_moved(store: &Store, located: &[Located]) -> Result<bool, StorageError> {
-    let Some(start) = located.first().map(|block| block.header.start) else { return Ok(false) };
-    let (ledger, from_entry) = (start.ledger, start.first_entry);
-    let request =
-        ReadRequest { ledger, from_entry, until_entry: u64::MAX, bytes_max: VERIFIED_BYTES_MAX, fence: false };
-    Ok(!store.locate(&request)?.starts_with(located))
 }
 
 fn add(ranges: &mut Vec<Range<u64>>, entries: Range<u64>) {

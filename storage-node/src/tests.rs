@@ -14,7 +14,7 @@ use crate::{
     Disk, Folder, SimulatedDisk, StorageConfig, StoreError,
     files::FileId,
     maintenance::Maintenance,
-    read::read,
+    read::{read, read_stored},
     records::Marks,
     store::{Change, Store},
 };
@@ -319,4 +319,28 @@ fn a_real_folder_keeps_blocks_of_every_size_through_a_rewrite() {
     node.settle();
     assert_eq!(FileId::list(&*node.store.disk).unwrap(), [FileId::Ledgers(0)]);
     assert!(blocks.iter().all(|block| node.holds(block)));
+}
+
+#[test]
+fn a_file_is_not_cut_short_under_a_read_that_has_begun() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Node::on(Arc::new(Folder::open(folder.path()).unwrap()), &CONFIG).unwrap();
+    let large = block(1, 0, &vec![7; 5 << 20]);
+    open().append(&large).unwrap();
+    let mut node = open();
+    let store = node.store.clone();
+    let request = ReadRequest { ledger: LedgerId(1), from_entry: 0, until_entry: 1, bytes_max: 0, fence: false };
+    let (reading, located) = (store.reading.read(), store.locate(&request).unwrap());
+    node.mark(1, Marks::DELETED).unwrap();
+
+    let maintenance = std::thread::spawn(move || node.settle());
+    while !store.reading.is_locked_exclusive() && !maintenance.is_finished() {
+        std::thread::yield_now();
+    }
+    let is_whole =
+        |_: &_, bytes: bytes::Bytes| if bytes == large.bytes() { Ok(true) } else { panic!("it was cut short") };
+    read_stored(&*store.disk, &located, is_whole).unwrap();
+    drop(reading);
+    maintenance.join().unwrap();
+    assert!(!FileId::list(&*store.disk).unwrap().contains(&located[0].file));
 }

@@ -10,9 +10,10 @@ use crate::{
 };
 
 /// A sync is more than twice as fast over pages that were written before, as the file's metadata does not change.
-/// So a small group writes this many zeros behind itself, for the groups that follow.
+/// So while groups are small, one writes this many zeros behind itself, for those that follow.
 const ZEROS_AHEAD: usize = 1 << 20;
-const SMALL_GROUP: usize = 64 << 10;
+/// For larger ones, writing each page twice would cost more than it saves.
+const SMALL_GROUP: usize = 16 << 10;
 const STEPS_PER_SEGMENT: u64 = 8;
 const BUFFER_KEPT_MAX: usize = 8 << 20;
 
@@ -24,6 +25,8 @@ pub(crate) struct Journal {
     /// Created when there is something to write. No file is ever used twice.
     segment: Option<Segment>,
     buffer: AlignedBuffer,
+    /// A moving average.
+    group_bytes: usize,
 }
 
 struct Segment {
@@ -35,7 +38,7 @@ struct Segment {
 impl Journal {
     /// `position` is the start of a segment.
     pub(crate) fn new(disk: Arc<dyn Disk>, salt: u64, segment_bytes: u64, position: JournalPosition) -> Self {
-        Self { disk, salt, segment_bytes, position, segment: None, buffer: AlignedBuffer::default() }
+        Self { disk, salt, segment_bytes, position, segment: None, buffer: AlignedBuffer::default(), group_bytes: 0 }
     }
 
     pub(crate) fn position(&self) -> JournalPosition {
@@ -81,7 +84,8 @@ impl Journal {
         let JournalPosition { segment: number, offset, sequence } = self.position;
         let header = group.header(sequence);
         let size = header.padded_size();
-        let zeros_ahead = size <= SMALL_GROUP && offset + size as u64 > segment.written_to;
+        self.group_bytes = (7 * self.group_bytes + size) / 8;
+        let zeros_ahead = size.max(self.group_bytes) <= SMALL_GROUP && offset + size as u64 > segment.written_to;
         let length = if zeros_ahead { ZEROS_AHEAD.min((segment.reserved_to - offset) as usize) } else { size };
 
         let buffer = self.buffer.slice(length);
