@@ -5,7 +5,12 @@ use serde::{Deserialize, Serialize};
 use sqlx::{query, query_scalar};
 use utoipa::ToSchema;
 
-use crate::{Catalogue, catalogue::timed, error::Result};
+use crate::{
+    Catalogue,
+    batch::{BATCH_MAX, Statement, with_batch},
+    catalogue::timed,
+    error::Result,
+};
 
 /// Of each tenant's changes, and as many of its refusals, so that a flood of those pushes out no change.
 const EVENTS_KEPT: i64 = 10_000;
@@ -43,17 +48,20 @@ impl AuditEvent {
 
 impl Catalogue {
     pub async fn add_audit_events(&self, events: &[AuditEvent]) -> Result<()> {
+        let row = |(number, event)| Ok((number, event, serde_json::to_string(event)?));
+        let rows: Vec<(i64, &AuditEvent, String)> = (0..).zip(events).map(row).collect::<Result<_>>()?;
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            for event in events {
-                let (tenant, is_refusal) = event.list();
-                let insert =
-                    query("INSERT INTO audit VALUES ($1, $2, $3, $4)").bind(tenant).bind(i64::from(is_refusal));
-                insert
-                    .bind(event.time.cast_signed())
-                    .bind(serde_json::to_string(event)?)
-                    .execute(&mut *transaction)
-                    .await?;
+            let sql = "INSERT INTO audit SELECT its_tenant, refused, its_time, text \
+                       FROM (SELECT DISTINCT * FROM batch) AS events ORDER BY number";
+            for rows in rows.chunks(BATCH_MAX) {
+                let batch = ("number, its_tenant, refused, its_time, text", rows);
+                with_batch(&mut transaction, batch, sql, |insert: Statement<()>, (number, event, text)| {
+                    let (tenant, is_refusal) = event.list();
+                    let insert = insert.bind(*number).bind(tenant).bind(i64::from(is_refusal));
+                    insert.bind(event.time.cast_signed()).bind(text.clone())
+                })
+                .await?;
             }
             Ok(transaction.commit().await?)
         })

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use sqlx::{
-    Any, AnyPool, AssertSqlSafe, FromRow,
+    Any, AnyConnection, AnyPool, AssertSqlSafe, FromRow,
     any::{AnyArguments, AnyRow},
     query::QueryAs,
 };
@@ -61,17 +61,19 @@ pub(crate) type Statement<O> = QueryAs<'static, Any, O, AnyArguments>;
 /// Lets `sql` read `rows` as the table `batch`, of these columns. `bind` binds one row.
 ///
 /// The last row is repeated up to one of a few lengths, so that each connection prepares only a few statements.
-pub(crate) fn with_batch<R, O>(
-    columns: &'static str,
-    rows: &[R],
+pub(crate) async fn with_batch<R, O>(
+    connection: &mut AnyConnection,
+    (columns, rows): (&'static str, &[R]),
     sql: &'static str,
     bind: impl Fn(Statement<O>, &R) -> Statement<O>,
-) -> Statement<O>
+) -> sqlx::Result<Vec<O>>
 where
-    O: for<'r> FromRow<'r, AnyRow>,
+    O: for<'r> FromRow<'r, AnyRow> + Send + Unpin,
 {
     let (length, width) =
-        ([1, 8].into_iter().find(|it| rows.len() <= *it).unwrap_or(BATCH_MAX), columns.split(',').count());
+        ([1, 4, 16].into_iter().find(|it| rows.len() <= *it).unwrap_or(BATCH_MAX), columns.split(',').count());
+    // SQLite searches all of a statement's numbered parameters for each that is bound.
+    let is_numbered = connection.backend_name() != "SQLite";
     let mut values = String::new();
     for index in 0..length * width {
         let joint = if index % width > 0 {
@@ -82,8 +84,9 @@ where
             ""
         };
         // Writing to a string cannot fail.
-        write!(values, "{joint}${}", index + 1).ok();
+        if is_numbered { write!(values, "{joint}${}", index + 1) } else { write!(values, "{joint}?") }.ok();
     }
     let statement = sqlx::query_as(AssertSqlSafe(format!("WITH batch ({columns}) AS (VALUES ({values})) {sql}")));
-    rows.iter().chain(rows.last().into_iter().cycle()).take(length).fold(statement, bind)
+    let statement = rows.iter().chain(rows.last().into_iter().cycle()).take(length).fold(statement, bind);
+    statement.fetch_all(connection).await
 }

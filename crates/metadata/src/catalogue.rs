@@ -8,18 +8,20 @@ use std::{
     time::Duration,
 };
 
-use geminga_protocol::{HashRange, LedgerId, TenantInfo};
+use geminga_protocol::{HashRange, LedgerId, TenantInfo, TopicName};
 use sqlx::{Any, AnyPool, any::AnyArguments, query, query::Query, query_as, query_scalar};
 use tokio::sync::Notify;
 
 use crate::{
-    BUNDLES_AT_FIRST, ClaimedTopic, Location,
+    BUNDLES_AT_FIRST, ClaimedTopic, Location, TopicRecord,
     batch::Batcher,
     bundles::insert_bundle,
     claims::{Claimant, claim_all},
     commits::{Commit, commit_all},
     connect::connect,
     error::{CatalogueError, Result, on_foreign_key},
+    ledgers::{Audited, finish_audits},
+    topics::{create_all, look_up_all},
 };
 
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,6 +43,9 @@ pub(crate) struct Shared {
     ledger_ids: Batcher<(), LedgerId>,
     pub(crate) claims: Batcher<Claimant, ClaimedTopic>,
     pub(crate) commits: Batcher<Commit, ()>,
+    pub(crate) lookups: Batcher<TopicName, TopicRecord>,
+    pub(crate) creations: Batcher<(TopicName, String), bool>,
+    pub(crate) audits: Batcher<Audited, ()>,
     pub(crate) config_changed: Notify,
     pub(crate) garbage_made: Notify,
 }
@@ -71,6 +76,9 @@ impl Catalogue {
             ledger_ids: Batcher::start(pool.clone(), take_ledger_ids),
             claims: Batcher::start(pool.clone(), claim_all),
             commits: Batcher::start(pool.clone(), commit_all),
+            lookups: Batcher::start(pool.clone(), look_up_all),
+            creations: Batcher::start(pool.clone(), create_all),
+            audits: Batcher::start(pool.clone(), finish_audits),
             config_changed: Notify::new(),
             garbage_made: Notify::new(),
         };

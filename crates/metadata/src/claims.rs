@@ -23,6 +23,13 @@ pub struct Claim {
     pub version: i64,
 }
 
+impl Claim {
+    /// No owner has served the topic before.
+    pub fn is_first(&self) -> bool {
+        self.epoch == 1
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct ClaimedTopic {
     pub claim: Claim,
@@ -75,11 +82,11 @@ pub(crate) async fn claim_all(pool: AnyPool, claimants: Vec<Claimant>) -> Result
             is_owner!(),
             " RETURNING name, created, id, epoch, version, end_offset, snapshot, counters, admission, compacted"
         );
-        let rows: Vec<TopicRow> = with_batch(CLAIMANTS, &owners, sql, bind).fetch_all(&mut *transaction).await?;
+        let rows: Vec<TopicRow> = with_batch(&mut transaction, (CLAIMANTS, &owners), sql, bind).await?;
         // Asked again now that the rows are locked: the update may have waited for the claim of a bundle's next owner.
-        let select =
-            with_batch(CLAIMANTS, &owners, concat!("SELECT topic, claimant FROM batch WHERE ", is_owner!()), bind);
-        let confirmed: HashSet<(String, i64)> = select.fetch_all(&mut *transaction).await?.into_iter().collect();
+        let sql = concat!("SELECT topic, claimant FROM batch WHERE ", is_owner!());
+        let confirmed: HashSet<(String, i64)> =
+            with_batch(&mut transaction, (CLAIMANTS, &owners), sql, bind).await?.into_iter().collect();
         let asked = owners.len();
         owners.retain(|(topic, owner)| confirmed.contains(&(topic.to_string(), owner.0.cast_signed())));
         if owners.len() < asked {
@@ -124,7 +131,8 @@ fn claimed_topic(row: TopicRow) -> (String, ClaimedTopic) {
 }
 
 async fn add_ledgers(pool: &AnyPool, topics: &mut HashMap<String, ClaimedTopic>) -> Result<()> {
-    let mut by_id: HashMap<i64, &mut ClaimedTopic> = topics.values_mut().map(|it| (it.claim.topic_id, it)).collect();
+    let mut by_id: HashMap<i64, &mut ClaimedTopic> =
+        topics.values_mut().filter(|it| !it.claim.is_first()).map(|it| (it.claim.topic_id, it)).collect();
     let ids: Vec<i64> = by_id.keys().copied().collect();
     if ids.is_empty() {
         return Ok(());
@@ -134,7 +142,7 @@ async fn add_ledgers(pool: &AnyPool, topics: &mut HashMap<String, ClaimedTopic>)
                LEFT JOIN objects ON ledger_id = id AND delete_at IS NULL \
                WHERE ledgers.topic_id IN (SELECT wanted FROM batch) AND status <> 'deleted' ORDER BY id";
     let rows: Vec<LedgerRow<i64>> =
-        with_batch("wanted", &ids, sql, |select, id| select.bind(*id)).fetch_all(pool).await?;
+        with_batch(&mut *pool.acquire().await?, ("wanted", &ids), sql, |select, id| select.bind(*id)).await?;
     for row in rows {
         let (topic_id, ledger) = ledger_record(row)?;
         by_id.entry(topic_id).and_modify(|topic| topic.ledgers.push(ledger));

@@ -157,24 +157,29 @@ async fn advance_topics(connection: &mut AnyConnection, commits: &[Commit]) -> R
                admission = CASE WHEN length(new_admission) > 0 THEN new_admission ELSE admission END, \
                compacted = CASE WHEN length(new_compacted) > 0 THEN new_compacted ELSE compacted END \
                FROM batch WHERE id = topic AND epoch = old_epoch AND version = old_version RETURNING id, epoch, version";
-    let update = with_batch(columns, commits, sql, |update, commit| {
+    let update = with_batch(connection, (columns, commits), sql, |update, commit| {
         let Claim { topic_id, epoch, version } = commit.claim;
         let numbers = [topic_id, epoch, version, commit.end_offset, commit.sweep_at];
         let records = [&commit.snapshot, &commit.counters, &commit.admission, &commit.compacted];
         records.into_iter().cloned().fold(numbers.into_iter().fold(update, Statement::bind), Statement::bind)
     });
-    Ok(update.fetch_all(connection).await?.into_iter().collect())
+    Ok(update.await?.into_iter().collect())
 }
 
 async fn open_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> Result<()> {
     let opened: Vec<_> = commits.iter().flat_map(|it| it.opened.iter().map(|new| (it.claim.topic_id, new))).collect();
     let sql = "INSERT INTO ledgers (topic_id, id, kind, placement, status) SELECT DISTINCT batch.*, 'open' FROM batch";
     for rows in opened.chunks(BATCH_MAX) {
-        let insert = with_batch("topic, ledger, its_kind, its_placement", rows, sql, |insert: Statement<()>, row| {
-            let (topic_id, (id, kind, placement)) = row;
-            insert.bind(*topic_id).bind(id.0.cast_signed()).bind(kind.to_string()).bind(placement.clone())
-        });
-        insert.fetch_all(&mut *connection).await?;
+        let insert = with_batch(
+            connection,
+            ("topic, ledger, its_kind, its_placement", rows),
+            sql,
+            |insert: Statement<()>, row| {
+                let (topic_id, (id, kind, placement)) = row;
+                insert.bind(*topic_id).bind(id.0.cast_signed()).bind(kind.to_string()).bind(placement.clone())
+            },
+        );
+        insert.await?;
     }
     Ok(())
 }
@@ -196,7 +201,7 @@ async fn change_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> 
                placement = CASE WHEN new_placement <> '' AND status = 'open' THEN new_placement ELSE placement END \
                FROM batch WHERE id = ledger AND topic_id = topic AND status <> 'deleted'";
     for rows in changed.chunks(BATCH_MAX) {
-        let update = with_batch(columns, rows, sql, |update: Statement<()>, (topic_id, (id, change))| {
+        let update = with_batch(connection, (columns, rows), sql, |update: Statement<()>, (topic_id, (id, change))| {
             let seal = change.seal.map(|it| [it.first_offset, it.size.entries, it.size.bytes, it.size.last_time.0]);
             let seal = seal.map_or([KEPT; 4], |numbers| numbers.map(u64::cast_signed));
             let trim = change.trim.map_or([KEPT; 2], |trim| [trim.entries, trim.bytes].map(u64::cast_signed));
@@ -206,7 +211,7 @@ async fn change_ledgers(connection: &mut AnyConnection, commits: &[&Commit]) -> 
                 .chain(trim);
             numbers.fold(update, Statement::bind).bind(change.placement.clone())
         });
-        update.fetch_all(&mut *connection).await?;
+        update.await?;
     }
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! Ledgers, as the controller audits, moves and collects them.
 
-use std::ops::RangeInclusive;
+use std::{collections::HashSet, ops::RangeInclusive};
 
 use geminga_protocol::{LedgerId, LedgerSize, NodeId, Object, Placement, Timestamp, TopicName};
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{AnyPool, query, query_as, query_scalar};
 
 use crate::{
     Catalogue,
+    batch::{BATCH_MAX, Statement, with_batch},
     catalogue::timed,
     error::{CatalogueError::Unreadable, Result},
 };
@@ -167,10 +168,8 @@ impl Catalogue {
 
     /// Sets when the ledger is next scrubbed, unless it was sealed since it was read.
     pub async fn finish_audit(&self, ledger: &LedgerRecord, next: Timestamp) -> Result<()> {
-        let update = query("UPDATE ledgers SET audit_at = $3 WHERE id = $1 AND status = $2");
         let status = if ledger.seal.is_some() { "sealed" } else { "open" };
-        let update = update.bind(ledger.id.0.cast_signed()).bind(status).bind(next.0.cast_signed());
-        timed(async { Ok(update.execute(&self.pool).await.map(drop)?) }).await
+        self.shared.audits.submit((ledger.id, status, next)).await
     }
 
     /// Makes every ledger due for a scrub.
@@ -214,6 +213,18 @@ impl Catalogue {
     pub async fn forget_garbage(&self, collected: &[(Garbage, Vec<NodeId>)]) -> Result<()> {
         timed(async {
             let mut transaction = self.pool.begin().await?;
+            let is_freed =
+                |(garbage, left): &&(Garbage, Vec<NodeId>)| garbage.before_entry.is_none() && left.is_empty();
+            let freed = Vec::from_iter(collected.iter().filter(is_freed).map(|it| it.0.ledger.0.cast_signed()));
+            let mut deleted: HashSet<(i64,)> = HashSet::new();
+            for ids in freed.chunks(BATCH_MAX) {
+                let sql =
+                    "DELETE FROM ledgers WHERE id IN (SELECT freed FROM batch) AND status = 'deleted' RETURNING id";
+                deleted.extend(
+                    with_batch::<_, (i64,)>(&mut transaction, ("freed", ids), sql, |delete, id| delete.bind(*id))
+                        .await?,
+                );
+            }
             for (garbage, left) in collected {
                 let id = garbage.ledger.0.cast_signed();
                 if let Some(entry) = garbage.before_entry {
@@ -221,8 +232,7 @@ impl Catalogue {
                     update.bind(id).bind(entry.cast_signed()).execute(&mut *transaction).await?;
                     continue;
                 }
-                let delete = query("DELETE FROM ledgers WHERE id = $1 AND status = 'deleted'").bind(id);
-                if left.is_empty() && delete.execute(&mut *transaction).await?.rows_affected() > 0 {
+                if deleted.contains(&(id,)) {
                     continue;
                 }
                 let strays = left.iter().copied().collect();
@@ -237,4 +247,16 @@ impl Catalogue {
         })
         .await
     }
+}
+
+/// A ledger, its status when it was read, and the time of its next scrub.
+pub(crate) type Audited = (LedgerId, &'static str, Timestamp);
+
+pub(crate) async fn finish_audits(pool: AnyPool, audits: Vec<Audited>) -> Result<Vec<Result<()>>> {
+    let sql = "UPDATE ledgers SET audit_at = next_time FROM batch WHERE id = ledger AND status = old_status";
+    let bind = |update: Statement<()>, (id, status, next): &Audited| {
+        update.bind(id.0.cast_signed()).bind(*status).bind(next.0.cast_signed())
+    };
+    with_batch(&mut *pool.acquire().await?, ("ledger, old_status, next_time", &audits), sql, bind).await?;
+    Ok(vec![Ok(()); audits.len()])
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use geminga_protocol::{NamespaceName, PARTITIONS_MAX, Policies, Properties, Timestamp, TopicName};
-use sqlx::{AnyConnection, query, query_as};
+use sqlx::{AnyConnection, AnyPool, query, query_as};
 
 use crate::{
     Catalogue, Claim, Scope, TopicLimits,
+    batch::with_batch,
     catalogue::{random_id, timed},
     error::{
         CatalogueError::{ClaimLost, Exists, Invalid, NotEmpty, NotFound},
@@ -27,10 +28,7 @@ pub struct TopicRecord {
 
 impl Catalogue {
     pub async fn topic(&self, name: &TopicName) -> Result<TopicRecord> {
-        let select = query_as("SELECT partitions, properties FROM topics WHERE name = $1").bind(name.as_str());
-        let row: Option<(i64, String)> = timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await?;
-        let (partitions, properties) = row.ok_or_else(|| NotFound(format!("topic {name}")))?;
-        Ok(TopicRecord { partitions: partitions as u32, properties: serde_json::from_str(&properties)? })
+        self.shared.lookups.submit(name.clone()).await
     }
 
     /// Plain topics and partitions, or else partitioned topics.
@@ -58,6 +56,10 @@ impl Catalogue {
         }
         check_count(record.partitions)?;
         let properties = encode_properties(&record.properties)?;
+        let is_simple = record.partitions == 0 && limits.tenant.or(limits.namespace).is_none();
+        if is_simple && self.shared.creations.submit((name.clone(), properties.clone())).await? {
+            return Ok(());
+        }
         timed(async {
             let mut transaction = self.pool.begin().await?;
             limits.take_turn(&mut transaction, name).await?;
@@ -181,6 +183,43 @@ impl Catalogue {
         })
         .await
     }
+}
+
+pub(crate) async fn look_up_all(pool: AnyPool, names: Vec<TopicName>) -> Result<Vec<Result<TopicRecord>>> {
+    let (sql, mut connection) = (
+        "SELECT name, partitions, properties FROM topics WHERE name IN (SELECT wanted FROM batch)",
+        pool.acquire().await?,
+    );
+    let rows: Vec<(String, i64, String)> =
+        with_batch(&mut connection, ("wanted", &names), sql, |select, name| select.bind(name.to_string())).await?;
+    let record = |name: &TopicName| {
+        let (_, partitions, properties) =
+            rows.iter().find(|row| row.0 == name.as_str()).ok_or_else(|| NotFound(format!("topic {name}")))?;
+        Ok(TopicRecord { partitions: *partitions as u32, properties: serde_json::from_str(properties)? })
+    };
+    Ok(names.iter().map(record).collect())
+}
+
+/// Answers whether it has created each of some plain topics. Trying one alone tells why not.
+pub(crate) async fn create_all(pool: AnyPool, topics: Vec<(TopicName, String)>) -> Result<Vec<Result<bool>>> {
+    let rows = Vec::from_iter(topics.into_iter().map(|(name, properties)| (name, properties, random_id())));
+    // In order, so that two of these cannot wait for each other.
+    let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created, sweep_at) \
+               SELECT topic, its_id, space, 0, its_properties, its_time, \
+               (SELECT 1 FROM policies WHERE scope = space AND name = inactivity) FROM batch \
+               WHERE space IN (SELECT name FROM namespaces) ORDER BY topic ON CONFLICT DO NOTHING RETURNING id";
+    let (columns, now) =
+        ("topic, its_id, space, its_properties, its_time, inactivity", Timestamp::now().0.cast_signed());
+    let inserted = with_batch(&mut *pool.acquire().await?, (columns, &rows), sql, |insert, (name, properties, id)| {
+        let insert = insert.bind(name.to_string()).bind(*id).bind(name.namespace().to_string());
+        insert.bind(properties.clone()).bind(now).bind(Policies::INACTIVE_TOPICS.name)
+    })
+    .await;
+    let created: Vec<(i64,)> = match inserted {
+        Err(sqlx::Error::Database(error)) if error.is_foreign_key_violation() => Vec::new(),
+        inserted => inserted?,
+    };
+    Ok(rows.iter().map(|(.., id)| Ok(created.contains(&(*id,)))).collect())
 }
 
 fn check_count(partitions: u32) -> Result<()> {
