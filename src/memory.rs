@@ -1,4 +1,9 @@
-//! Shares out `--memory`.
+//! Shares out `--memory`, and gives back what is no longer used.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use geminga_gateway::Memory;
 use sysinfo::System;
@@ -11,6 +16,20 @@ const SORTED_KEYS_BYTES_MAX: usize = 32 << 20;
 /// What is reckoned for a producer or a consumer with its socket, and for a connection that may be sending headers.
 const BYTES_PER_CLIENT: usize = 64 << 10;
 const BYTES_PER_STRANGER: usize = 256 << 10;
+const BYTES_PER_TOPIC: usize = 32 << 10;
+
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// For a thread that runs out of work. The allocator would keep what a burst has freed until the next burst.
+pub(crate) fn release_unused() {
+    thread_local! {
+        static LAST: Cell<Instant> = Instant::now().into();
+    }
+    if LAST.get().elapsed() >= RELEASE_INTERVAL {
+        LAST.set(Instant::now());
+        mimalloc::collect(false);
+    }
+}
 
 /// A quarter of the cgroup's limit, or else of the machine's memory.
 pub(crate) fn default_budget() -> Result<u64, sysinfo::Error> {
@@ -31,6 +50,7 @@ pub(crate) struct Shares {
     /// For each compaction.
     pub(crate) sorted_keys: usize,
     pub(crate) clients: usize,
+    pub(crate) topics: usize,
     pub(crate) gateway: Memory,
 }
 
@@ -45,6 +65,7 @@ impl Shares {
             tier_cache: budget / 8,
             sorted_keys: (budget / 32).min(SORTED_KEYS_BYTES_MAX),
             clients: budget / BYTES_PER_CLIENT,
+            topics: budget / 8 / BYTES_PER_TOPIC,
             gateway: Memory {
                 socket_bytes: budget / 8,
                 arriving_bytes: budget / 32,

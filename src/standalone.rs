@@ -79,6 +79,7 @@ impl Standalone {
         let owning = OwnerConfig {
             ledger_bytes,
             buffer_bytes,
+            topics_max: shares.topics,
             persistence: Persistence::SINGLE,
             key_assignment: config.key_assignment,
             tier: TierConfig {

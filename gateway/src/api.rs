@@ -1,12 +1,17 @@
 //! The table of routes. A route is declared once, with what it needs of its caller, and both the router and the
 //! OpenAPI document are made from that. So none can be served unguarded or undescribed.
 
+use std::sync::Arc;
+
 use axum::{
+    extract::{Request, State},
     handler::Handler,
     http::StatusCode,
     middleware,
+    response::Response,
     routing::{MethodFilter, MethodRouter, on},
 };
+use futures_util::future::BoxFuture;
 use geminga_auth::Need;
 use geminga_protocol::Domain;
 use utoipa::{
@@ -53,6 +58,13 @@ pub(crate) struct Route {
     schemas: Vec<(String, RefOr<Schema>)>,
 }
 
+type AnyHandler = Arc<dyn Fn(Request, Gateway) -> BoxFuture<'static, Response> + Send + Sync>;
+
+/// Not generic, since axum's layers would otherwise be compiled anew for each of some hundred handlers.
+fn route(method: MethodFilter, handler: AnyHandler) -> MethodRouter<Gateway> {
+    on(method, move |State(gateway), request| handler(request, gateway))
+}
+
 macro_rules! declare_methods {
     ($($name:ident: $filter:ident, $method:ident;)*) => {$(
         pub(crate) fn $name<T: 'static>(
@@ -62,7 +74,8 @@ macro_rules! declare_methods {
             summary: impl ToString,
             handler: impl Handler<T, Gateway>,
         ) -> &mut Route {
-            self.add(HttpMethod::$method, path.to_string(), need, summary.to_string(), on(MethodFilter::$filter, handler))
+            let handler: AnyHandler = Arc::new(move |request, gateway| Box::pin(handler.clone().call(request, gateway)));
+            self.add(HttpMethod::$method, path.to_string(), need, summary.to_string(), route(MethodFilter::$filter, handler))
         }
     )*};
 }

@@ -1,13 +1,13 @@
 //! Serves HTTP connections, and puts the routes together.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use axum::{
     Extension,
     extract::{Request, State},
-    http::StatusCode,
+    http::{StatusCode, header::CONTENT_TYPE},
     middleware,
-    response::Redirect,
+    response::{IntoResponse, Redirect},
     routing::get,
 };
 use hyper::server::conn::http1;
@@ -21,7 +21,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 use crate::{
     Gateway, access,
     api::Api,
-    error::ApiError,
+    error::{ApiError, ApiResult},
     legacy, plain, rest,
     server::{Peer, Stream},
     websocket,
@@ -44,20 +44,27 @@ pub fn openapi_json() -> serde_json::Result<String> {
 }
 
 pub(crate) fn app(gateway: &Gateway) -> axum::Router {
-    let api = api();
     // Swagger UI would otherwise send the document's address to a validator on the internet.
     let viewer = Config::from("/openapi.json").validator_url("none");
-    api.guarded_routes(gateway)
+    api()
+        .guarded_routes(gateway)
         .route("/", get(Redirect::temporary("/docs/")))
         .route("/healthz", get("ok"))
         .route("/readyz", get(readiness))
-        .merge(SwaggerUi::new("/docs").url("/openapi.json", api.document()).config(viewer))
+        .route("/openapi.json", get(document))
+        .merge(SwaggerUi::new("/docs").config(viewer))
         .fallback(rest::answer_unknown_route)
         .method_not_allowed_fallback(async |request: Request| {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {}", request.method()))
         })
         .layer(middleware::from_fn_with_state(gateway.clone(), access::check_site))
         .with_state(gateway.clone())
+}
+
+/// Made when it is first asked for, since making it takes megabytes.
+async fn document() -> ApiResult<impl IntoResponse> {
+    static DOCUMENT: LazyLock<serde_json::Result<String>> = LazyLock::new(openapi_json);
+    Ok(([(CONTENT_TYPE, "application/json")], DOCUMENT.as_deref().map_err(ApiError::internal)?))
 }
 
 /// It does not ask the catalogue, or a load balancer would drop every gateway while topics still flow.

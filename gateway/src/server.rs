@@ -156,6 +156,7 @@ async fn keep_current(gateway: &Context) {
         OptionFuture::from(config.provider.as_ref().map(|provider| provider.follow(gateway))),
         gateway.follow_revocations(),
         gateway.tenants.follow(gateway.map()),
+        gateway.tenants.review_use(&gateway.router),
         gateway.share_usage(),
         gateway.keep_surveying(),
         gateway.audit.store(&gateway.catalogue),

@@ -2,18 +2,26 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
 use geminga_cluster::ClusterMap;
-use geminga_protocol::TenantName;
-use geminga_sharing::{Loan, Pool, Registry, Stake, Turns};
+use geminga_protocol::{TenantName, TopicName};
+use geminga_routing::Router;
+use geminga_sharing::{Headroom, Loan, Pool, Registry, Stake, Turns};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::{Memory, access::GrantCache};
+use crate::{
+    Memory,
+    access::GrantCache,
+    json::{PayloadEncoding, Presented},
+};
 
 const CONCURRENT_ADMIN_REQUESTS: usize = 32;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,10 +32,14 @@ pub(crate) struct Tenants {
     all: Registry<Option<TenantName>, Tenant>,
     sockets: Arc<Pool>,
     arrivals: Arc<Pool>,
+    headroom: Arc<Headroom>,
 }
 
 pub(crate) struct Tenant {
     pub(crate) turns: Turns,
+    /// The bytes that it had published and been sent, at the last review.
+    traffic: AtomicU64,
+    pub(crate) presented: Registry<(TopicName, PayloadEncoding), Presented>,
     /// Counts sockets, which have equal parts of it for their buffers.
     pub(crate) sockets: Stake,
     /// Counts the bytes of large frames and bodies that are arriving.
@@ -47,12 +59,16 @@ impl Tenants {
             all: Registry::default(),
             sockets: Pool::new(memory.socket_bytes),
             arrivals: Pool::new(memory.arriving_bytes),
+            headroom: Headroom::new(tokio::runtime::Handle::current().metrics().num_workers()),
         }
     }
 
     pub(crate) fn of(&self, name: Option<TenantName>) -> Arc<Tenant> {
+        let is_tenant = name.is_some();
         self.all.get(name, || Tenant {
-            turns: Turns::default(),
+            turns: if is_tenant { Turns::leaving(self.headroom.clone()) } else { Turns::default() },
+            traffic: AtomicU64::new(0),
+            presented: Registry::default(),
             sockets: self.sockets.stake(),
             arrivals: self.arrivals.stake(),
             overdraft: Arc::new(Semaphore::new(1)),
@@ -62,6 +78,19 @@ impl Tenants {
             access_version: watch::Sender::new(Some(-1)),
             refusals: AtomicU64::new(0),
         })
+    }
+
+    /// Tells light tenants from heavy ones.
+    pub(crate) async fn review_use(&self, router: &Router) -> Infallible {
+        loop {
+            tokio::time::sleep(REVIEW_INTERVAL).await;
+            for (name, tenant) in self.all.all() {
+                let Some(account) = name.map(|name| router.account(name)) else { continue };
+                let traffic = account.publishing.passed().bytes + account.dispatching.passed().bytes;
+                tenant.turns.review(tenant.traffic.swap(traffic, Relaxed) < traffic);
+                tenant.presented.prune(|_| false);
+            }
+        }
     }
 
     pub(crate) async fn follow(&self, map: &ClusterMap) -> Infallible {

@@ -77,6 +77,7 @@ impl Program {
         let runtime = builder
             .event_interval(TASKS_BETWEEN_POLLS)
             .global_queue_interval(TASKS_BETWEEN_POLLS)
+            .on_thread_park(crate::memory::release_unused)
             .enable_all()
             .build()?;
         let outcome = runtime.block_on(async {

@@ -14,6 +14,7 @@ mod cluster_faults;
 mod command_line;
 mod compaction;
 mod crashes;
+mod crowds;
 mod dead_letters;
 mod deduplication;
 mod delays;

@@ -23,6 +23,13 @@ def test_produce_publishes_its_count_at_its_size(topic):
     assert [len(payload) for payload in topic.contents()] == [2048] * 300
 
 
+def test_produce_passes_on_its_parameters(topic):
+    for _ in range(2):
+        parameters = ["producerName=p", "deduplicate=true", "initialSequenceId=0"]
+        output_of("perf", "produce", *topic.words, "-n", 5, *(f"--parameter={it}" for it in parameters))
+    assert len(topic.contents()) == 5
+
+
 def test_produce_stops_after_its_duration_and_reports_what_was_stored(topic):
     report = output_of("perf", "produce", *topic.words, "--duration", "100ms", "--in-flight", 10).decode()
     assert int(re.search(r"(\d+) messages", report)[1]) == topic.stats()["msgInCounter"] > 0

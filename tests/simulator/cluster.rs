@@ -186,6 +186,7 @@ impl Cluster {
         let config = OwnerConfig {
             tier: Default::default(),
             sorting_bytes: 0,
+            topics_max: 1,
             scratch_dir: Default::default(),
             ledger_bytes: 1024,
             buffer_bytes: 1 << 20,

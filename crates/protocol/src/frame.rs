@@ -60,13 +60,19 @@ impl Frame {
     }
 
     pub fn write(output: &mut Vec<u8>, command: Command, entry: &[u8]) {
-        let envelope = Envelope { kind: kind_of(&command), command: Some(command) };
-        let command_bytes = envelope.encoded_len();
-        output.reserve(2 * LENGTH_BYTES + command_bytes + entry.len());
-        output.put_u32((LENGTH_BYTES + command_bytes + entry.len()) as u32);
-        output.put_u32(command_bytes as u32);
-        envelope.encode_raw(output);
+        Self::write_head(output, command, entry.len());
         output.put_slice(entry);
+    }
+
+    /// All but the entry, which must follow.
+    pub fn write_head(output: &mut Vec<u8>, command: Command, entry_bytes: usize) {
+        let (start, envelope) = (output.len(), Envelope { kind: kind_of(&command), command: Some(command) });
+        output.put_u64(0);
+        envelope.encode_raw(output);
+        let command_bytes = output.len() - start - 2 * LENGTH_BYTES;
+        let mut lengths = &mut output[start..];
+        lengths.put_u32((LENGTH_BYTES + command_bytes + entry_bytes) as u32);
+        lengths.put_u32(command_bytes as u32);
     }
 }
 

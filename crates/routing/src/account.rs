@@ -15,7 +15,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 /// A ticket is for what passes in this time, so that producers take turns.
 const TURN_TIME: Duration = Duration::from_millis(10);
-const CONCURRENT_LOOKUPS: usize = 6;
+const CONCURRENT_LOOKUPS: usize = 32;
 
 pub struct Account {
     tenant: TenantName,

@@ -96,6 +96,7 @@ impl<R: Role> Lanes<R> {
         Ok(Self {
             topic: Some(topic.clone()),
             wanted: count.max(1) as usize,
+            all: Vec::with_capacity(count.max(1) as usize),
             counts,
             ..Self::for_set(router, events_max)
         })

@@ -8,10 +8,13 @@ use std::{
     future::poll_fn,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Wake, Waker},
+    task::{Context, Poll, Wake, Waker, ready},
 };
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::headroom::{Headroom, Spending};
 
 /// So that each thread has a next task at hand.
 const TURNS_PER_THREAD: usize = 2;
@@ -23,6 +26,7 @@ pub struct Turns(Arc<Mutex<Queue>>);
 struct Queue {
     free: usize,
     waiting: VecDeque<Arc<Task>>,
+    spending: Option<Spending>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +38,14 @@ enum State {
     Running,
     RunningAndWoken,
     Ended,
+}
+
+enum Start {
+    /// With the time, if it is charged for.
+    Now(Option<Instant>),
+    /// It keeps its turn meanwhile, so the tenant's other tasks wait too.
+    After(Instant),
+    InTurn,
 }
 
 struct Task {
@@ -69,19 +81,31 @@ impl Task {
         *state == State::Woken
     }
 
-    fn begin(self: &Arc<Self>, waker: &Waker) -> bool {
+    fn begin(self: &Arc<Self>, waker: &Waker, has_rested: bool) -> Start {
         let mut queue = self.turns.0.lock();
         let (state, own_waker) = &mut *self.state.lock();
         own_waker.clone_from(waker);
-        let may_run = *state == State::Woken || *state == State::Asleep && self.ask_for_turn(&mut queue, state);
-        if may_run {
-            *state = State::Running;
+        if !(*state == State::Woken || *state == State::Asleep && self.ask_for_turn(&mut queue, state)) {
+            return Start::InTurn;
         }
-        may_run
+        let Some(spending) = &mut queue.spending else {
+            *state = State::Running;
+            return Start::Now(None);
+        };
+        let now = Instant::now();
+        if let Some(until) = spending.rest(now).filter(|_| !has_rested) {
+            return Start::After(until);
+        }
+        *state = State::Running;
+        Start::Now(Some(now))
     }
 
-    fn finish(self: &Arc<Self>, has_ended: bool) {
+    fn finish(self: &Arc<Self>, began: Option<Instant>, has_ended: bool) {
         let mut queue = self.turns.0.lock();
+        if let Some((spending, began)) = queue.spending.as_mut().zip(began) {
+            let now = Instant::now();
+            spending.charge(now - began, now);
+        }
         let before = {
             let (state, _) = &mut *self.state.lock();
             let after = match *state {
@@ -125,29 +149,49 @@ struct Ending(Arc<Task>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        self.0.finish(true);
+        self.0.finish(None, true);
     }
 }
 
 impl Default for Turns {
     fn default() -> Self {
         let threads = tokio::runtime::Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
-        Self(Arc::new(Mutex::new(Queue { free: TURNS_PER_THREAD * threads, waiting: VecDeque::new() })))
+        Self(Arc::new(Mutex::new(Queue { free: TURNS_PER_THREAD * threads, waiting: VecDeque::new(), spending: None })))
     }
 }
 
 impl Turns {
+    /// Turns that are far apart while the tenant is heavy and a light one has traffic.
+    pub fn leaving(headroom: Arc<Headroom>) -> Self {
+        let turns = Self::default();
+        turns.0.lock().spending = Some(Spending::new(headroom));
+        turns
+    }
+
+    /// Call it every second or so, with whether the tenant has sent or received messages since.
+    pub fn review(&self, has_traffic: bool) {
+        self.0.lock().spending.iter_mut().for_each(|spending| spending.review(has_traffic, Instant::now()));
+    }
+
     /// The caller must poll this whenever it is woken, as a task that only awaits it does. Otherwise a turn is lost.
     pub fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         let task = Arc::new(Task { turns: self.clone(), state: Mutex::new((State::Asleep, Waker::noop().clone())) });
         let (waker, ending, mut work) = (Waker::from(task.clone()), Ending(task), Box::pin(work));
+        let mut rest: Option<Pin<Box<Sleep>>> = None;
         poll_fn(move |context| {
             let Ending(task) = &ending;
-            if !task.begin(context.waker()) {
-                return Poll::Pending;
-            }
+            let began = loop {
+                if let Some(rest) = &mut rest {
+                    ready!(rest.as_mut().poll(context));
+                }
+                match task.begin(context.waker(), rest.take().is_some()) {
+                    Start::Now(began) => break began,
+                    Start::After(time) => rest = Some(Box::pin(sleep_until(time))),
+                    Start::InTurn => return Poll::Pending,
+                }
+            };
             let outcome = Pin::as_mut(&mut work).poll(&mut Context::from_waker(&waker));
-            task.finish(outcome.is_ready());
+            task.finish(began, outcome.is_ready());
             outcome
         })
     }
@@ -155,7 +199,10 @@ impl Turns {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+        time::Duration,
+    };
 
     use tokio::{sync::Notify, task::JoinSet};
 
@@ -180,6 +227,19 @@ mod tests {
         let before = polls.load(Relaxed);
         let quiet = tokio::spawn(Turns::default().run(async move { polls.load(Relaxed) - before }));
         assert!(quiet.await.unwrap() <= TURNS_PER_THREAD);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_task_sits_out_its_tenant_s_rest_and_then_goes_on() {
+        let headroom = Headroom::new(2);
+        let [heavy, light] = [(); 2].map(|()| Turns::leaving(headroom.clone()));
+        tokio::time::advance(Duration::from_secs(1)).await;
+        light.review(true);
+        let began = Instant::now();
+        heavy.0.lock().spending.as_mut().unwrap().charge(Duration::from_millis(100), began);
+        assert_eq!(light.run(async { began.elapsed() }).await, Duration::ZERO);
+        let crowd = JoinSet::from_iter((0..10).map(|_| heavy.run(async move { began.elapsed().as_millis() })));
+        assert!(crowd.join_all().await.iter().all(|millis| (198..=200).contains(millis)));
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -1,21 +1,21 @@
 //! Turns a message into the object that a consumer or a reader is sent.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use base64::Engine;
-use geminga_protocol::{BASE64, Timestamp, proto::MessageMetadata};
+use geminga_protocol::{BASE64, Timestamp, TopicName, proto::MessageMetadata};
 use geminga_routing::Message;
 use serde::de::IgnoredAny;
 
 use super::{
-    encryption,
+    Presented, encryption,
     text::{Code, Refusal, open_error, push_field, push_string},
 };
-use crate::{error::ApiResult, extract::Query};
+use crate::{error::ApiResult, extract::Query, tenants::Tenant};
 
 const FRAME_OVERHEAD_BYTES: usize = 320;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PayloadEncoding {
     Base64,
     Text,
@@ -43,6 +43,7 @@ pub(crate) struct Presenter {
     crypto_action: CryptoAction,
     /// Neighbouring messages mostly share a publish time.
     last_time: (u64, String),
+    presented: Option<Arc<Presented>>,
 }
 
 enum Shown<'a> {
@@ -55,7 +56,12 @@ enum Shown<'a> {
 impl Presenter {
     pub(crate) fn new(encoding: PayloadEncoding, crypto_action: CryptoAction) -> Self {
         let last_time = (0, Timestamp(0).to_string());
-        Self { encoding, crypto_action, last_time }
+        Self { encoding, crypto_action, last_time, presented: None }
+    }
+
+    /// Shares its work with the topic's other sockets.
+    pub(crate) fn sharing(self, tenant: &Tenant, topic: &TopicName) -> Self {
+        Self { presented: Some(tenant.presented.get((topic.clone(), self.encoding), Presented::default)), ..self }
     }
 
     pub(crate) fn discards(&self, message: &Message<'_>) -> bool {
@@ -71,14 +77,21 @@ impl Presenter {
     /// A message that cannot be shown as asked is written as an error with its id, so that it can be acknowledged.
     /// Answers with the payload of any other.
     pub(crate) fn present<'a>(&mut self, message: &'a Message<'_>, frame: &mut String) -> Option<&'a [u8]> {
+        let shared = self.presented.take();
         let presented =
             message.content.as_ref().map_err(|error| Code::Broker.because(error)).and_then(|(metadata, payload)| {
                 if self.crypto_action == CryptoAction::Fail && !metadata.encryption_keys.is_empty() {
                     return Err(Code::Broker.because("the message is encrypted, and cryptoFailureAction is FAIL"));
                 }
-                self.write(frame, message, metadata, self.show(payload)?);
+                let mut write =
+                    |frame: &mut String| self.show(payload).map(|shown| self.write(frame, message, metadata, shown));
+                match &shared {
+                    Some(shared) => shared.copy_or(message, frame, write)?,
+                    None => write(frame)?,
+                }
                 Ok(&payload[..])
             });
+        self.presented = shared;
         if let Err(Refusal { code, reason }) = &presented {
             open_error(frame, "error", *code, reason);
             push_field(frame, "messageId", Some(&message.id.to_string()));

@@ -2,7 +2,9 @@
 
 pub(crate) mod encryption;
 mod message;
+mod presented;
 mod text;
 
 pub(crate) use message::{CryptoAction, PayloadEncoding, Presenter};
+pub(crate) use presented::Presented;
 pub(crate) use text::{Code, Refusal, open_error, push_field};

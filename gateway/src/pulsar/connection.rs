@@ -274,8 +274,13 @@ impl Connection {
         // A connection with a small part of the memory is charged more.
         let buffer_bytes = self.client.buffer_bytes();
         let scale = QUEUED_BYTES_MAX / buffer_bytes.clamp(QUEUED_BYTES_MIN, QUEUED_BYTES_MAX);
-        let (bytes, client) = (((least + frame.size) * scale).min(QUEUED_BYTES_MAX) as u32, self.client.clone());
-        let mut room = pin!(self.budget.clone().acquire_many_owned(bytes));
+        let bytes = ((least + frame.size) * scale).min(QUEUED_BYTES_MAX) as u32;
+        if self.client.outbox.takes_answers(buffer_bytes)
+            && let Ok(charge) = self.budget.clone().try_acquire_many_owned(bytes)
+        {
+            return Ok(charge);
+        }
+        let (client, mut room) = (self.client.clone(), pin!(self.budget.clone().acquire_many_owned(bytes)));
         loop {
             let charged = async {
                 if !client.outbox.takes_answers(buffer_bytes) {

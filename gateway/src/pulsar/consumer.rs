@@ -172,7 +172,7 @@ impl<'a> Session<'a> {
             }
             _ = &mut self.lapse => return Err(vec![Command::CloseConsumer(closed(self.id))]),
             Some(answer) = self.questions.next() => outbox.answer(answer),
-            () = outbox.until(|it| it.takes_deliveries(self.client.buffer_bytes())), if is_blocked => {}
+            () = outbox.until_turn_to_deliver(self.client.buffer_bytes()), if is_blocked => {}
             () = &mut mailbox.abandoned, if !has_room => return Err(Vec::new()),
         }
         Ok(())
@@ -201,7 +201,7 @@ impl<'a> Session<'a> {
             });
             self.client.outbox.push(command, delivery.entry.unwrap_or_else(Entry::damaged).bytes());
         }
-        true
+        self.consumer.has_entries()
     }
 
     /// As in Pulsar, an ack that names no message, or is cumulative where it cannot be, succeeds and does nothing.

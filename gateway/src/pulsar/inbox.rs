@@ -10,7 +10,7 @@ use super::client::Client;
 use crate::tenants::Arrival;
 
 const QUIET_READ_BYTES: usize = 4 << 10;
-const BUSY_READ_BYTES: usize = 128 << 10;
+const BUSY_READ_BYTES: usize = 512 << 10;
 
 /// With its memory, if it is large.
 type Arrived = (Frame, Option<Box<Arrival>>);

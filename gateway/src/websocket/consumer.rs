@@ -38,6 +38,7 @@ pub(super) async fn open_consumer(
     let (mut options, presenter) = (parameters::consumer(query, subscription, address.clone())?, presenter(&upgrade)?);
     gateway.prepare(caller, &topic, &mut options.spec, parameters::names_consumer(query)).await?;
     let consumer = MessageConsumer::new(Consumer::open(&gateway.router, &topic, options).await?, None);
+    let presenter = presenter.sharing(&upgrade.gateway.tenants.of(Some(topic.tenant())), &topic);
     accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
 }
 
@@ -54,6 +55,7 @@ pub(super) async fn open_reader(Named(topic): Named<TopicName>, upgrade: Upgrade
     let ((options, start_within), presenter) =
         (parameters::reader(&upgrade.caller, &upgrade.query)?, presenter(&upgrade)?);
     let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, &topic, options).await?, start_within);
+    let presenter = presenter.sharing(&upgrade.gateway.tenants.of(Some(topic.tenant())), &topic);
     accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
 }
 
@@ -69,8 +71,9 @@ fn accept(
     presenter: Presenter,
     selections: Selections,
 ) -> ApiResult<Response> {
-    upgrade
-        .accept(tenant, LIMITS, move |socket| Session { socket, consumer, presenter, selections, errand: None }.run())
+    upgrade.accept(tenant, LIMITS, move |socket| {
+        Box::pin(Box::new(Session { socket, consumer, presenter, selections, errand: None }).run())
+    })
 }
 
 #[derive(Deserialize)]
@@ -120,12 +123,17 @@ struct Session {
 }
 
 impl Session {
-    async fn run(mut self) {
+    /// Boxed for the same reason as a producer's.
+    async fn run(mut self: Box<Self>) {
         let ending = loop {
             if let Err(ending) = self.take_turn().await {
                 break ending;
             }
         };
+        Box::pin(self.end(ending)).await;
+    }
+
+    async fn end(mut self: Box<Self>, ending: Ending) {
         // An ack that was read counts even if the client closed right behind it.
         self.drain(ending.drain_time()).await;
         self.consumer.entries.note_departure(ending.is_death()).await;

@@ -43,7 +43,9 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
         Publisher::new(gateway.demands_of(&topic), &parameters, producer.last_sequence_id(), upgrade.format.encoding);
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
-    upgrade.accept(topic.tenant(), limits, |socket| Session { gateway, topic, socket, producer, publisher }.run())
+    upgrade.accept(topic.tenant(), limits, |socket| {
+        Box::pin(Box::new(Session { gateway, topic, socket, producer, publisher }).run())
+    })
 }
 
 struct Session {
@@ -55,12 +57,17 @@ struct Session {
 }
 
 impl Session {
-    async fn run(mut self) {
+    /// The boxes keep an idle socket's task from holding copies of the session, and room for its end.
+    async fn run(mut self: Box<Self>) {
         let ending = loop {
             if let Err(ending) = self.take_turn().await {
                 break ending;
             }
         };
+        Box::pin(self.end(ending)).await;
+    }
+
+    async fn end(mut self: Box<Self>, ending: Ending) {
         // What was read is stored even if the client did not wait to hear so.
         while tokio::time::timeout(ending.drain_time(), self.drain()).await.is_err() {
             if !(matches!(ending, Ending::Left) && self.producer.is_slowed()) || self.gateway.stopping.is_cancelled() {
@@ -120,6 +127,7 @@ impl Session {
             drop(incoming);
             next = if bytes < room { socket.try_next()? } else { None };
         }
+        self.publisher.end();
         Ok(bytes >= TURN_BYTES)
     }
 

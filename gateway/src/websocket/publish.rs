@@ -25,7 +25,6 @@ use crate::{
 const METADATA_BYTES_MAX: usize = 64 << 10;
 /// What each property counts for beside its text.
 const PROPERTY_OVERHEAD_BYTES: usize = 8;
-const KEPT_BUFFER_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -112,6 +111,11 @@ impl Publisher {
         self.metadata.publish_time = now.0;
     }
 
+    /// The next frame may be long in coming.
+    pub(super) fn end(&mut self) {
+        (self.decoded, self.metadata.properties) = Default::default();
+    }
+
     /// `raw` is the payload of a binary frame.
     pub(super) fn publish(
         &mut self,
@@ -124,7 +128,6 @@ impl Publisher {
             _ => self.push::<Option<Text<'_>>>(frames::parse(frame)?, raw, producer),
         };
         self.decoded.clear();
-        self.decoded.shrink_to(KEPT_BUFFER_BYTES);
         result
     }
 

@@ -43,11 +43,12 @@ const CLOSE_REASON_BYTES_MAX: usize = 123;
 /// With this much unwritten, nothing more is read or delivered.
 const UNFLUSHED_BYTES_MAX: usize = 256 << 10;
 /// A socket that moves this much within the period gets large buffers, until a period in which it does not.
-const BUSY_BYTES: u64 = 32 << 10;
+const BUSY_BYTES: u64 = 256 << 10;
 const BUSY_PERIOD: Duration = Duration::from_secs(1);
 const QUIET_BUFFER_BYTES: usize = 4 << 10;
+const QUIET_READ_BYTES: usize = 2 << 10;
 const BUSY_WRITE_BUFFER_BYTES: usize = 128 << 10;
-/// The memory that a larger frame took is given back as soon as it has passed.
+/// Even a busy socket gives back the memory of a larger frame as soon as that has passed.
 const LARGE_FRAME_BYTES: usize = 512 << 10;
 
 type Stream = WebSocketStream<Wire<TokioIo<Upgraded>>>;
@@ -134,7 +135,7 @@ impl Socket {
             .read_buffer_size(if self.is_busy {
                 self.limits.busy_read_bytes.min(self.buffer_bytes)
             } else {
-                QUIET_BUFFER_BYTES
+                QUIET_READ_BYTES
             })
             .write_buffer_size(BUSY_WRITE_BUFFER_BYTES)
             .max_frame_size(Some(self.limits.frame_bytes_max))
@@ -188,7 +189,7 @@ impl Socket {
                 if self.fit_buffers()? { continue } else { return Poll::Pending }
             };
             let message = message.ok_or(Ending::Died)?.map_err(ending)?;
-            self.wants_rebuild |= message.len() > LARGE_FRAME_BYTES;
+            self.note_buffered(message.len());
             let frame = match message {
                 Message::Text(text) => Ok(Incoming { text, payload: None }),
                 Message::Binary(bytes) if self.framing == Framing::Binary => Incoming::of_binary(bytes),
@@ -206,6 +207,10 @@ impl Socket {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    fn note_buffered(&mut self, bytes: usize) {
+        self.wants_rebuild |= bytes > if self.is_busy { LARGE_FRAME_BYTES } else { QUIET_BUFFER_BYTES };
     }
 
     /// Builds tungstenite anew if its buffers no longer suit the traffic, and it is empty. Answers whether it did.
@@ -260,10 +265,10 @@ impl Socket {
         loop {
             ready!(self.stream()?.poll_ready_unpin(context)).map_err(ending)?;
             let Some(frame) = self.outbox.pop() else { break };
-            self.wants_rebuild |= frame.len() > LARGE_FRAME_BYTES;
             self.stream()?.start_send_unpin(frame).map_err(ending)?;
         }
         ready!(self.stream()?.poll_flush_unpin(context)).map_err(ending)?;
+        self.note_buffered(self.outbox.unflushed_bytes);
         (self.outbox.unflushed_bytes, self.has_unflushed_ping) = (0, false);
         Poll::Ready(Ok(()))
     }

@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderName, StatusCode, header, request::Parts},
     response::Response,
 };
+use futures_util::future::BoxFuture;
 use geminga_protocol::TenantName;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -67,24 +68,24 @@ impl FromRequestParts<Gateway> for Upgrade {
 }
 
 impl Upgrade {
-    pub(super) fn accept<F>(
+    pub(super) fn accept(
         self,
         tenant: TenantName,
         limits: SocketLimits,
-        serve: impl FnOnce(Socket) -> F + Send + 'static,
-    ) -> ApiResult<Response>
-    where
-        F: Future<Output = ()> + Send,
-    {
+        serve: impl FnOnce(Socket) -> BoxFuture<'static, ()> + Send + 'static,
+    ) -> ApiResult<Response> {
         let Self { gateway, format, caller, accept_key, names_protocol, upgraded, .. } = self;
         let (stopping, tenant) = (gateway.stopping.child_token(), gateway.tenants.of(Some(tenant)));
-        let credentials = Credentials::new(gateway.clone(), caller);
-        gateway.tasks.spawn(tenant.turns.clone().run(async move {
-            match upgraded.await {
-                Ok(stream) => {
-                    serve(Socket::new(TokioIo::new(stream), limits, format.framing, credentials, tenant, stopping))
-                        .await
-                }
+        let (credentials, turns) = (Credentials::new(gateway.clone(), caller), tenant.turns.clone());
+        // Boxed, so that the task does not keep room for what has moved on into the session.
+        let start = Box::pin(async move {
+            let stream = TokioIo::new(upgraded.await?);
+            hyper::Result::Ok(serve(Socket::new(stream, limits, format.framing, credentials, tenant, stopping)))
+        });
+        gateway.tasks.spawn(turns.run(async move {
+            let started = start.await;
+            match started {
+                Ok(session) => session.await,
                 Err(error) => tracing::debug!(%error, "a client left during its handshake"),
             }
         }));

@@ -27,6 +27,8 @@ pub(crate) enum Message {
     CheckFences,
     /// Its policies have changed.
     Nudge,
+    /// Another topic needs its memory.
+    MakeWay,
     Call(Box<Call>),
 }
 

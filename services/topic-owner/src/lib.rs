@@ -22,6 +22,7 @@ mod offload;
 mod offsets;
 mod owner;
 mod reader;
+mod registry;
 mod retention;
 mod sequences;
 mod share;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::OptionFuture, stream};
 use geminga_cluster::{ClusterMap, Lease, View};
 use geminga_ledger::LedgerClient;
 use geminga_protocol::{Persistence, Position, SessionId, Shape, SubscriptionName, TenantName, Timestamp, TopicName};
@@ -27,6 +27,7 @@ use crate::{
     AttachmentId, KeyAssignment,
     inbox::{Arrival, Call, Command, Last, Link, Message, ProducerArrival, Reply},
     reader::Reader,
+    registry::{Handle, Registration, Registry},
     share::Shares,
     topic::{self, Services, Vitals, read_segment, unavailable},
 };
@@ -46,6 +47,8 @@ pub struct OwnerConfig {
     pub ledger_bytes: u64,
     /// The memory for entries on their way to consumers.
     pub buffer_bytes: usize,
+    /// With more loaded, those that have no clients make way.
+    pub topics_max: usize,
     /// For topics with no policy.
     pub persistence: Persistence,
     pub key_assignment: KeyAssignment,
@@ -63,35 +66,6 @@ pub struct TopicOwner {
     pub(crate) lease: Lease,
     registry: Arc<Mutex<Registry>>,
     attachments: Arc<AtomicU64>,
-}
-
-#[derive(Default)]
-struct Registry {
-    topics: BTreeMap<TopicName, Handle>,
-    is_stopping: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct Handle {
-    pub(crate) inbox: mpsc::Sender<Message>,
-    pub(crate) vitals: Arc<Vitals>,
-    /// Of the topic's bundle, at the load.
-    bundle_epoch: Option<i64>,
-    ended: CancellationToken,
-}
-
-/// Takes a topic off the registry when its task ends, even by a panic.
-struct Registration {
-    registry: Arc<Mutex<Registry>>,
-    topic: TopicName,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        if let Some(handle) = self.registry.lock().topics.remove(&self.topic) {
-            handle.ended.cancel();
-        }
-    }
 }
 
 impl TopicOwner {
@@ -166,7 +140,7 @@ impl TopicOwner {
     }
 
     fn handle(&self, topic: &TopicName) -> Result<Handle, OwnerError> {
-        let (handle, messages) = {
+        let (handle, messages, room) = {
             let mut registry = self.registry.lock();
             if let Some(handle) = registry.topics.get(topic) {
                 return Ok(handle.clone());
@@ -174,23 +148,29 @@ impl TopicOwner {
             if registry.is_stopping {
                 return Err(OwnerError::Moved);
             }
+            let room = (registry.topics.len() >= self.services.config.topics_max)
+                .then(|| registry.make_room())
+                .flatten()
+                .map(Box::pin);
             let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
             let view = self.services.map.view();
             let bundle_epoch = view.bundle_of(topic).map(|bundle| bundle.epoch);
             let vitals = Arc::new(Vitals {
                 policies: Arc::new(view.policies_of(topic)).into(),
                 work: AtomicU64::new(0),
+                idle_since: Mutex::default(),
                 open_bytes: AtomicU64::new(0),
                 share: self.services.shares.of(topic.tenant()),
             });
             let handle = Handle { inbox, bundle_epoch, vitals, ended: CancellationToken::new() };
             registry.topics.insert(topic.clone(), handle.clone());
-            (handle, messages)
+            (handle, messages, room)
         };
         let registration = Registration { registry: self.registry.clone(), topic: topic.clone() };
         let (services, vitals) = (self.services.clone(), handle.vitals.clone());
         tokio::spawn(handle.vitals.share.turns.run(async move {
             let registration = registration;
+            OptionFuture::from(room).await;
             topic::run(registration.topic.clone(), services, messages, vitals).await;
         }));
         Ok(handle)

@@ -95,6 +95,7 @@ impl TopicOwner {
                 ledger_bytes: self.owner.ledger_size,
                 key_assignment: self.owner.key_assignment,
                 buffer_bytes: shares.dispatch_buffers,
+                topics_max: shares.topics,
                 persistence: Persistence::REPLICATED,
                 tier: TierConfig { url: self.owner.tier.clone(), own_folder: None, cache_bytes: shares.tier_cache },
                 sorting_bytes: shares.sorted_keys,

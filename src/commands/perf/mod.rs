@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
 use geminga_protocol::{SubscriptionName, TopicName};
 
@@ -46,6 +46,9 @@ enum Command {
     Produce {
         #[arg(default_value = "perf")]
         topic: TopicName,
+        /// A parameter of the producer's socket, such as compressionType=LZ4 (repeatable)
+        #[arg(long, value_name = "NAME=VALUE")]
+        parameter: Vec<String>,
         #[command(flatten)]
         load: LoadFlags,
         #[command(flatten)]
@@ -142,8 +145,10 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         Some(Command::Sharing(flags)) => sharing::run(flags).await,
         Some(Command::Flood(flags)) => flood::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
-        Some(Command::Produce { topic, load, extent, broker }) => {
-            let producer = broker.endpoint()?.producer(&topic, &[]).await?;
+        Some(Command::Produce { topic, parameter, load, extent, broker }) => {
+            let query: Option<Vec<_>> = parameter.iter().map(|it| it.split_once('=')).collect();
+            let query = query.context("--parameter takes NAME=VALUE")?;
+            let producer = broker.endpoint()?.producer(&topic, &query).await?;
             let (flow, latency) = load.load().publish(producer, extent.extent()).await?;
             Ok(format!("published  {flow}\nlatency    {latency}"))
         }

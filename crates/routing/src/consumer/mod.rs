@@ -215,6 +215,11 @@ impl<T> Consumer<T> {
         (&lane.topic, MessageId::new(position, lane.partition))
     }
 
+    /// Whether any have arrived that the client has not been given.
+    pub fn has_entries(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// For a client that takes entries as they are stored.
     pub fn next_entry(&mut self) -> Option<(MessageId, Delivery)> {
         self.takes_entries = true;

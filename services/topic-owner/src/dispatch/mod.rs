@@ -156,6 +156,10 @@ impl Dispatcher {
         Self { kind, partition, limits, assignment, consumers: Consumers::new(), strategy }
     }
 
+    pub(crate) fn has_credit(&self) -> bool {
+        self.consumers.values().any(Consumer::has_credit)
+    }
+
     pub(crate) fn kind(&self) -> SubscriptionType {
         self.kind
     }

@@ -188,8 +188,9 @@ pub(crate) fn restore(subscriptions: &mut Subscriptions, delays: &mut Delays, by
         if is_whole {
             subscriptions.remove(&name);
         }
-        let subscription =
-            subscriptions.entry(name).or_insert_with(|| Subscription::new(Cursor::default(), properties, rules, true));
+        let subscription = subscriptions
+            .entry(name)
+            .or_insert_with(|| Subscription::new(Cursor::default(), properties, rules, true).into());
         subscription.cursor.merge(CursorImage { mark, acked, attempts, suspects, parts });
         subscription.compacted_until = compacted_until;
         subscription.left_at = left_at.map_or(subscription.left_at, Timestamp);
@@ -212,7 +213,7 @@ mod tests {
         (subscription.left_at, subscription.compacted_until) = (Timestamp(9), Some(4));
         subscription.cursor.acknowledge(5..6);
         subscription.cursor.edit_attempts(4).unwrap().failures = 1;
-        let written = take_snapshot(&mut [(name.clone(), subscription)].into(), &mut Delays::default());
+        let written = take_snapshot(&mut [(name.clone(), subscription.into())].into(), &mut Delays::default());
         let stored = b"\x01\x08\x01\x12\x3b\x0a\x01s\x10\x01\x1a\x06\x0a\x01k\x12\x01v\x20\x03\x2a\x1e\
             \x01\0\0\0\0\0\0\0\0\0\0\0\x3a\x30\0\0\x01\0\0\0\0\0\0\0\x10\0\0\0\x05\0\x32\x06\x08\x04\x12\x02\x08\x01\
             \x50\x09\x58\x04";

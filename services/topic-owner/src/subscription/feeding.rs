@@ -73,15 +73,18 @@ impl Subscription {
         if smaller.is_empty() { page.clone() } else { Arc::new(page.replacing(smaller)) }
     }
 
-    /// Keeps newly confirmed entries if dispatch will reach them without a read.
-    pub(crate) fn offer(&mut self, name: &SubscriptionName, page: &Arc<Page>, is_persistent: bool) {
-        let Some(Serving { dispatcher, buffer, .. }) = &self.serving else { return };
+    /// Keeps newly confirmed entries if dispatch will reach them without a read. Answers whether they may
+    /// change anything, which they do not for consumers that have stopped reading.
+    pub(crate) fn offer(&mut self, name: &SubscriptionName, page: &Arc<Page>, is_persistent: bool) -> bool {
+        let Some(Serving { dispatcher, buffer, .. }) = &self.serving else { return false };
         let follows_on = || buffer.has_room(page.bytes) && buffer.find(page.offsets.start - 1).is_some();
-        if !is_persistent || dispatcher.reach(&self.cursor).end >= page.offsets.start || follows_on() {
-            let pages = [self.screen(name, page)];
-            let Some(Serving { buffer, .. }) = &mut self.serving else { return };
+        let is_kept = !is_persistent || dispatcher.reach(&self.cursor).end >= page.offsets.start || follows_on();
+        let matters = is_kept || dispatcher.has_credit();
+        let pages = is_kept.then(|| [self.screen(name, page)]);
+        if let Some((Serving { buffer, .. }, pages)) = self.serving.as_mut().zip(pages) {
             if is_persistent { buffer.add(&pages) } else { buffer.keep(&pages) }
         }
+        matters
     }
 
     pub(crate) fn finish_read(&mut self, name: &SubscriptionName, pages: &[Arc<Page>]) {

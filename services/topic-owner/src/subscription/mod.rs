@@ -82,7 +82,7 @@ pub(crate) enum Removal {
 
 struct Serving {
     dispatcher: Dispatcher,
-    consumers: BTreeMap<AttachmentId, Consumer>,
+    consumers: BTreeMap<AttachmentId, Box<Consumer>>,
     buffer: Buffer,
     reading: Option<Reading>,
 }
@@ -281,7 +281,7 @@ impl Subscription {
         let consumer =
             Consumer { session, name, client, ends_on_reset, is_active, is_at_end, since, events, delivered, last };
         self.kept_until = None;
-        serving.consumers.insert(id, consumer);
+        serving.consumers.insert(id, consumer.into());
         self.has_new_roster |= self.roster.insert(session);
     }
 
@@ -424,7 +424,7 @@ impl Subscription {
         // What is in it was screened for the last cursor.
         buffer.drop_before(Offset::MAX);
         dispatcher.restart();
-        let end = |(id, consumer): (&AttachmentId, &mut Consumer)| {
+        let end = |(id, consumer): (&AttachmentId, &mut Box<Consumer>)| {
             consumer.events.close(DetachReason::SubscriptionReset);
             *id
         };
@@ -448,4 +448,5 @@ impl Subscription {
     }
 }
 
-pub(crate) type Subscriptions = BTreeMap<SubscriptionName, Subscription>;
+/// Boxed, since even a map of one has room for eleven.
+pub(crate) type Subscriptions = BTreeMap<SubscriptionName, Box<Subscription>>;

@@ -63,8 +63,22 @@ impl Topic {
         let is_stale = self
             .last_used
             .map_or(!self.awaits_readers() && self.errands.is_empty(), |used| self.now >= used + UNUSED_TIME_MAX);
-        if is_stale && !self.is_working() && self.closing.is_none() && self.producers.len() + self.consumers.len() == 0
-        {
+        if is_stale && self.is_unused() {
+            self.begin_closing(Purpose::Unload, None);
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.producers.len() + self.consumers.len() == 0 && self.closing.is_none() && !self.is_working()
+    }
+
+    /// A sweep would soon load again one that waits for readers.
+    pub(super) fn is_dispensable(&self) -> bool {
+        self.is_unused() && !self.awaits_readers() && self.errands.is_empty() && !self.saver.is_awaited()
+    }
+
+    pub(super) fn close_if_dispensable(&mut self) {
+        if self.is_dispensable() {
             self.begin_closing(Purpose::Unload, None);
         }
     }
@@ -158,7 +172,7 @@ impl Topic {
             let time = if it.retries.doomed.is_empty() { it.retries.next_alarm() } else { Some(self.time) };
             time.filter(|_| it.rules().dead_letters.is_some())
         };
-        self.subscriptions.values().filter_map(doom).chain(soon).chain(self.next_review()).min()
+        self.subscriptions.values().filter_map(|it| doom(it)).chain(soon).chain(self.next_review()).min()
     }
 }
 

@@ -211,8 +211,7 @@ impl Topic {
 
     pub(super) fn offer(&mut self, page: &Arc<Page>) {
         for (name, subscription) in &mut self.subscriptions {
-            if subscription.consumer_count() > 0 {
-                subscription.offer(name, page, self.is_persistent);
+            if subscription.consumer_count() > 0 && subscription.offer(name, page, self.is_persistent) {
                 self.stirred.insert(name.clone());
             }
         }

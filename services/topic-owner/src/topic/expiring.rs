@@ -136,10 +136,12 @@ impl Topic {
     }
 
     pub(super) fn expire_subscriptions(&mut self) {
-        let is_over = |(name, it): &(&SubscriptionName, &Subscription)| {
+        let is_over = |name, it: &Subscription| {
             self.expiry_of(name, it).is_some_and(|end| end <= self.time) && it.roster.is_empty()
         };
-        for name in Vec::from_iter(self.subscriptions.iter().filter(is_over).map(|(name, _)| name.clone())) {
+        for name in Vec::from_iter(
+            self.subscriptions.iter().filter(|(name, it)| is_over(*name, it)).map(|(name, _)| name.clone()),
+        ) {
             tracing::info!(topic = %self.name, subscription = %name, "a subscription has had no consumer for too long");
             self.subscriptions.remove(&name);
             self.saver.note_replaced(&name, self.now);

@@ -99,6 +99,7 @@ pub(super) async fn load(
     let mut appender =
         Appender::new(services.config.ledger_bytes, counters, last_time, Place::new(vitals.share.window.clone()));
     appender.is_terminated = admission.is_terminated;
+    let readers_due_by = if committer.claim().is_first() { now } else { now + READERS_RETURN_TIME };
     Some(Topic {
         appender,
         created,
@@ -141,7 +142,7 @@ pub(super) async fn load(
         last_used: None,
         next_tidy: now,
         unplaced_since: None,
-        readers_due_by: now + READERS_RETURN_TIME,
+        readers_due_by,
         closing: None,
         lost: None,
     })

@@ -110,6 +110,8 @@ pub(crate) struct Vitals {
     pub(crate) work: AtomicU64,
     /// In its open ledger of messages.
     pub(crate) open_bytes: AtomicU64,
+    /// When it was last used, while it could be unloaded with no harm.
+    pub(crate) idle_since: Mutex<Option<Instant>>,
     pub(crate) share: Arc<Share>,
     /// Replaced only by other ones.
     pub(crate) policies: Mutex<Arc<Policies>>,
@@ -188,9 +190,10 @@ struct Topic {
 }
 
 pub(crate) async fn run(name: TopicName, services: Arc<Services>, inbox: mpsc::Receiver<Message>, vitals: Arc<Vitals>) {
-    if let Some(mut topic) = loading::load(name, services, inbox, vitals).await {
+    // Boxed, so that a topic does not keep the memory of these two steps while it serves.
+    if let Some(mut topic) = Box::pin(loading::load(name, services, inbox, vitals)).await {
         topic.serve().await;
-        topic.close().await;
+        Box::pin(topic.close()).await;
     }
 }
 
@@ -289,6 +292,7 @@ impl Topic {
                 self.forget_arrival(id);
             }
             Message::Nudge => return,
+            Message::MakeWay => return self.close_if_dispensable(),
             Message::CheckFences => return self.check_fences(),
             Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
             Message::Call(call) => match *call {
@@ -375,6 +379,7 @@ impl Topic {
         let open = self.list.ledgers().last().filter(|ledger| ledger.is_open && self.is_persistent);
         self.vitals.open_bytes.store(open.map_or(0, |ledger| ledger.size.bytes), Relaxed);
         self.start_commit();
+        *self.vitals.idle_since.lock() = self.is_dispensable().then(|| self.last_used.unwrap_or(self.now));
     }
 
     fn write(&mut self) {

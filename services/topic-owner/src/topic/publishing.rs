@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Producers {
-    by_id: BTreeMap<AttachmentId, Producer>,
+    by_id: BTreeMap<AttachmentId, Box<Producer>>,
     by_name: HashMap<String, (AttachmentId, SessionId)>,
 }
 
@@ -79,7 +79,7 @@ impl Producers {
     }
 
     pub(super) fn stats(&self, now: Timestamp) -> Vec<PublisherStats> {
-        let stats = |(id, producer): (&AttachmentId, &Producer)| PublisherStats {
+        let stats = |id: &AttachmentId, producer: &Producer| PublisherStats {
             producer_id: id.0,
             producer_name: producer.spec.name.clone(),
             access_mode: producer.spec.access,
@@ -87,7 +87,7 @@ impl Producers {
             connected_since: producer.since.to_string(),
             inbound: producer.published.inbound(now),
         };
-        self.by_id.iter().map(stats).collect()
+        self.by_id.iter().map(|(id, producer)| stats(id, producer)).collect()
     }
 }
 
@@ -101,7 +101,7 @@ impl Topic {
         self.producers.by_name.insert(spec.name.clone(), (id, session));
         self.producers.by_id.insert(
             id,
-            Producer {
+            Box::new(Producer {
                 session,
                 spec,
                 name,
@@ -109,7 +109,7 @@ impl Topic {
                 since: self.time,
                 events,
                 published: Meter::default(),
-            },
+            }),
         );
         answer(
             reply,

@@ -109,7 +109,7 @@ impl Topic {
     }
 
     pub(super) fn subscription(&mut self, name: &SubscriptionName) -> Result<&mut Subscription, OwnerError> {
-        self.subscriptions.get_mut(name).ok_or_else(|| OwnerError::SubscriptionNotFound(name.clone()))
+        Ok(self.subscriptions.get_mut(name).ok_or_else(|| OwnerError::SubscriptionNotFound(name.clone()))?)
     }
 
     pub(super) fn edit(
@@ -182,7 +182,7 @@ impl Topic {
     fn unsubscribe(&mut self, name: &SubscriptionName, consumers_max: usize) -> Result<(), OwnerError> {
         let family = self.family(name)?;
         let consumers: usize =
-            family.iter().filter_map(|it| self.subscriptions.get(it)).map(Subscription::consumer_count).sum();
+            family.iter().filter_map(|it| self.subscriptions.get(it)).map(|it| it.consumer_count()).sum();
         if consumers > consumers_max {
             return Err(OwnerError::InUse(format!("subscription {name} has connected consumers ({consumers})")));
         }

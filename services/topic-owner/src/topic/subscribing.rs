@@ -62,7 +62,7 @@ impl Topic {
         if durable {
             subscription.first_save = self.saver.note_replaced(name, self.now);
         }
-        self.subscriptions.insert(name.clone(), subscription);
+        self.subscriptions.insert(name.clone(), subscription.into());
         Ok(())
     }
 
