@@ -1,7 +1,12 @@
 //! How far a reader has got in one partition, where delayed messages come out of turn.
 
+use std::collections::BTreeSet;
+
 use geminga_protocol::{Position, Timestamp};
 use geminga_rpc::History;
+
+/// Past this, a reader may get a delayed entry again when its topic moves.
+const AHEAD_MAX: usize = 1 << 16;
 
 /// The reader has had every entry before `next`, except the delayed ones that are due after `due_until`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,5 +37,41 @@ impl Bookmark {
                 self.due_until = self.latest_due;
             }
         }
+    }
+}
+
+/// The delayed entries that a reader has had and its bookmark does not cover yet. A new owner sends them again.
+#[derive(Default)]
+pub(crate) struct Ahead(BTreeSet<Position>);
+
+impl Ahead {
+    /// Moves the bookmark past an entry, and answers whether that is new to the reader.
+    pub(crate) fn pass(&mut self, bookmark: &mut Bookmark, position: Position, history: &History) -> bool {
+        let is_new = !self.0.contains(&position);
+        bookmark.pass(position, history, None);
+        if bookmark.due_until == bookmark.latest_due {
+            self.0.clear();
+        } else if self.0.len() < AHEAD_MAX {
+            self.0.insert(position);
+        }
+        is_new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_came_before_a_move_in_mid_round_is_not_new_after_it() {
+        let (mut bookmark, mut ahead) = (Bookmark::new(Position::new(1, 9), 0, Timestamp(100)), Ahead::default());
+        let mut pass = |(entry, due, is_last_due)| {
+            let history = History { due: Some(Timestamp(due)), is_last_due, ..History::default() };
+            (ahead.pass(&mut bookmark, Position::new(1, entry), &history), bookmark.due_until.0)
+        };
+        assert_eq!([(2, 120, false), (5, 110, false)].map(&mut pass), [(true, 100); 2]);
+        let after = [(2, 120, false), (3, 130, false), (5, 110, true)].map(&mut pass);
+        assert_eq!(after, [(false, 100), (true, 100), (false, 130)]);
+        assert!(ahead.0.is_empty());
     }
 }

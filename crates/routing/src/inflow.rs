@@ -13,6 +13,7 @@ use geminga_sharing::Amount;
 use crate::{
     Bookmark, Gate,
     acks::Acks,
+    bookmark::Ahead,
     held::Held,
     lanes::{Attach, Role},
 };
@@ -41,6 +42,7 @@ pub(crate) struct Inflow<T> {
     pub(crate) reached: Option<Position>,
     /// For a reader, how far entries have arrived.
     pub(crate) bookmark: Option<Bookmark>,
+    ahead: Ahead,
     /// The last that the client was given and that was not delayed.
     last_undelayed: Option<Position>,
     /// The delayed entries that it was given, in that order, each with the last other one before it.
@@ -81,6 +83,7 @@ impl<T> Inflow<T> {
             rewind,
             reached,
             bookmark,
+            ahead: Ahead::default(),
             last_undelayed,
             delayed,
             last_settled,
@@ -101,6 +104,15 @@ impl<T> Inflow<T> {
     pub(crate) fn spend(&mut self, delivery: &Delivery) {
         self.permits -= i64::from(delivery.permits());
         self.bytes -= delivery.cost().cast_signed();
+    }
+
+    /// Moves a reader's bookmark. Answers false, and spends the credit, for an entry that has arrived before.
+    pub(crate) fn note_arrival(&mut self, delivery: &Delivery) -> bool {
+        let is_new = self.bookmark.as_mut().is_none_or(|it| self.ahead.pass(it, delivery.position, &delivery.history));
+        if !is_new {
+            self.spend(delivery);
+        }
+        is_new
     }
 
     pub(crate) fn note_given(&mut self, lane: usize, delivery: &Delivery, held: &Held, takes_entries: bool) {
@@ -158,7 +170,7 @@ impl<T> Inflow<T> {
     }
 
     pub(crate) fn forget_order(&mut self) {
-        (self.delayed, self.last_undelayed, self.last_settled, self.arrived_until) = Default::default();
+        (self.delayed, self.last_undelayed, self.last_settled, self.arrived_until, self.ahead) = Default::default();
     }
 
     /// Lists for the next attachment all that the client was given, and that its owner would otherwise send again.

@@ -91,8 +91,7 @@ impl<T> Consumer<T> {
             let last = deliveries.last().filter(|last| last.history.is_last_due);
             inflow.arrived_until = inflow.arrived_until.max(last.and_then(|last| last.history.due));
         }
-        if let Some(bookmark) = &mut inflow.bookmark {
-            deliveries.iter().for_each(|delivery| bookmark.pass(delivery.position, &delivery.history, None));
+        if inflow.bookmark.is_some() {
             for delayed in deliveries.iter().filter(|delivery| delivery.history.due.is_some()) {
                 self.push_ack((index, delayed.position), AckKind::Individual, None, None);
             }
@@ -108,7 +107,10 @@ impl<T> Consumer<T> {
                 self.ledgers.pop_first();
             }
         }
-        self.ready.extend(deliveries.into_iter().map(|delivery| (index, delivery)));
+        let inflow = &mut self.lanes.all[index].role;
+        self.ready.extend(
+            deliveries.into_iter().filter(|delivery| inflow.note_arrival(delivery)).map(|delivery| (index, delivery)),
+        );
     }
 
     /// A subscription that is not durable starts anew at each owner, and must not get these again there.
