@@ -23,3 +23,8 @@ make_node_modules() {
         supervise npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error &&
         cp "$2/package-lock.json" "$1/installed.json"
 }
+
+# Exports TEST_SDK_PACKAGES, the folder of what the SDK needs to run and to be packed.
+provide_sdk_packages() {
+    make_node_modules "$tools/sdk" "$root/sdk" && export TEST_SDK_PACKAGES=$tools/sdk/node_modules
+}
