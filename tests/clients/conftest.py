@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("backups", "broker", "cluster", "libraries", "program", "servers", "sockets")
 
 from broker import ANY_PORT, Broker, standalone  # noqa: E402
+from browsers import browser, page  # noqa: E402, F401
 from cluster import Cluster  # noqa: E402
 from libraries import LANGUAGES, TIMEOUT, Client, driver_command  # noqa: E402
 from program import output_of, token_for  # noqa: E402
