@@ -5,6 +5,7 @@
 
 mod commands;
 mod memory;
+mod metrics;
 mod process;
 mod services;
 mod settings;

@@ -42,6 +42,7 @@ pub(crate) fn default_budget() -> Result<u64, sysinfo::Error> {
 /// The shares are limits, and are seldom all reached. The rest is for what they cause: an unanswered publish is also in
 /// its block and in the journal's buffer, and the allocator holds some too.
 pub(crate) struct Shares {
+    pub(crate) whole: u64,
     pub(crate) index_cache: usize,
     pub(crate) dispatch_buffers: usize,
     pub(crate) unanswered_publishes: usize,
@@ -55,9 +56,10 @@ pub(crate) struct Shares {
 }
 
 impl Shares {
-    pub(crate) fn of(budget: u64) -> Self {
-        let budget = usize::try_from(budget).unwrap_or(usize::MAX);
+    pub(crate) fn of(whole: u64) -> Self {
+        let budget = usize::try_from(whole).unwrap_or(usize::MAX);
         Self {
+            whole,
             index_cache: budget / 16,
             dispatch_buffers: budget / 4,
             unanswered_publishes: budget / 8,

@@ -12,7 +12,7 @@ use geminga_rpc::{Dial, OwnerService, StorageService};
 use geminga_topic_owner::{OwnerConfig, TopicOwner};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::memory::Shares;
+use crate::{memory::Shares, metrics::Metrics};
 
 /// Dropping it ends the work in the background.
 pub(crate) struct Services {
@@ -29,6 +29,11 @@ impl Services {
         let (assigner, mut background) = (Arc::new(Assigner::new(map.clone(), board.clone())), JoinSet::new());
         background.spawn(map.clone().follow());
         Ok(Self { catalogue, assigner, map, board, background })
+    }
+
+    pub(crate) fn metrics(&self, role: &'static str, shares: &Shares) -> Metrics {
+        let cluster = Some((self.map.clone(), self.board.clone()));
+        Metrics { role, memory_budget: shares.whole, cluster, ..Metrics::default() }
     }
 
     pub(crate) fn spawn(&mut self, work: impl Future<Output = Infallible> + Send + 'static) {
@@ -66,7 +71,6 @@ impl Services {
     pub(crate) fn topic_owner(&mut self, lease: Lease, ledgers: LedgerClient, config: OwnerConfig) -> TopicOwner {
         let owner = TopicOwner::new(self.map.clone(), lease, ledgers, config);
         self.spawn(owner.clone().follow_bundles());
-        self.spawn(owner.clone().watch_fences());
         self.spawn(owner.clone().collect_objects());
         self.spawn(owner.clone().report_load(self.board.clone()));
         owner

@@ -13,7 +13,7 @@ use geminga_topic_owner::{KeyAssignment, OwnerConfig, TopicOwner};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::{memory::Shares, services::Services};
+use crate::{memory::Shares, metrics::Metrics, services::Services};
 
 pub struct StandaloneConfig {
     pub catalogue: Location,
@@ -95,6 +95,12 @@ impl Standalone {
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
         // Dead letters have a router of their own, as in a cluster, so that no quota holds them back.
         let [router, for_dead_letters] = [(); 2].map(|()| services.router(owners.clone(), &shares));
+        let metrics = Metrics {
+            owner: Some(owner.clone()),
+            node: Some(node.clone()),
+            controller: Some((MemberId(2), catalogue.clone(), ledgers.clone())),
+            ..services.metrics("standalone", &shares)
+        };
         let controller = Services::controller(owners, ledgers);
         services.spawn(owner.clone().publish_through(for_dead_letters));
         services.spawn(async move { controller.act().await });
@@ -105,6 +111,7 @@ impl Standalone {
             catalogue,
             router,
             storage_nodes,
+            process_metrics: metrics.for_gateway(),
         };
         Ok(Self { services, node, owner, backend, listeners })
     }

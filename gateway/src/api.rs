@@ -17,8 +17,8 @@ use geminga_protocol::Domain;
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{
-        ComponentsBuilder, Content, HttpMethod, InfoBuilder, OpenApi, OpenApiBuilder, Paths, Ref, RefOr, Required,
-        ResponseBuilder, Schema,
+        ComponentsBuilder, Content, HttpMethod, InfoBuilder, KnownFormat, ObjectBuilder, OpenApi, OpenApiBuilder, Paths, Ref, RefOr, Required,
+        ResponseBuilder, Schema, SchemaFormat, Type,
         path::{OperationBuilder, ParameterBuilder, ParameterIn},
         request_body::RequestBodyBuilder,
         security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
@@ -63,6 +63,11 @@ type AnyHandler = Arc<dyn Fn(Request, Gateway) -> BoxFuture<'static, Response> +
 /// Not generic, since axum's layers would otherwise be compiled anew for each of some hundred handlers.
 fn route(method: MethodFilter, handler: AnyHandler) -> MethodRouter<Gateway> {
     on(method, move |State(gateway), request| handler(request, gateway))
+}
+
+fn raw_schema(content_type: &str) -> RefOr<Schema> {
+    let format = (content_type == "application/octet-stream").then_some(SchemaFormat::KnownFormat(KnownFormat::Binary));
+    ObjectBuilder::new().schema_type(Type::String).format(format).into()
 }
 
 macro_rules! declare_methods {
@@ -187,7 +192,7 @@ impl Route {
     }
 
     pub(crate) fn takes_raw(&mut self, content_type: &'static str) -> &mut Self {
-        self.body = Some((content_type, String::schema()));
+        self.body = Some((content_type, raw_schema(content_type)));
         self
     }
 
@@ -203,7 +208,7 @@ impl Route {
     }
 
     pub(crate) fn gives_raw(&mut self, content_type: &'static str) -> &mut Self {
-        self.answer = Some((content_type, String::schema()));
+        self.answer = Some((content_type, raw_schema(content_type)));
         self.status(StatusCode::OK)
     }
 

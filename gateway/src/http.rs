@@ -7,7 +7,7 @@ use axum::{
     extract::{Request, State},
     http::{StatusCode, header::CONTENT_TYPE},
     middleware,
-    response::{IntoResponse, Redirect},
+    response::IntoResponse,
     routing::get,
 };
 use hyper::server::conn::http1;
@@ -22,7 +22,7 @@ use crate::{
     Gateway, access,
     api::Api,
     error::{ApiError, ApiResult},
-    legacy, plain, rest,
+    legacy, pages, plain, rest,
     server::{Peer, Stream},
     websocket,
 };
@@ -48,7 +48,7 @@ pub(crate) fn app(gateway: &Gateway) -> axum::Router {
     let viewer = Config::from("/openapi.json").validator_url("none");
     api()
         .guarded_routes(gateway)
-        .route("/", get(Redirect::temporary("/docs/")))
+        .merge(pages::routes())
         .route("/healthz", get("ok"))
         .route("/readyz", get(readiness))
         .route("/openapi.json", get(document))

@@ -9,6 +9,7 @@ mod http;
 mod json;
 mod legacy;
 mod lobby;
+mod pages;
 mod plain;
 mod policies;
 mod pulsar;
@@ -23,6 +24,7 @@ mod websocket;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use geminga_auth::{Narrower, TokenVerifier};
 use geminga_cluster::ClusterMap;
 use geminga_metadata::{Catalogue, LoadBoard};
@@ -36,6 +38,8 @@ pub use access::{AllowedOrigin, KeyProvider, OriginError, ProviderError};
 pub use http::openapi_json;
 pub use server::{Listeners, serve};
 pub use tls::{Tls, TlsError, TlsFiles};
+
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct GatewayConfig {
     pub verifier: Option<TokenVerifier>,
@@ -73,7 +77,11 @@ pub struct Backend {
     pub router: Router,
     /// Only to ask them how they are.
     pub storage_nodes: Dial<NodeId, dyn StorageService>,
+    pub process_metrics: ProcessMetrics,
 }
+
+/// Gives those of the process and its other services as OpenMetrics text, without the last line.
+pub type ProcessMetrics = Box<dyn Fn() -> BoxFuture<'static, Result<String, std::fmt::Error>> + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub struct Memory {
@@ -90,6 +98,7 @@ struct Context {
     catalogue: Catalogue,
     router: Router,
     storage_nodes: Dial<NodeId, dyn StorageService>,
+    process_metrics: ProcessMetrics,
     narrower: Narrower,
     revocations: access::Revocations,
     tenants: tenants::Tenants,

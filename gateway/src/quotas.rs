@@ -11,13 +11,12 @@ use geminga_protocol::{Limited, MemberId, TenantName, TenantQuota, Timestamp};
 use geminga_routing::{Account, Limits};
 use geminga_sharing::{Rates, fair_part};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::Context;
+use crate::{Context, server::next_beat};
 
 const INTERVAL: Duration = Duration::from_millis(250);
-const INTERVAL_WITHOUT_QUOTAS: Duration = Duration::from_secs(1);
-const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+const OWNER_PATIENCE: Duration = Duration::from_secs(1);
 const BOARD_PATIENCE: Duration = Duration::from_secs(1);
 /// A report that has not changed for the first is not believed, and after the second it is removed.
 const REPORT_LIFETIME: Duration = Duration::from_secs(3);
@@ -118,10 +117,11 @@ impl Context {
     pub(crate) async fn share_usage(&self) -> Infallible {
         let (mut totals, mut since, mut was_failing) = (BTreeMap::new(), Instant::now(), false);
         loop {
-            let (view, interval) =
-                (self.map().view(), if self.apply_quotas() { INTERVAL } else { INTERVAL_WITHOUT_QUOTAS });
-            sleep(INTERVAL).await;
-            timeout(interval - INTERVAL, self.map().changed(&view)).await.ok();
+            let (view, earliest) = (self.map().view(), Instant::now() + INTERVAL);
+            if !self.apply_quotas() {
+                timeout_at(next_beat(), self.map().changed(&view)).await.ok();
+            }
+            sleep_until(earliest).await;
 
             let seconds = std::mem::replace(&mut since, Instant::now()).elapsed().as_secs_f64();
             let (report, gone) = self.measure(&mut totals, seconds);
@@ -179,7 +179,7 @@ impl Context {
         let links =
             view.members_in(Role::Owner).take_while(|_| !sums.is_empty()).map(|it| self.router.owners().link(it));
         let asked =
-            Vec::from_iter(links.map(async |link| timeout(SURVEY_INTERVAL, link.open_bytes()).await.ok()?.ok()));
+            Vec::from_iter(links.map(async |link| timeout(OWNER_PATIENCE, link.open_bytes()).await.ok()?.ok()));
         for (tenant, bytes) in join_all(asked).await.into_iter().flatten().flatten() {
             sums.entry(tenant).and_modify(|sum| *sum += bytes.cast_signed());
         }
@@ -202,7 +202,7 @@ impl Context {
 
     pub(crate) async fn keep_surveying(&self) -> Infallible {
         loop {
-            sleep(SURVEY_INTERVAL).await;
+            sleep_until(next_beat()).await;
             self.survey().await.unwrap_or_else(|error| tracing::debug!(%error, "quotas go by the last figures"));
         }
     }

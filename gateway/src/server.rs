@@ -1,6 +1,6 @@
 //! Accepts connections on each port, and hands them to their protocol.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::{Arc, LazyLock}, time::Duration};
 
 use futures_util::future::OptionFuture;
 use geminga_auth::{Identity, Narrower};
@@ -9,6 +9,7 @@ use geminga_schema::Registry;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -91,7 +92,7 @@ pub async fn serve(
     backend: Backend,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let Backend { id, board, memory, catalogue, router, storage_nodes } = backend;
+    let Backend { id, board, memory, catalogue, router, storage_nodes, process_metrics } = backend;
     let revocations = Revocations::default();
     let prepare = async {
         loop {
@@ -111,6 +112,7 @@ pub async fn serve(
         catalogue,
         router,
         storage_nodes,
+        process_metrics,
         revocations,
         tenants: Tenants::new(&memory),
         quotas: Quotas::new(id, board),
@@ -146,6 +148,12 @@ pub async fn serve(
         () = Box::pin(keep_current(&gateway)) => {}
     }
     Ok(())
+}
+
+/// All that is done once a second is done together, so that an idle gateway wakes only once for it.
+pub(crate) fn next_beat() -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *FIRST + Duration::from_secs(FIRST.elapsed().as_secs() + 1)
 }
 
 /// Never ends.

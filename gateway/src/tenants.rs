@@ -21,10 +21,10 @@ use crate::{
     Memory,
     access::GrantCache,
     json::{PayloadEncoding, Presented},
+    server::next_beat,
 };
 
 const CONCURRENT_ADMIN_REQUESTS: usize = 32;
-const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Tenants {
@@ -83,7 +83,7 @@ impl Tenants {
     /// Tells light tenants from heavy ones.
     pub(crate) async fn review_use(&self, router: &Router) -> Infallible {
         loop {
-            tokio::time::sleep(REVIEW_INTERVAL).await;
+            tokio::time::sleep_until(next_beat()).await;
             for (name, tenant) in self.all.all() {
                 let Some(account) = name.map(|name| router.account(name)) else { continue };
                 let traffic = account.publishing.passed().bytes + account.dispatching.passed().bytes;
@@ -104,7 +104,7 @@ impl Tenants {
                     .access_version
                     .send_if_modified(|known| std::mem::replace(known, version) != version || is_doubted);
             }
-            tokio::time::timeout(REVIEW_INTERVAL, map.changed(&view)).await.ok();
+            tokio::time::timeout_at(next_beat(), map.changed(&view)).await.ok();
         }
     }
 }

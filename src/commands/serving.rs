@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     memory,
-    process::{self, StopSignals},
+    process::{self, LogFormat, StopSignals},
     values::{self, MIB},
 };
 
@@ -39,6 +39,9 @@ pub(super) struct ServerFlags {
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
+    /// How the log on standard error is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 #[derive(Args)]
@@ -72,7 +75,7 @@ impl ServerFlags {
         &self,
         serve: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        process::start_logging(self.log_level);
+        process::start_logging(self.log_level, self.log_format);
         process::raise_open_file_limit();
         let (mut signals, stopping) = (StopSignals::new()?, CancellationToken::new());
         let interrupted = async {

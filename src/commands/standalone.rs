@@ -89,6 +89,7 @@ fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr, ports: &str
          Try:\n  \
            {first_step}geminga produce greetings -m hello{url}\n  \
            geminga consume greetings -n 1{url}\n\n\
+         Console    http://{address}/\n\
          WebSocket  ws://{address}/ws/v2/producer/persistent/public/default/greetings\n\
          API docs   http://{address}/docs",
         version = env!("CARGO_PKG_VERSION"),

@@ -11,6 +11,7 @@ mod index;
 mod journal;
 mod maintenance;
 mod node;
+mod queue;
 mod read;
 mod records;
 mod space;

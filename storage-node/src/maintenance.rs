@@ -1,4 +1,4 @@
-//! Background work: checkpoints, removing files that hold nothing live, and rewriting those that hold little.
+//! Background work: checkpoints, giving up files that hold nothing live, and rewriting those that hold little.
 
 use std::{
     collections::BTreeMap,
@@ -12,6 +12,7 @@ use crate::{
     disk::{Access, AlignedBuffer, DiskFile, PAGE},
     files::FileId,
     index::FileUse,
+    journal::Spares,
     read::read_stored,
     records::{JournalPosition, Located},
     store::Store,
@@ -32,13 +33,21 @@ const CHUNK_BYTES: usize = 1 << 20;
 const FREED_BYTES_PER_STEP: u64 = 2 << 20;
 /// Checkpoints go on between two such stretches.
 const FREEING_TIME_MAX: Duration = Duration::from_millis(400);
+/// A spare segment is freed at this age, or when the journal has been idle for that long.
+const SPARE_AGE_MAX: Duration = Duration::from_secs(30);
+const SPARE_IDLE_TIME_MAX: Duration = Duration::from_secs(2);
+/// With less room than for this many segments, none is kept spare.
+const SEGMENTS_FREE_FOR_SPARES: u64 = 16;
 
 pub(crate) struct Maintenance {
     store: Arc<Store>,
     /// The files that the journal has left and the index covers.
     closed: BTreeMap<FileId, ClosedFile>,
     next_ledger_file: u64,
-    last_reach: Option<JournalPosition>,
+    /// With since when.
+    last_reach: Option<(JournalPosition, Instant)>,
+    /// Spares that are no longer wanted. Those of an earlier run are looked for once.
+    withdrawn: Option<Vec<String>>,
 }
 
 struct ClosedFile {
@@ -48,7 +57,7 @@ struct ClosedFile {
 
 impl Maintenance {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, closed: BTreeMap::new(), next_ledger_file: 0, last_reach: None }
+        Self { store, closed: BTreeMap::new(), next_ledger_file: 0, last_reach: None, withdrawn: None }
     }
 
     /// Returns whether there is more to do at once.
@@ -59,10 +68,12 @@ impl Maintenance {
         let uses = store.index.file_uses()?;
         store.stored_bytes.store(uses.values().map(|used| used.live_bytes).sum(), Relaxed);
         let dead = self.find_dead_files(reach, &uses, now)?;
-        let has_freed_all = self.free(&dead)?;
+        let idle_since = self.last_reach.filter(|(last, _)| *last == reach).map(|(_, since)| since);
+        let (idle, idle_since) = (idle_since.is_some(), idle_since.unwrap_or(now));
+        self.last_reach = Some((reach, idle_since));
+        let has_freed_all = self.give_up(dead, now - idle_since, now)?;
         store.space.refresh()?;
 
-        let idle = self.last_reach.replace(reach) == Some(reach);
         let live = uses.get(&FileId::Journal(reach.segment)).map_or(0, |used| used.live_bytes);
         if (idle || store.space.is_low()) && reach.offset >= SEGMENT_WORTH_ENDING_BYTES && live < reach.offset / 2 {
             store.end_segment();
@@ -73,6 +84,13 @@ impl Maintenance {
             self.rewrite(&survivors)?;
         }
         Ok(!survivors.is_empty() || !has_freed_all)
+    }
+
+    /// Whether nothing is likely to fall due soon.
+    pub(crate) fn is_at_rest(&self, now: Instant) -> bool {
+        let Some((reach, since)) = self.last_reach else { return false };
+        let has_settled = reach.offset == 0 && self.closed.is_empty() || now - since > 2 * REWRITE_AFTER;
+        has_settled && self.store.spares.is_empty() && !self.store.space.is_low()
     }
 
     fn find_dead_files(
@@ -104,27 +122,34 @@ impl Maintenance {
         Ok(dead)
     }
 
-    /// Answers whether it had time for all. It rests as long as each step took, unless it is falling behind.
-    fn free(&self, dead: &[FileId]) -> io::Result<bool> {
-        let (Store { disk, space, reading, .. }, end) = (&*self.store, Instant::now() + FREEING_TIME_MAX);
+    /// Keeps dead segments spare while the journal is busy, and frees the rest. Answers whether it had time for all.
+    fn give_up(&mut self, dead: Vec<FileId>, idle_time: Duration, now: Instant) -> io::Result<bool> {
+        let (Store { disk, space, spares, reading, .. }, end) = (&*self.store, Instant::now() + FREEING_TIME_MAX);
         if !dead.is_empty() {
             // Reads that began while these files were needed.
             drop(reading.write());
         }
-        let is_urgent = dead.len() as u64 * space.segment_bytes > space.free() / 4;
-        for name in dead.iter().map(FileId::to_string) {
-            let file = disk.open(&name, Access::Direct)?;
-            let mut size = file.size()?;
-            while size > FREED_BYTES_PER_STEP && !is_urgent {
-                let began = Instant::now();
-                if began > end {
-                    return Ok(false);
-                }
-                size -= FREED_BYTES_PER_STEP;
-                file.resize(size)?;
-                std::thread::sleep(began.elapsed());
+        let withdrawn = match &mut self.withdrawn {
+            Some(withdrawn) => withdrawn,
+            None => self.withdrawn.insert(Spares::left_over(&**disk)?),
+        };
+        let wants_spares =
+            idle_time < SPARE_IDLE_TIME_MAX && space.free() > SEGMENTS_FREE_FOR_SPARES * space.segment_bytes;
+        withdrawn.extend(spares.withdraw(|since| !wants_spares || now - since > SPARE_AGE_MAX));
+        let mut names = withdrawn.clone();
+        for file in dead {
+            let is_whole = || Ok::<_, io::Error>(disk.open(&file.to_string(), Access::Direct)?.size()? == space.segment_bytes);
+            if !(wants_spares && matches!(file, FileId::Journal(_)) && is_whole()? && spares.offer(&**disk, file, now)?) {
+                names.push(file.to_string());
+            }
+        }
+        let is_urgent = names.len() as u64 * space.segment_bytes > space.free() / 4;
+        for name in names {
+            if !is_urgent && !shrink(&*disk.open(&name, Access::Direct)?, end)? {
+                return Ok(false);
             }
             disk.remove(&name)?;
+            withdrawn.retain(|other| *other != name);
         }
         Ok(true)
     }
@@ -190,6 +215,21 @@ impl Maintenance {
         disk.sync()?;
         index.relocate(&moved)
     }
+}
+
+/// Cuts a file short in steps, and rests as long as each took. Answers whether it got there in time.
+fn shrink(file: &dyn DiskFile, end: Instant) -> io::Result<bool> {
+    let mut size = file.size()?;
+    while size > FREED_BYTES_PER_STEP {
+        let began = Instant::now();
+        if began > end {
+            return Ok(false);
+        }
+        size -= FREED_BYTES_PER_STEP;
+        file.resize(size)?;
+        std::thread::sleep(began.elapsed());
+    }
+    Ok(true)
 }
 
 /// Writes a file in small synced chunks, and rests as long as each took, so that the journal's syncs stay fast.

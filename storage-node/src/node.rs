@@ -7,25 +7,25 @@ use std::{
 };
 
 use async_trait::async_trait;
-use geminga_protocol::{Block, BlockHeader, LedgerId, NodeId};
+use geminga_protocol::{Block, BlockHeader, Latencies, LedgerId, NodeId};
 use geminga_rpc::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::Semaphore;
 
 use crate::{
     StoreError,
     disk::Disk,
     maintenance::Maintenance,
+    queue::{Queue, stopping},
     read::read,
     records::Marks,
     store::{Change, Store},
     survey::survey,
 };
 
-const QUEUED_CHANGES_MAX: usize = 4096;
-const GROUP_BYTES_TARGET: usize = 4 << 20;
 const CONCURRENT_READS_MAX: usize = 8;
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
+const MAINTENANCE_INTERVAL_AT_REST: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct StorageConfig {
@@ -37,14 +37,9 @@ pub struct StorageConfig {
     pub accept_journal_damage: bool,
 }
 
-enum Job {
-    Change(Change, oneshot::Sender<Result<(), StorageError>>),
-    Stop,
-}
-
 pub struct StorageNode {
     store: Arc<Store>,
-    jobs: mpsc::Sender<Job>,
+    queue: Arc<Queue>,
     reads: Arc<Semaphore>,
     threads: Mutex<Option<Threads>>,
 }
@@ -60,17 +55,17 @@ impl StorageNode {
     /// Opens or creates a store, and replays its journal. Blocks while it does.
     pub fn open(disk: Arc<dyn Disk>, config: &StorageConfig) -> Result<Self, StoreError> {
         let store = Arc::new(Store::open(disk, config)?);
-        let (jobs, queue) = mpsc::channel(QUEUED_CHANGES_MAX);
+        let queue = Queue::new(store.clone());
         let (keep_maintaining, stopped) = sync_mpsc::sync_channel(0);
         let journal = thread::Builder::new().name("journal".into()).spawn({
-            let store = store.clone();
-            move || write_groups(&store, queue)
+            let queue = queue.clone();
+            move || queue.run()
         })?;
         let maintenance = Maintenance::new(store.clone());
         let maintenance =
             thread::Builder::new().name("maintenance".into()).spawn(move || maintain(maintenance, &stopped))?;
         let threads = Mutex::new(Some(Threads { journal, maintenance, keep_maintaining }));
-        Ok(Self { store, jobs, reads: Arc::new(Semaphore::new(CONCURRENT_READS_MAX)), threads })
+        Ok(Self { store, queue, reads: Arc::new(Semaphore::new(CONCURRENT_READS_MAX)), threads })
     }
 
     pub fn id(&self) -> NodeId {
@@ -82,27 +77,27 @@ impl StorageNode {
         self.store.index.highest_ledger()
     }
 
+    /// How long the journal's groups have taken to write and sync.
+    pub fn sync_times(&self) -> Latencies {
+        self.queue.times()
+    }
+
     /// Finishes what is queued, and checkpoints, so that the next start has nothing to replay.
     pub async fn stop(&self) -> Result<(), StoreError> {
         let Some(Threads { journal, maintenance, keep_maintaining }) = self.threads.lock().take() else {
             return Ok(());
         };
-        let (store, jobs) = (self.store.clone(), self.jobs.clone());
+        let store = self.store.clone();
+        self.queue.close();
         let finish = move || {
             drop(keep_maintaining);
-            let stopped = jobs.blocking_send(Job::Stop).is_ok() & journal.join().is_ok() & maintenance.join().is_ok();
+            let stopped = journal.join().is_ok() & maintenance.join().is_ok();
             if !stopped {
                 return Err(std::io::Error::other("a storage thread had panicked").into());
             }
             store.checkpoint().map(drop)
         };
         tokio::task::spawn_blocking(finish).await.map_err(std::io::Error::from)?
-    }
-
-    async fn change(&self, change: Change) -> Result<(), StorageError> {
-        let (answer, answered) = oneshot::channel();
-        self.jobs.send(Job::Change(change, answer)).await.map_err(|_| stopping())?;
-        answered.await.map_err(|_| stopping())?
     }
 
     async fn reading<T: Send + 'static>(
@@ -128,38 +123,14 @@ impl StorageNode {
         if let Some(outcome) = self.reading(if_fenced).await? {
             return Ok(outcome);
         }
-        self.change(Change::Mark(ledger, Marks::FENCED)).await?;
+        self.queue.commit(Change::Mark(ledger, Marks::FENCED)).await?;
         self.reading(work).await
     }
 }
 
-fn stopping() -> StorageError {
-    StorageError::Unavailable("it is stopping".into())
-}
-
-/// Takes whatever has queued during the last sync. No timer waits for more.
-fn write_groups(store: &Store, mut queue: mpsc::Receiver<Job>) {
-    let (mut changes, mut answers) = (Vec::new(), Vec::new());
-    while let Some(first) = queue.blocking_recv() {
-        let (mut next, mut bytes) = (Some(first), 0);
-        while let Some(job) = next {
-            match job {
-                Job::Stop => queue.close(),
-                Job::Change(change, answer) => {
-                    if let Change::Append(block, _) = &change {
-                        bytes += block.bytes().len();
-                    }
-                    changes.push(change);
-                    answers.push(answer);
-                }
-            }
-            let has_room = bytes < GROUP_BYTES_TARGET && changes.len() < QUEUED_CHANGES_MAX;
-            next = has_room.then(|| queue.try_recv().ok()).flatten();
-        }
-        for (result, answer) in store.commit(changes.drain(..)).into_iter().zip(answers.drain(..)) {
-            // The caller may have stopped waiting.
-            answer.send(result).ok();
-        }
+impl Drop for StorageNode {
+    fn drop(&mut self) {
+        self.queue.close();
     }
 }
 
@@ -167,7 +138,11 @@ fn maintain(mut maintenance: Maintenance, stopped: &sync_mpsc::Receiver<()>) {
     let (mut pause, mut last_error) = (MAINTENANCE_INTERVAL, None);
     while stopped.recv_timeout(pause) == Err(sync_mpsc::RecvTimeoutError::Timeout) {
         let result = maintenance.run(Instant::now()).map_err(|error| error.to_string());
-        pause = if result == Ok(true) { Duration::ZERO } else { MAINTENANCE_INTERVAL };
+        pause = match result {
+            Ok(true) => Duration::ZERO,
+            Ok(false) if maintenance.is_at_rest(Instant::now()) => MAINTENANCE_INTERVAL_AT_REST,
+            _ => MAINTENANCE_INTERVAL,
+        };
         if let Err(error) = &result
             && last_error.as_ref() != Some(error)
         {
@@ -180,7 +155,7 @@ fn maintain(mut maintenance: Maintenance, stopped: &sync_mpsc::Receiver<()>) {
 #[async_trait]
 impl StorageService for StorageNode {
     async fn append(&self, block: Block, kind: AppendKind) -> Result<(), StorageError> {
-        self.change(Change::Append(block, kind)).await
+        self.queue.commit(Change::Append(block, kind)).await
     }
 
     async fn read(&self, request: ReadRequest) -> Result<ReadOutcome, StorageError> {
@@ -193,11 +168,11 @@ impl StorageService for StorageNode {
     }
 
     async fn trim(&self, ledger: LedgerId, entry: u64) -> Result<(), StorageError> {
-        self.change(Change::Mark(ledger, Marks { fenced: false, trimmed_to: entry })).await
+        self.queue.commit(Change::Mark(ledger, Marks { fenced: false, trimmed_to: entry })).await
     }
 
     async fn delete(&self, ledger: LedgerId) -> Result<(), StorageError> {
-        self.change(Change::Mark(ledger, Marks::DELETED)).await
+        self.queue.commit(Change::Mark(ledger, Marks::DELETED)).await
     }
 
     async fn is_fenced(&self, ledger: LedgerId) -> Result<bool, StorageError> {

@@ -21,7 +21,7 @@ use crate::{
     files::FileId,
     identity::Identity,
     index::Index,
-    journal::{Group, Journal, replay},
+    journal::{Group, Journal, Spares, replay},
     records::{BlockKey, Changes, JournalPosition, Located, Marks},
     space::Space,
 };
@@ -39,11 +39,18 @@ pub(crate) enum Change {
     Mark(LedgerId, Marks),
 }
 
+impl Change {
+    pub(crate) fn bytes(&self) -> usize {
+        if let Self::Append(block, _) = self { block.bytes().len() } else { 0 }
+    }
+}
+
 pub(crate) struct Store {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) identity: Identity,
     pub(crate) index: Index,
     pub(crate) space: Space,
+    pub(crate) spares: Spares,
     /// The size of all live blocks, as of the last maintenance.
     pub(crate) stored_bytes: AtomicU64,
     /// Held from looking blocks up until they are read, so that their files are not freed meanwhile.
@@ -99,6 +106,7 @@ impl Store {
             identity,
             index,
             space,
+            spares: Spares::default(),
             stored_bytes: AtomicU64::new(0),
             reading: RwLock::default(),
             damaged: Mutex::default(),
@@ -211,8 +219,8 @@ impl Store {
 
     fn write(&self, journal: &mut Journal, group: &Group) -> Result<(), StorageError> {
         let refusal = |error| if is_full(&error) { StorageError::Full } else { unavailable(error.into()) };
-        let took_space = match journal.reserve(group, self.space.is_low()) {
-            Err(error) if is_full(&error) => self.space.refresh().and_then(|()| journal.reserve(group, true)),
+        let took_space = match journal.reserve(group, &self.spares, self.space.is_low()) {
+            Err(error) if is_full(&error) => self.space.refresh().and_then(|()| journal.reserve(group, &self.spares, true)),
             result => result,
         };
         if took_space.map_err(refusal)? {

@@ -12,6 +12,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::{
     Disk, Folder, SimulatedDisk, StorageConfig, StoreError,
+    disk::{Access, PAGE},
     files::FileId,
     maintenance::Maintenance,
     read::{read, read_stored},
@@ -237,8 +238,8 @@ fn damage_to_the_last_group_is_no_torn_tail_once_a_checkpoint_covers_it() {
 
 #[test]
 fn a_lost_header_in_the_middle_stops_the_start_until_the_operator_agrees() {
-    // Into the block's header, the marks' checksum and the group's header.
-    for distance in [-10, -66, -80] {
+    // Into the block's header, the blocks' checksum, the marks' and the group's header.
+    for distance in [-10, -70, -74, -84] {
         let (disk, [first, _, last]) = three_unindexed_groups();
         disk.damage_near(b"the middle", distance);
 
@@ -279,6 +280,53 @@ fn survivors_are_rewritten_and_the_rest_of_the_space_comes_back() {
     let everything =
         ReadRequest { ledger: LedgerId(1), from_entry: 0, until_entry: 100, bytes_max: 1 << 20, fence: false };
     assert_eq!(read(&node.store, &everything), Ok(ReadOutcome::Blocks(survivors)));
+}
+
+/// A node whose next segment will be one that is full of blocks like this one's first two.
+fn with_a_spare_segment(disk: &SimulatedDisk) -> Node {
+    let mut node = Node::open(disk).unwrap();
+    (0..20).for_each(|entry| node.append(&block(1, entry, &[7; 60_000])).unwrap());
+    node.mark(1, Marks::DELETED).unwrap();
+    node.store.end_segment();
+    node.maintain().unwrap();
+    assert!(!node.store.spares.is_empty());
+    node
+}
+
+#[test]
+fn a_dead_segment_is_written_over_while_the_journal_is_busy_and_freed_when_it_is_not() {
+    let disk = SimulatedDisk::new(DISK_BYTES);
+    let (node, fresh) = (with_a_spare_segment(&disk), block(2, 0, b"fresh"));
+    let (with_spare, used) = (cut(&disk, 0), disk.used());
+    node.append(&fresh).unwrap();
+    assert!(node.store.spares.is_empty() && disk.used() == used);
+    assert!(Node::open(&cut(&disk, 0)).unwrap().holds(&fresh));
+
+    let unused = SimulatedDisk::new(DISK_BYTES);
+    for (mut node, disk) in [(Node::open(&with_spare).unwrap(), with_spare), (with_a_spare_segment(&unused), unused)] {
+        node.settle();
+        assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("journal")));
+    }
+}
+
+#[test]
+fn older_blocks_under_a_new_header_do_not_pass_for_its_own() {
+    let disk = SimulatedDisk::new(DISK_BYTES);
+    let node = Node::open(&disk).unwrap();
+    // The second block of a group then starts at a page.
+    let filler = block(1, 0, &[0; PAGE - 108]);
+    for second in [block(2, 0, b"older"), block(3, 0, b"newer"), block(4, 0, b"later")] {
+        let changes = [filler.clone(), second].map(|block| Change::Append(block, AppendKind::Messages));
+        assert!(node.store.commit(changes.into_iter()).iter().all(Result::is_ok));
+    }
+    let disk = cut(&disk, 0);
+    let file = disk.open(&FileId::list(&disk).unwrap()[0].to_string(), Access::Cached).unwrap();
+    let mut older = [0; PAGE];
+    file.read_at(PAGE as u64, &mut older).unwrap();
+    assert_eq!(Block::decode(older.to_vec().into()), Ok(block(2, 0, b"older")));
+
+    file.write_at(3 * PAGE as u64, &older).unwrap();
+    assert!(matches!(Node::open(&disk), Err(StoreError::JournalDamaged { .. })));
 }
 
 #[test]

@@ -373,6 +373,8 @@ impl Arbiter for Connection {
         .await
     }
 
+    async fn work_hint(&self) {}
+
     async fn garbage_hint(&self) {
         std::future::pending().await
     }

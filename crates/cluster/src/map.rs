@@ -282,7 +282,17 @@ impl ClusterMap {
                 _ => {}
             }
             last_trouble = trouble;
-            tokio::time::timeout(POLL_INTERVAL, self.catalogue().config_hint()).await.ok();
+            let in_time = async {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                if last_trouble.is_none() {
+                    self.catalogue().work_hint().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = self.catalogue().config_hint() => {}
+                () = in_time => {}
+            }
         }
     }
 }

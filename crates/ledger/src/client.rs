@@ -12,6 +12,8 @@ use rand::{SeedableRng, rngs::SmallRng};
 use crate::{Health, LedgerWriter, NodeReport, choice::choose, nodes::Node};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(300);
+/// With no other node to turn to, nothing is gained by knowing early.
+const STATUS_INTERVAL_OF_ONE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum LedgerError {
@@ -84,10 +86,11 @@ impl LedgerClient {
                 while questions.next().await.is_some() {}
                 std::future::pending().await
             };
+            let interval = if view.nodes.len() == 1 { STATUS_INTERVAL_OF_ONE } else { STATUS_INTERVAL };
             tokio::select! {
                 biased;
                 new = self.0.map.changed(&view) => view = new,
-                () = tokio::time::sleep(STATUS_INTERVAL) => {}
+                () = tokio::time::sleep(interval) => {}
                 () = answers => {}
             }
         }

@@ -29,6 +29,7 @@ arbiter! {
     fn revision() -> Result<Revision>;
     fn cluster_state() -> Result<ClusterState>;
     fn config_hint() -> ();
+    fn work_hint() -> ();
     fn halt(reason: &str) -> Result<()>;
 
     fn join(member: &Member) -> Result<()>;

@@ -2,15 +2,15 @@
 
 use std::{
     sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc, LazyLock,
+        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use geminga_protocol::{HashRange, LedgerId, TenantInfo, TopicName};
 use sqlx::{Any, AnyPool, any::AnyArguments, query, query::Query, query_as, query_scalar};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify, watch};
 
 use crate::{
     BUNDLES_AT_FIRST, ClaimedTopic, Location, TopicRecord,
@@ -48,6 +48,10 @@ pub(crate) struct Shared {
     pub(crate) audits: Batcher<Audited, ()>,
     pub(crate) config_changed: Notify,
     pub(crate) garbage_made: Notify,
+    /// Of the last revision that was read.
+    pub(crate) last_version: AtomicI64,
+    /// Changes with each use of a catalogue that no other process has.
+    pub(crate) uses: Option<Mutex<watch::Receiver<()>>>,
 }
 
 /// sqlx has no time-out of its own, so a hung database would hang its callers.
@@ -56,14 +60,17 @@ pub(crate) async fn timed<T>(operation: impl Future<Output = Result<T>>) -> Resu
     tokio::time::timeout(OPERATION_TIMEOUT, operation).await.map_err(timed_out)?
 }
 
-pub(crate) fn random_id() -> i64 {
-    rand::random_range(1..i64::MAX)
+/// A process counts on from a random start, so that its new rows lie together in an index.
+pub(crate) fn new_id() -> i64 {
+    static NEXT: LazyLock<AtomicI64> = LazyLock::new(|| rand::random_range(1..i64::MAX - (1 << 48)).into());
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Catalogue {
     /// A new catalogue gets the cluster, the tenant `public` and the namespace `public/default`.
     pub async fn open(location: &Location, cluster: &str) -> Result<Self> {
-        let pool = connect(location).await?;
+        let (used, uses) = watch::channel(());
+        let pool = connect(location, used).await?;
         let (stored_cluster, instance) = timed(seed(&pool, cluster)).await?;
         if stored_cluster != cluster {
             let reason = format!("the catalogue belongs to the cluster {stored_cluster:?}, not to {cluster:?}");
@@ -81,6 +88,8 @@ impl Catalogue {
             audits: Batcher::start(pool.clone(), finish_audits),
             config_changed: Notify::new(),
             garbage_made: Notify::new(),
+            last_version: AtomicI64::new(0),
+            uses: matches!(location, Location::Sqlite(_)).then(|| uses.into()),
         };
         Ok(Self { pool, shared: Arc::new(shared) })
     }
@@ -169,7 +178,7 @@ async fn seed(pool: &AnyPool, cluster: &str) -> Result<(String, i64)> {
     let mut transaction = pool.begin().await?;
     let first = query("INSERT INTO catalogue VALUES (1, $1, $2, 0, 0, NULL, $3) ON CONFLICT DO NOTHING");
     let token_seed = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
-    if first.bind(cluster).bind(random_id()).bind(token_seed).execute(&mut *transaction).await?.rows_affected() > 0 {
+    if first.bind(cluster).bind(new_id()).bind(token_seed).execute(&mut *transaction).await?.rows_affected() > 0 {
         let public = TenantInfo { allowed_clusters: [cluster.to_owned()].into(), ..TenantInfo::default() };
         query("INSERT INTO clusters VALUES ($1, '{}')").bind(cluster).execute(&mut *transaction).await?;
         let tenant =

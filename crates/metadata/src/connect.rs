@@ -8,6 +8,7 @@ use sqlx::{
     any::AnyPoolOptions,
     migrate::{Migration, MigrationType, Migrator},
 };
+use tokio::sync::watch;
 
 use crate::error::{CatalogueError, Result};
 
@@ -33,7 +34,8 @@ pub enum Location {
     Postgres(String),
 }
 
-pub(crate) async fn connect(location: &Location) -> Result<AnyPool> {
+/// `uses` is told each time that a connection is taken.
+pub(crate) async fn connect(location: &Location, uses: watch::Sender<()>) -> Result<AnyPool> {
     sqlx::any::install_default_drivers();
     let (url, session, connections) = match location {
         Location::Postgres(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
@@ -51,17 +53,20 @@ pub(crate) async fn connect(location: &Location) -> Result<AnyPool> {
     // A pool hides why it cannot connect behind its own time-out.
     let first = <sqlx::AnyConnection as sqlx::Connection>::connect(&url);
     sqlx::Connection::close(crate::catalogue::timed(async { Ok(first.await?) }).await?).await?;
+    let first_uses = uses.clone();
     let pool = AnyPoolOptions::new()
         .max_connections(connections)
         .acquire_timeout(Duration::from_secs(10))
         .test_before_acquire(false)
-        .before_acquire(|connection, about| {
+        .before_acquire(move |connection, about| {
+            uses.send_replace(());
             Box::pin(async move {
                 let may_be_stale = about.idle_for > Duration::from_secs(1);
                 if may_be_stale { sqlx::Connection::ping(connection).await.map(|()| true) } else { Ok(true) }
             })
         })
         .after_connect(move |connection, _| {
+            first_uses.send_replace(());
             Box::pin(async move { sqlx::raw_sql(session).execute(connection).await.map(drop) })
         })
         .connect(&url)

@@ -2,6 +2,7 @@
 //!
 //! Each query is written once and runs on both databases. Publishing, dispatching and acknowledging never come here.
 
+mod agenda;
 mod arbiter;
 mod audit;
 mod batch;
@@ -13,6 +14,7 @@ mod connect;
 mod error;
 mod grants;
 mod ledgers;
+mod listing;
 mod load_board;
 mod members;
 mod objects;
@@ -37,6 +39,7 @@ pub use connect::Location;
 pub use error::CatalogueError;
 pub use grants::{Grants, NamespaceGrants, Scope};
 pub use ledgers::{Garbage, LedgerChoice, LedgerKind, LedgerRecord, Seal, Trim};
+pub use listing::{TopicPage, TopicSearch};
 pub use load_board::{
     BundleLoad, LoadBoard, LoadBoardError, LoadReport, MemoryBoard, RedisBoard, TenantUse, UsageReport, bundle_load,
 };

@@ -60,6 +60,7 @@ impl Catalogue {
             timed(async { Ok(query_as(sql).fetch_one(&self.pool).await?) }).await?;
         let (instance, next_ledger) = (instance.cast_unsigned(), LedgerId(next_ledger.cast_unsigned()));
         self.shared.highest_ledger.fetch_max(next_ledger.0.saturating_sub(1), Relaxed);
+        self.shared.last_version.store(version, Relaxed);
         Ok(Revision { instance, version, partitions_version, next_ledger, halted })
     }
 

@@ -8,7 +8,7 @@ use sqlx::{AnyConnection, AnyPool, query, query_as};
 use crate::{
     Catalogue, Claim, Scope, TopicLimits,
     batch::with_batch,
-    catalogue::{random_id, timed},
+    catalogue::{new_id, timed},
     error::{
         CatalogueError::{ClaimLost, Exists, Invalid, NotEmpty, NotFound},
         Result, changed_or, on_foreign_key,
@@ -68,7 +68,7 @@ impl Catalogue {
                        VALUES ($1, $2, $3, $4, $5, $6, (SELECT 1 FROM policies WHERE scope = $3 AND name = $7 AND $4 = 0)) \
                        ON CONFLICT (name) DO NOTHING";
             let namespace = name.namespace();
-            let insert = query(sql).bind(name.as_str()).bind(random_id()).bind(namespace.as_str());
+            let insert = query(sql).bind(name.as_str()).bind(new_id()).bind(namespace.as_str());
             let inserted = insert
                 .bind(i64::from(record.partitions))
                 .bind(properties)
@@ -202,7 +202,7 @@ pub(crate) async fn look_up_all(pool: AnyPool, names: Vec<TopicName>) -> Result<
 
 /// Answers whether it has created each of some plain topics. Trying one alone tells why not.
 pub(crate) async fn create_all(pool: AnyPool, topics: Vec<(TopicName, String)>) -> Result<Vec<Result<bool>>> {
-    let rows = Vec::from_iter(topics.into_iter().map(|(name, properties)| (name, properties, random_id())));
+    let rows = Vec::from_iter(topics.into_iter().map(|(name, properties)| (name, properties, new_id())));
     // In order, so that two of these cannot wait for each other.
     let sql = "INSERT INTO topics (name, id, namespace, partitions, properties, created, sweep_at) \
                SELECT topic, its_id, space, 0, its_properties, its_time, \
@@ -242,7 +242,7 @@ async fn insert_partitions(connection: &mut AnyConnection, parent: &TopicName, i
                VALUES ($1, $2, $3, 0, $4, '{}', $5) ON CONFLICT (name) DO NOTHING";
     let namespace = parent.namespace();
     for index in indexes {
-        let insert = query(sql).bind(parent.partition(index).to_string()).bind(random_id());
+        let insert = query(sql).bind(parent.partition(index).to_string()).bind(new_id());
         let inserted = insert
             .bind(namespace.as_str())
             .bind(parent.as_str())

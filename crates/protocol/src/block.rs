@@ -85,6 +85,12 @@ impl BlockHeader {
         bytes
     }
 
+    /// Covers the whole block, since the header holds the body's.
+    pub fn checksum(&self) -> [u8; 4] {
+        let [.., a, b, c, d] = self.encode();
+        [a, b, c, d]
+    }
+
     /// Reads the header at the start of `bytes`.
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
         let (mut fields, mut checksum) =

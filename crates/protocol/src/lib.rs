@@ -10,6 +10,7 @@ mod hashing;
 mod ids;
 mod isolation;
 mod keyed;
+mod latency;
 mod lifetime;
 mod limits;
 mod names;
@@ -42,6 +43,7 @@ pub use hashing::{HashingScheme, KeyRanges, KeyRangesError, KeySlot};
 pub use ids::{BatchPlace, LedgerId, MemberId, MessageId, MessageIdError, NodeId, Position, SessionId};
 pub use isolation::{Affinity, DEFAULT_GROUP, IsolationPolicy};
 pub use keyed::Keyed;
+pub use latency::{Latencies, WriteLatency};
 pub use lifetime::{BacklogQuota, InactiveMode, InactiveTopics, OFFLOAD_LAG_MILLIS, QuotaAction, Retention};
 pub use limits::{
     AutoSubscriptionCreation, AutoTopicCreation, DelayedDelivery, DispatchRate, LimitReached, Limited, PublishRate,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{AccessMode, Pause, Properties, SubscriptionType};
+use crate::{AccessMode, Pause, Properties, SubscriptionType, WriteLatency};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +34,7 @@ pub struct TopicStats {
     pub dropped: Dropped,
     /// What has been read from storage for consumers.
     pub bytes_read_counter: u64,
+    pub write_latency: WriteLatency,
     pub paused: Pause,
     /// In bytes, or -1.
     pub backlog_quota_limit_size: i64,
@@ -287,6 +288,7 @@ impl TopicStats {
         self.outbound.add(partition.outbound);
         self.dropped.add(partition.dropped);
         self.bytes_read_counter += partition.bytes_read_counter;
+        self.write_latency.add(partition.write_latency);
         self.paused.writes |= partition.paused.writes;
         self.paused.reads |= partition.paused.reads;
         self.storage_size += partition.storage_size;

@@ -1,8 +1,8 @@
-//! The broker itself: its health and its version.
+//! The broker itself: its health, its version, and whom it takes the caller for.
 
 use std::time::Duration;
 
-use axum::extract::State;
+use axum::{Extension, Json, extract::State};
 use geminga_auth::Need::{AnyRole, Superuser};
 use geminga_metadata::{BUNDLES_AT_FIRST, CatalogueError};
 use geminga_protocol::{
@@ -10,14 +10,27 @@ use geminga_protocol::{
 };
 use geminga_routing::{Consumer, ConsumerOptions, Pacing, Producer, ProducerOptions};
 use geminga_rpc::{ConsumerSpec, ProducerSpec, StartPosition};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{
     Gateway,
+    access::{Caller, Subject, decide},
     api::Api,
     error::{ApiError, ApiResult},
 };
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Me {
+    /// Null on a broker that asks for no token.
+    role: Option<String>,
+    is_superuser: bool,
+    cluster: String,
+    version: &'static str,
+}
 
 pub(super) fn add_routes(api: &mut Api) {
     api.group("brokers");
@@ -27,6 +40,16 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get("/admin/v2/brokers/ready", AnyRole, "Check readiness", "ok").gives_raw("text/plain");
     api.get("/admin/v2/brokers/version", AnyRole, "Show the version", env!("CARGO_PKG_VERSION"))
         .gives_raw("text/plain");
+    api.get("/api/v1/me", AnyRole, "Show who the caller is", me).gives::<Me>();
+}
+
+async fn me(State(gateway): State<Gateway>, Extension(caller): Extension<Caller>) -> Json<Me> {
+    Json(Me {
+        role: caller.role(),
+        is_superuser: decide(&gateway, &caller, Superuser, &Subject::default()).await.is_ok(),
+        cluster: gateway.catalogue.cluster().into(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
 }
 
 async fn health(State(gateway): State<Gateway>) -> ApiResult<&'static str> {

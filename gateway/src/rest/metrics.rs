@@ -1,4 +1,4 @@
-//! This gateway's figures for Prometheus. A caller sees those of the tenants that it administers.
+//! This gateway's figures for Prometheus. A caller sees its tenants', and a superuser the process's too.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,18 +22,16 @@ use prometheus_client::{
 
 use super::tenants::administered_by;
 use crate::{
-    Gateway,
+    Gateway, OPEN_METRICS,
     access::{Caller, Subject, decide},
     api::Api,
     error::{ApiError, ApiResult},
 };
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
 pub(super) fn add_routes(api: &mut Api) {
     api.group("brokers");
     api.get("/metrics", AnyRole, "Show metrics", show)
-        .details("This gateway's, for the tenants of which the caller is an admin.")
+        .details("This gateway's, for the tenants of which the caller is an admin. A superuser gets all.")
         .gives_raw("application/openmetrics-text");
 }
 
@@ -64,7 +62,9 @@ async fn show(State(gateway): State<Gateway>, Extension(caller): Extension<Calle
     }
     registry.register("tenant_connections", "Open producers, consumers and readers", connections);
 
+    let mut text = String::new();
     if decide(&gateway, &caller, Superuser, &Subject::default()).await.is_ok() {
+        text = (gateway.process_metrics)().await.map_err(ApiError::internal)?;
         let (waiting, refusals) = (gateway.lobby.len() as i64, gateway.tenants.of(None).refusals.load(Relaxed));
         registry.register(
             "unauthenticated_connections",
@@ -77,7 +77,6 @@ async fn show(State(gateway): State<Gateway>, Extension(caller): Extension<Calle
             ConstCounter::new(refusals),
         );
     }
-    let mut text = String::new();
     encode(&mut text, &registry).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }

@@ -27,6 +27,7 @@ mod properties;
 mod quotas;
 mod schema_policies;
 mod schemas;
+mod search;
 mod settings;
 mod stats;
 mod storage_nodes;
@@ -80,6 +81,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     schema_policies::add_routes(api);
     permissions::add_routes(api);
     topics::add_routes(api);
+    search::add_routes(api);
     partitions::add_routes(api);
     pauses::add_routes(api);
     stats::add_routes(api);

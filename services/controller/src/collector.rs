@@ -22,7 +22,11 @@ impl Controller {
         loop {
             tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
             complaint.note("freeing deleted ledgers", self.collect_once().await);
-            tokio::time::timeout(POLL_INTERVAL, self.catalogue().garbage_hint()).await.ok();
+            tokio::select! {
+                biased;
+                () = self.catalogue().garbage_hint() => {}
+                () = self.rest(POLL_INTERVAL) => {}
+            }
         }
     }
 

@@ -47,6 +47,12 @@ impl Controller {
         &**self.map().catalogue()
     }
 
+    /// Waits for at least so long, and on until a poll might find work.
+    async fn rest(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+        self.catalogue().work_hint().await;
+    }
+
     /// Runs as a member of a cluster. Dropping it is safe at any moment.
     pub async fn run(self, id: MemberId) -> Infallible {
         let until = async |acts: bool| {

@@ -34,7 +34,7 @@ impl Controller {
     pub(crate) async fn repair(&self) -> Infallible {
         let (mut memory, mut complaint) = (Memory::default(), Complaint::default());
         loop {
-            tokio::time::sleep(INTERVAL).await;
+            self.rest(INTERVAL).await;
             let damaged = self.mend_damage(&mut memory).await;
             let emptied = self.empty_unwanted_nodes(&mut memory).await;
             let audited =
@@ -51,7 +51,7 @@ impl Controller {
     pub(crate) async fn scrub(&self) -> Infallible {
         let mut complaint = Complaint::default();
         loop {
-            tokio::time::sleep(SCRUB_POLL_INTERVAL).await;
+            self.rest(SCRUB_POLL_INTERVAL).await;
             let scrubbed =
                 self.for_each_ledger(LedgerChoice::ScrubDue(Timestamp::now()), 1, |_, mut ledger| async move {
                     let is_done = self.audit(&mut ledger, Depth::Scrub).await? || ledger.seal.is_none();

@@ -29,7 +29,7 @@ impl Controller {
         loop {
             // Meanwhile, an owner that unloads a topic by the older policies has done so.
             let version = self.map().view().version;
-            tokio::time::sleep(DUE_INTERVAL).await;
+            self.rest(DUE_INTERVAL).await;
             let reviewed = self.catalogue().review_topics(version).await.map_err(Into::into);
             let swept = self.sweep_all(SweepChoice::DueBy(Timestamp::now())).await;
             complaint.note("sweeping unloaded topics", reviewed.and(swept));

@@ -11,7 +11,7 @@ use std::{
 
 use geminga_ledger::{LedgerWriter, WriteFailure, WriteProgress};
 use geminga_metadata::TopicEdit;
-use geminga_protocol::{Block, EntryRun, LedgerId, Placement, Position, SessionId, Timestamp};
+use geminga_protocol::{Block, EntryRun, Latencies, LedgerId, Placement, Position, SessionId, Timestamp};
 use geminga_rpc::PublishError;
 use geminga_sharing::{Place, Room};
 use tokio::time::Instant;
@@ -59,7 +59,7 @@ pub(crate) struct Contents {
 }
 
 pub(crate) enum AppendOutcome {
-    Confirmed { block: Block, answers: Vec<Answer>, contents: Contents },
+    Confirmed { block: Block, answers: Vec<Answer>, contents: Contents, time: Duration },
     Proposed(LedgerId, Placement),
     Failed(WriteFailure),
 }
@@ -81,7 +81,8 @@ pub(crate) struct Appender {
     retry_rollover_at: Option<Instant>,
     /// Bounded by the memory that gateways allow for unanswered sends.
     queued: VecDeque<Send>,
-    in_flight: VecDeque<(Vec<Answer>, Contents, Room)>,
+    in_flight: VecDeque<(Vec<Answer>, Contents, Room, Option<Instant>)>,
+    pub(crate) write_times: Latencies,
     pub(crate) window: Place,
     /// A block holds all the counters at least this often.
     pub(crate) snapshot_interval: Option<Duration>,
@@ -106,6 +107,7 @@ impl Appender {
             retry_rollover_at,
             queued,
             in_flight,
+            write_times: Latencies::default(),
             window,
             snapshot_interval: None,
             last_snapshot: last_time,
@@ -296,7 +298,8 @@ impl Appender {
                 self.last_snapshot = self.last_time;
             }
             writer.append(&pieces, &notes, self.last_time);
-            self.in_flight.push_back((Vec::new(), Contents { has_counters, may_have_delays }, journal_room));
+            let contents = Contents { has_counters, may_have_delays };
+            self.in_flight.push_back((Vec::new(), contents, journal_room, Some(Instant::now())));
         }
         answers
     }
@@ -308,9 +311,11 @@ impl Appender {
             WriteProgress::Confirmed(block) => {
                 self.counters.sequences.confirm_block();
                 open.confirmed_entries = block.header().end_entry();
-                let (answers, contents, mut room) = self.in_flight.pop_front().unwrap_or_default();
+                let (answers, contents, mut room, began) = self.in_flight.pop_front().unwrap_or_default();
                 room.note_answer();
-                AppendOutcome::Confirmed { block, answers, contents }
+                let time = began.map(|began| began.elapsed()).unwrap_or_default();
+                self.write_times.add(time);
+                AppendOutcome::Confirmed { block, answers, contents, time }
             }
             WriteProgress::Proposed(placement) => AppendOutcome::Proposed(open.writer.id(), placement),
             WriteProgress::Failed(failure) => {

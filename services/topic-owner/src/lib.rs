@@ -14,6 +14,7 @@ mod cursor;
 mod delays;
 mod dispatch;
 mod duties;
+mod figures;
 mod inbox;
 mod ledger_list;
 mod meter;
@@ -31,6 +32,7 @@ mod subscription;
 mod topic;
 
 pub use dispatch::KeyAssignment;
+pub use figures::{OwnerFigures, TopicFigures};
 pub use owner::{OwnerConfig, TopicOwner};
 
 /// Counts a topic's entries from zero, across its ledgers and without gaps.

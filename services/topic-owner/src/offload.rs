@@ -58,6 +58,7 @@ impl TopicOwner {
         let mut was_failing = false;
         loop {
             tokio::time::sleep(COLLECTION_INTERVAL).await;
+            self.services.map.catalogue().work_hint().await;
             if self.services.map.view().active_owners().first() == Some(&self.services.id) {
                 let outcome = self.collect_due().await;
                 if let (Err(error), false) = (&outcome, std::mem::replace(&mut was_failing, outcome.is_err())) {

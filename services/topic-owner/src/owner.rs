@@ -82,6 +82,8 @@ impl TopicOwner {
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
             tier,
             router: Mutex::default(),
+            write_times: Mutex::default(),
+            write_failures: AtomicU64::new(0),
             config,
         });
         Self { services, lease, registry: Arc::default(), attachments: Arc::new(AtomicU64::new(1)) }
@@ -159,6 +161,7 @@ impl TopicOwner {
                 policies: Arc::new(view.policies_of(topic)).into(),
                 work: AtomicU64::new(0),
                 idle_since: Mutex::default(),
+                figures: Mutex::default(),
                 open_bytes: AtomicU64::new(0),
                 share: self.services.shares.of(topic.tenant()),
             });

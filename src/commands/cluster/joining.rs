@@ -3,19 +3,17 @@
 use std::{
     net::SocketAddr,
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use axum::{http::StatusCode, routing::get};
 use clap::Args;
 use geminga_cluster::Lease;
 use geminga_metadata::{Catalogue, CatalogueError, Location, Member, Role};
 use geminga_protocol::MemberId;
 use geminga_rpc::socket::{Credentials, Dialer, Tcp};
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     commands::{
@@ -132,42 +130,5 @@ impl PortFlags {
         let listener = listen(self.listen, "--listen")?;
         let address = self.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
         Ok((listener, address))
-    }
-}
-
-#[derive(Args)]
-pub(super) struct HealthFlags {
-    /// Where to answer /healthz and /readyz [default: nowhere]
-    #[arg(long, value_name = "ADDR", value_parser = values::address)]
-    http: Option<SocketAddr>,
-}
-
-pub(super) struct Health {
-    pub(super) address: Option<SocketAddr>,
-    ready: Arc<OnceLock<()>>,
-}
-
-impl HealthFlags {
-    pub(super) fn serve(&self, stopping: &CancellationToken) -> anyhow::Result<Health> {
-        let mut health = Health { address: None, ready: Arc::default() };
-        let Some(listener) = self.http.map(|address| listen(address, "--http")).transpose()? else { return Ok(health) };
-        health.address = Some(listener.local_addr()?);
-        let (ready, stopping) = (health.ready.clone(), stopping.clone());
-        let readiness = move || {
-            std::future::ready(match ready.get() {
-                _ if stopping.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-                None => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the catalogue"),
-                Some(()) => (StatusCode::OK, "ok"),
-            })
-        };
-        let routes = axum::Router::new().route("/healthz", get("ok")).route("/readyz", get(readiness));
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(health)
-    }
-}
-
-impl Health {
-    pub(super) fn set_ready(&self) {
-        self.ready.get_or_init(|| ());
     }
 }

@@ -1,5 +1,6 @@
 //! The roles of a cluster, and `geminga cluster`, which runs one of each on this machine.
 
+mod health;
 mod joining;
 pub(super) mod local;
 mod local_servers;

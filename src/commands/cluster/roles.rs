@@ -13,7 +13,7 @@ use geminga_tier::TierConfig;
 use geminga_topic_owner::OwnerConfig;
 use tokio_util::sync::CancellationToken;
 
-use super::joining::{ClusterFlags, HealthFlags, PortFlags, patiently};
+use super::{health::HealthFlags, joining::{ClusterFlags, PortFlags, patiently}};
 use crate::{
     commands::{
         gateway_flags::{GatewayFlags, other_ports},
@@ -21,6 +21,7 @@ use crate::{
         token::read_key,
     },
     memory::Shares,
+    metrics::Metrics,
     services::Services,
     values,
 };
@@ -63,8 +64,9 @@ impl Gateway {
             ));
             config.secrets.extend(read_key(&self.cluster.cluster_secret)?);
             let (id, board) = (MemberId(rand::random::<u64>() >> 1), services.board.clone());
-            let backend =
-                Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes: dialer.storage_nodes() };
+            let (storage_nodes, process_metrics) =
+                (dialer.storage_nodes(), services.metrics("gateway", &shares).for_gateway());
+            let backend = Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes, process_metrics };
             Ok(services.beside(geminga_gateway::serve(listeners, config, backend, stopping)).await??)
         };
         self.cluster.server.run(serve).await
@@ -104,9 +106,10 @@ impl TopicOwner {
             let (id, owner) = (lease.member().id, services.topic_owner(lease, ledgers, config));
             let owners = services.owners(dialer.owners());
             let router = services.router(owners, &shares);
+            services.spawn(owner.clone().watch_fences());
             services.spawn(owner.clone().publish_through(router));
             services.spawn(socket::serve(listener, Service::Owner(id, Arc::new(owner.clone())), dialer.credentials));
-            health.set_ready();
+            health.set_ready(Metrics { owner: Some(owner.clone()), ..services.metrics("topic-owner", &shares) });
             announce(format_args!("Geminga {VERSION} topic-owner {id} is listening on {address}"));
             let assigner = services.assigner.clone();
             let drain = async {
@@ -138,9 +141,10 @@ impl Controller {
             let lease =
                 unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, address.unwrap_or_default()));
             let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
-            let controller = Services::controller(owners, services.ledgers(dialer.storage_nodes()));
-            services.spawn(controller.run(id));
-            health.set_ready();
+            let (ledgers, shares) = (services.ledgers(dialer.storage_nodes()), Shares::of(self.cluster.server.memory()?));
+            services.spawn(Services::controller(owners, ledgers.clone()).run(id));
+            let controller = Some((id, catalogue.clone(), ledgers));
+            health.set_ready(Metrics { controller, ..services.metrics("controller", &shares) });
             announce(format_args!("Geminga {VERSION} controller is running as {id}"));
             services.beside(stopping.cancelled()).await?;
             drop(services);
@@ -183,7 +187,8 @@ impl Storage {
                 self.journal_dir.as_ref().map(|folder| lock_folder(folder, "journal.lock")).transpose()?;
             let _locks = (lock_folder(&self.data_dir, "lock")?, journal_lock);
             let (health, (listener, address)) = (self.health.serve(&stopping)?, self.port.open()?);
-            let (disk, cache_bytes) = (self.disk()?, Shares::of(self.cluster.server.memory()?).index_cache);
+            let (disk, memory_budget) = (self.disk()?, self.cluster.server.memory()?);
+            let cache_bytes = Shares::of(memory_budget).index_cache;
             let (catalogue, dialer) = unless_stopped!(stopping, self.cluster.connect());
             let config = StorageConfig { catalogue: catalogue.instance(), cache_bytes, accept_journal_damage: false };
             let node = tokio::task::spawn_blocking(move || StorageNode::open(disk, &config)).await?;
@@ -202,7 +207,7 @@ impl Storage {
             };
             unless_stopped!(stopping, patiently(register));
             catalogue.close().await;
-            health.set_ready();
+            health.set_ready(Metrics { role: "storage-node", memory_budget, node: Some(node.clone()), ..Metrics::default() });
             announce(format_args!("Geminga {VERSION} storage-node {id} is listening on {address}"));
             stopping
                 .run_until_cancelled(socket::serve(listener, Service::Storage(id, node.clone()), dialer.credentials))

@@ -1,9 +1,10 @@
-//! The format of a group: a header, marks, their checksum, blocks, and zeros up to a page boundary.
+//! The format of a group: a header, marks, their checksum, the blocks' checksum, blocks, and zeros to a page's end.
 //!
-//! Blocks carry their own checksums. No two groups share a page, so a torn write cannot harm an earlier group.
+//! Each block has its own checksums. The group's is over those, so that no older block at the same place passes for
+//! one of its own. No two groups share a page, so a torn write cannot harm an earlier group.
 
 use bytes::{Buf, BufMut};
-use geminga_protocol::{Block, LedgerId, crc32c};
+use geminga_protocol::{Block, BlockHeader, LedgerId, crc32c};
 
 use crate::{StoreError, disk::PAGE, records::Marks};
 
@@ -38,7 +39,7 @@ impl Group {
             fields.put_u32_le(header.mark_count as u32);
             fields.put_u32_le(header.block_bytes as u32);
         });
-        let (marks, mut rest) = rest.split_at_mut(header.blocks_start() - HEADER_BYTES);
+        let (marks, mut rest) = rest.split_at_mut(header.marks_end() - HEADER_BYTES);
         seal(marks, |mut fields| {
             for (ledger, marks) in &self.marks {
                 fields.put_u64_le(ledger.0);
@@ -46,11 +47,16 @@ impl Group {
                 fields.put_u8(marks.fenced.into());
             }
         });
+        rest.put_slice(&checksum_of(self.blocks.iter().map(Block::header)));
         for block in &self.blocks {
             rest.put_slice(block.bytes());
         }
         rest.fill(0);
     }
+}
+
+fn checksum_of<'a>(blocks: impl Iterator<Item = &'a BlockHeader>) -> [u8; CHECKSUM_BYTES] {
+    crc32c(&Vec::from_iter(blocks.flat_map(BlockHeader::checksum))).to_le_bytes()
 }
 
 fn seal(bytes: &mut [u8], write: impl FnOnce(&mut [u8])) {
@@ -89,8 +95,16 @@ impl GroupHeader {
         }))
     }
 
-    pub(super) fn blocks_start(&self) -> usize {
+    fn marks_end(&self) -> usize {
         HEADER_BYTES + self.mark_count * MARK_BYTES + CHECKSUM_BYTES
+    }
+
+    pub(super) fn was_written_with<'a>(&self, group: &[u8], blocks: impl Iterator<Item = &'a BlockHeader>) -> bool {
+        group.get(self.marks_end()..self.blocks_start()) == Some(&checksum_of(blocks))
+    }
+
+    pub(super) fn blocks_start(&self) -> usize {
+        self.marks_end() + CHECKSUM_BYTES
     }
 
     pub(super) fn blocks_end(&self) -> usize {
@@ -105,6 +119,6 @@ impl GroupHeader {
         let decode = |mut mark: &[u8]| {
             (LedgerId(mark.get_u64_le()), Marks { trimmed_to: mark.get_u64_le(), fenced: mark.get_u8() != 0 })
         };
-        Some(unseal(group.get(HEADER_BYTES..self.blocks_start())?)?.chunks_exact(MARK_BYTES).map(decode).collect())
+        Some(unseal(group.get(HEADER_BYTES..self.marks_end())?)?.chunks_exact(MARK_BYTES).map(decode).collect())
     }
 }

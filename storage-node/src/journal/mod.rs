@@ -2,6 +2,7 @@
 
 mod group;
 mod replay;
+mod spares;
 mod writer;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 use geminga_protocol::{Block, BlockStart, EntryRun, LedgerId, Timestamp};
 pub(crate) use group::Group;
 pub(crate) use replay::replay;
+pub(crate) use spares::Spares;
 pub(crate) use writer::Journal;
 
 use crate::{disk::Disk, records::JournalPosition};
@@ -26,7 +28,7 @@ pub fn measure_sync(scratch: Arc<dyn Disk>, entry_bytes: usize, count: usize) ->
     let mut journal = Journal::new(scratch, 0, crate::space::SEGMENT_BYTES_MAX, JournalPosition::default());
     let write = |_| {
         let began = Instant::now();
-        journal.reserve(&group, false)?;
+        journal.reserve(&group, &Spares::default(), false)?;
         drop(journal.write(&group)?);
         Ok(began.elapsed())
     };

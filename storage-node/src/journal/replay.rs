@@ -140,6 +140,9 @@ fn parse(header: GroupHeader, bytes: &Bytes, file: FileId, offset: u64) -> Found
         blocks.push(Located { header: block, file, offset: offset + next as u64 });
         next += block.block_bytes();
     }
+    if next >= header.blocks_end() && !header.was_written_with(bytes, blocks.iter().map(|block| &block.header)) {
+        (fault, blocks) = (Some(Fault::Structure), Vec::new());
+    }
     FoundGroup { sequence: header.sequence, file, offset, marks: marks.unwrap_or_default(), blocks, fault }
 }
 

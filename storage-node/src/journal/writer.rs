@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use super::Group;
+use super::{Group, Spares};
 use crate::{
     disk::{Access, AlignedBuffer, Disk, DiskFile, PAGE},
     files::FileId,
@@ -22,7 +22,7 @@ pub(crate) struct Journal {
     salt: u64,
     segment_bytes: u64,
     position: JournalPosition,
-    /// Created when there is something to write. No file is ever used twice.
+    /// Opened when there is something to write.
     segment: Option<Segment>,
     buffer: AlignedBuffer,
     /// A moving average.
@@ -53,7 +53,7 @@ impl Journal {
     }
 
     /// Makes room for the group, and says whether that took disk space. A failure leaves the journal usable.
-    pub(crate) fn reserve(&mut self, group: &Group, thrifty: bool) -> io::Result<bool> {
+    pub(crate) fn reserve(&mut self, group: &Group, spares: &Spares, thrifty: bool) -> io::Result<bool> {
         let size = group.header(0).padded_size() as u64;
         if self.position.offset + size > self.segment_bytes {
             self.end_segment();
@@ -61,9 +61,14 @@ impl Journal {
         let segment = match &mut self.segment {
             Some(segment) => segment,
             None => {
-                let file = self.disk.create(&FileId::Journal(self.position.segment).to_string(), Access::Direct)?;
+                let name = FileId::Journal(self.position.segment).to_string();
+                let file = match spares.take() {
+                    Some(spare) => self.disk.rename(&spare, &name).and_then(|()| self.disk.open(&name, Access::Direct))?,
+                    None => self.disk.create(&name, Access::Direct)?,
+                };
                 self.disk.sync()?;
-                self.segment.insert(Segment { file, reserved_to: 0, written_to: 0 })
+                let size = file.size()?;
+                self.segment.insert(Segment { file, reserved_to: size, written_to: size })
             }
         };
         let end = self.position.offset + size;

@@ -39,7 +39,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use geminga_cluster::ClusterMap;
 use geminga_ledger::LedgerClient;
 use geminga_protocol::{
-    MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName, limit,
+    Latencies, MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName, limit,
 };
 use geminga_routing::Router;
 use geminga_rpc::{Greeting, OwnerError, PublishError, TopicRequest};
@@ -69,7 +69,7 @@ use self::{
     reviews::Reviews,
 };
 use crate::{
-    AttachmentId, Offset, OwnerConfig,
+    AttachmentId, Offset, OwnerConfig, TopicFigures,
     aging::Aging,
     appender::Appender,
     committer::Committer,
@@ -101,6 +101,8 @@ pub(crate) struct Services {
     pub(crate) uploads: Semaphore,
     pub(crate) compactions: Semaphore,
     pub(crate) router: Mutex<Weak<Router>>,
+    pub(crate) write_times: Mutex<Latencies>,
+    pub(crate) write_failures: AtomicU64,
     pub(crate) config: OwnerConfig,
 }
 
@@ -112,6 +114,7 @@ pub(crate) struct Vitals {
     pub(crate) open_bytes: AtomicU64,
     /// When it was last used, while it could be unloaded with no harm.
     pub(crate) idle_since: Mutex<Option<Instant>>,
+    pub(crate) figures: Mutex<TopicFigures>,
     pub(crate) share: Arc<Share>,
     /// Replaced only by other ones.
     pub(crate) policies: Mutex<Arc<Policies>>,
@@ -357,6 +360,7 @@ impl Topic {
                 None => self.now + TIDY_INTERVAL_QUIET,
             };
             self.tidy();
+            self.post_figures();
             self.close_if_unused();
         }
         self.tend_chores();

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use geminga_metadata::TopicEdit;
@@ -169,7 +169,8 @@ impl Topic {
 
     pub(super) fn handle_append(&mut self, outcome: AppendOutcome) {
         match outcome {
-            AppendOutcome::Confirmed { block, answers, contents } => {
+            AppendOutcome::Confirmed { block, answers, contents, time } => {
+                self.services.write_times.lock().add(time);
                 let ledger_offset = self.list.end() - block.header().start.first_entry;
                 self.list.grow(block.header(), contents.has_counters);
                 self.quota.room = self.quota.room.saturating_sub(block.bytes().len() as u64);
@@ -193,6 +194,7 @@ impl Topic {
             AppendOutcome::Failed(failure) => {
                 let (cause, (written, unwritten)) = (failure.cause.to_string(), self.appender.abandon());
                 tracing::error!(topic = %self.name, %cause, "publishes failed");
+                self.services.write_failures.fetch_add(1, Relaxed);
                 let (not_stored, in_doubt) =
                     (PublishError::NotStored(cause.clone()), PublishError::PossiblyStored(cause));
                 let of_written = if failure.possibly_stored { in_doubt } else { not_stored.clone() };

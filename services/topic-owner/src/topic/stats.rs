@@ -1,4 +1,4 @@
-//! A topic's figures, as Pulsar's admin API shows them.
+//! A topic's figures, as Pulsar's admin API and the metrics show them.
 
 use geminga_protocol::{
     SubscriptionType,
@@ -6,11 +6,25 @@ use geminga_protocol::{
 };
 
 use super::{Topic, log, quotas::backlog_size};
-use crate::{Offset, ledger_list::Ledger, subscription::Subscription};
+use crate::{Offset, TopicFigures, ledger_list::Ledger, subscription::Subscription};
 
 const RANGES_SHOWN: usize = 100;
 
 impl Topic {
+    pub(super) fn post_figures(&self) {
+        let cursors = self.subscriptions.values().filter(|it| it.has_backlog()).map(|it| &it.cursor);
+        *self.vitals.figures.lock() = TopicFigures {
+            topics: 1,
+            producers: self.producers.len() as u64,
+            consumers: self.consumers.len() as u64,
+            backlog_entries: cursors.clone().map(|cursor| cursor.unacked_in(0..self.list.end())).sum(),
+            backlog_bytes: cursors.map(|cursor| backlog_size(&self.list, cursor)).sum(),
+            stored_bytes: self.list.ledgers().iter().map(Ledger::bytes).sum(),
+            over_quota: self.quota.breach.is_some().into(),
+            unreadable: self.reads.obstacle.is_some().into(),
+        };
+    }
+
     pub(super) fn stats(&self) -> TopicStats {
         let (deduplicates, ledgers) = (self.policies.deduplication, self.list.ledgers().iter());
         let mut stats = TopicStats {
@@ -28,6 +42,7 @@ impl Topic {
             last_publish_time_stamp: self.appender.last_time.0,
             dropped: self.dropped.dropped(self.time),
             bytes_read_counter: self.reads.bytes,
+            write_latency: self.appender.write_times.into(),
             paused: self.pause(),
             ..TopicStats::default()
         };
