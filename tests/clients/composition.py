@@ -4,16 +4,13 @@ import json
 import os
 import re
 import subprocess
-import sys
-from contextlib import ExitStack
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from cluster import eventually
-from program import BINARY, PATIENCE, ROOT, environment
-from servers import own_postgres, path_with_postgres, reserved_port
-
-DOCKERFILE = (ROOT / "Dockerfile").read_text()
+from containers import ENTRYPOINT, Containers
+from program import PATIENCE, ROOT
+from servers import own_postgres
 
 
 def read_services():
@@ -23,68 +20,25 @@ def read_services():
     return json.loads(done.stdout.replace("$$", "$"))["services"]
 
 
-class Composition(ExitStack):
-    """Each service has a root folder that holds only its own volumes, and a loopback port for each of its ports."""
-
+class Composition(Containers):
     def __init__(self, folder, services):
-        super().__init__()
-        self.folder, self.services, self.ports, self.processes = folder, services, {}, {}
-        self.image = services["secrets"]["image"]
-        self.entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[1])
-        programs = folder / "programs"
-        programs.mkdir()
-        (programs / "geminga").symlink_to(BINARY)
-        for script in re.findall(r"^COPY .* (deploy/\S+) /usr/local/bin/$", DOCKERFILE, re.MULTILINE):
-            (programs / Path(script).name).symlink_to(ROOT / script)
-        self.path = os.pathsep.join([str(programs), path_with_postgres()])
-        self.callback(self.check_logs)
-        for name in services:
-            self.mount(name)
-
-    def mount(self, name):
-        for volume in self.services[name].get("volumes", []):
-            source, target = self.folder / "volumes" / volume["source"], self.folder / name / volume["target"][1:]
-            source.mkdir(parents=True, exist_ok=True)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if not target.exists():
-                target.symlink_to(source)
-
-    def check_logs(self):
-        text = "".join(f"--- {path.name}\n{path.read_text()}" for path in self.folder.glob("*.log"))
-        sys.stderr.write(text)
-        assert "panicked" not in text
-        assert "is no setting" not in text
-
-    def port(self, name, port):
-        if (name, int(port)) not in self.ports:
-            self.ports[name, int(port)] = self.enter_context(reserved_port())
-        return self.ports[name, int(port)]
+        super().__init__(folder)
+        self.services, self.image = services, services["secrets"]["image"]
+        # A health check finds its own container on loopback.
+        self.hosts |= {name: name for name in services} | {"127.0.0.1": None}
+        for name, service in services.items():
+            self.variables[name] = service.get("environment", {})
+            for volume in service.get("volumes", []):
+                self.mount(name, volume["source"], volume["target"])
 
     def localize(self, name, text):
-        def address(match):
-            return f"127.0.0.1:{self.port(match[1] if match[1] in self.services else name, match[2])}"
-
-        hosts = "|".join(map(re.escape, [*self.services, "0.0.0.0", "127.0.0.1"]))
-        text = re.sub(rf"\b({hosts}):(\d+)", address, text).replace("0.0.0.0", "127.0.0.1")
         # Postgres and Redis take their ports apart from their hosts.
-        text = re.sub(r"(?:^|(?<=-p ))(5432|6379)\b", lambda match: str(self.port(name, match[1])), text)
-        return re.sub(r"(?<![\w/])/(?:secrets|data)\b", lambda match: f"{self.folder / name}{match[0]}", text)
-
-    def invocation(self, name, words):
-        variables = {key: self.localize(name, it) for key, it in self.services[name].get("environment", {}).items()}
-        return {
-            "args": [self.localize(name, word) for word in words],
-            "env": environment(variables | {"PATH": self.path}),
-            "cwd": self.folder / name,
-            "stdin": subprocess.DEVNULL,
-        }
-
-    def execute(self, name, words):
-        return subprocess.run(**self.invocation(name, words), capture_output=True, text=True, timeout=PATIENCE)
+        port = re.compile(r"(?:^|(?<=-p ))(5432|6379)\b")
+        return port.sub(lambda match: str(self.port(name, match[1])), super().localize(name, text))
 
     def command(self, name):
         service = self.services[name]
-        entrypoint = service["entrypoint"] or (self.entrypoint if service["image"] == self.image else [])
+        entrypoint = service["entrypoint"] or (ENTRYPOINT if service["image"] == self.image else [])
         return entrypoint + (service["command"] or [])
 
     def is_healthy(self, name):
@@ -107,11 +61,8 @@ class Composition(ExitStack):
                 assert self.processes[other].wait(PATIENCE) == 0
         if name == "postgres":
             self.start_postgres()
-            return
-        with (self.folder / f"{name}.log").open("a") as log:
-            process = subprocess.Popen(**self.invocation(name, self.command(name)), stdout=log, stderr=log)
-        self.processes[name] = self.enter_context(process)
-        self.callback(process.kill)
+        else:
+            self.launch(name, self.command(name))
 
     def order(self):
         needs = {name: service.get("depends_on", {}) for name, service in self.services.items()}
@@ -127,9 +78,4 @@ class Composition(ExitStack):
 
     def stop(self):
         """Gives the exit status of each service but Postgres, which runs on."""
-        statuses = {}
-        for name in reversed(self.order()):
-            if process := self.processes.pop(name, None):
-                process.terminate()
-                statuses[name] = process.wait(PATIENCE)
-        return statuses
+        return {name: self.terminate(name) for name in reversed(self.order()) if name in self.processes}

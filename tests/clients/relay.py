@@ -1,9 +1,9 @@
-"""A TCP proxy, like a load balancer, that notes which commands of the binary protocol pass through it."""
+"""TCP proxies: one that notes which commands of the binary protocol pass through it, and one that can hang."""
 
 import socket
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
-from threading import Thread
+from threading import Event, Thread
 
 SUBSCRIBE, PRODUCER, SEND, MESSAGE, CLOSE_PRODUCER, CLOSE_CONSUMER = 4, 5, 6, 9, 15, 16
 PRODUCER_SUCCESS, PONG, AUTH_RESPONSE = 17, 19, 37
@@ -43,9 +43,10 @@ class Relay(ThreadingTCPServer):
 
     daemon_threads = True
     request_queue_size = 64
+    passage = Passage
 
     def __init__(self, target=None):
-        super().__init__(("127.0.0.1", 0), Passage)
+        super().__init__(("127.0.0.1", 0), self.passage)
         self.target, self.commands, self.connections = target, [], []
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.url = f"pulsar://{self.address}"
@@ -64,3 +65,34 @@ class Relay(ThreadingTCPServer):
     def attachments(self):
         """Changes whenever a client is told to attach again, or does."""
         return [it for it in self.commands if it in (SUBSCRIBE, PRODUCER, CLOSE_PRODUCER, CLOSE_CONSUMER)]
+
+
+class Pipe(Passage):
+    def copy(self, source, destination):
+        with suppress(OSError):
+            while data := source.read1():
+                self.server.is_flowing.wait()
+                destination.sendall(data)
+        hang_up(destination)
+
+
+class Link(Relay):
+    """Stands before a server of any protocol, and can make it seem hung or gone."""
+
+    passage = Pipe
+
+    def __init__(self, server):
+        self.server, self.is_flowing = server, Event()
+        super().__init__()
+        self.mend()
+
+    def hang(self):
+        self.is_flowing.clear()
+
+    def cut(self):
+        super().cut()
+        self.is_flowing.set()
+
+    def mend(self):
+        self.target = self.server
+        self.is_flowing.set()

@@ -7,7 +7,8 @@ import pytest
 
 from broker import Broker
 from cluster import eventually
-from composition import DOCKERFILE, Composition, read_services
+from composition import Composition, read_services
+from containers import DOCKERFILE
 from program import ROOT, complaint_of, output_of
 
 TEXT = (ROOT / "compose.yaml").read_text()
