@@ -3,10 +3,13 @@ import secrets
 from contextlib import ExitStack
 from functools import cache
 from itertools import count
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("backups", "broker", "cluster", "libraries", "program", "servers", "sockets")
+# So that the asserts of every helper module say what they found.
+MODULES = {path.stem for path in Path(__file__).parent.glob("*.py")}
+pytest.register_assert_rewrite(*(it for it in MODULES if it != "conftest" and not it.startswith("test_")))
 
 from broker import ANY_PORT, Broker, standalone  # noqa: E402
 from browsers import browser, page  # noqa: E402, F401
@@ -26,15 +29,21 @@ RUN = secrets.token_hex(3) if PULSAR_URL else ""
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 
 
-def pytest_collection_modifyitems(config, items):
+def suits_any_broker(item):
     """Another broker can stand in only for the shared one, and only in tests of Pulsar's protocols."""
+    own = {"start_broker", "shared_guarded_broker", "cluster"}
+    is_shared = "shared_broker" in item.fixturenames and own.isdisjoint(item.fixturenames)
+    is_protocol = item.path.name.split("_")[1] in {"admin", "binary", "rest", "websocket"}
+    return is_shared and is_protocol and not item.get_closest_marker("geminga_only")
 
-    def suits_any_broker(item):
-        own = {"start_broker", "shared_guarded_broker", "cluster"}
-        is_shared = "shared_broker" in item.fixturenames and own.isdisjoint(item.fixturenames)
-        is_protocol = item.path.name.split("_")[1] in {"admin", "binary", "rest", "websocket"}
-        return is_shared and is_protocol and not item.get_closest_marker("geminga_only")
 
+def pytest_collection_modifyitems(config, items):
+    # Workers take files in this order, and a long one at the end would leave the others idle.
+    long_files = {item.path for item in items if item.get_closest_marker("long")}
+    items.sort(key=lambda item: item.path not in long_files)
+    for item in items:
+        if "browser" in item.fixturenames and os.environ.get("TEST_CHROMIUM") == "":
+            item.add_marker(pytest.mark.skip("tests/run found no Chromium"))
     if PULSAR_URL:
         config.hook.pytest_deselected(items=[item for item in items if not suits_any_broker(item)])
         items[:] = filter(suits_any_broker, items)
@@ -95,7 +104,7 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def name():
-    """No other test has it."""
+    """No other test has it on the same broker: each worker has its own, or else its own `RUN`."""
     return f"name{RUN}{next(NUMBERS)}"
 
 

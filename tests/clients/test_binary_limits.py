@@ -132,6 +132,7 @@ def addresses(topics):
     return [[it["address"] for it in topic.stats()["subscriptions"]["work"]["consumers"]] for topic in topics]
 
 
+@pytest.mark.long
 @pytest.mark.geminga_only("Pulsar stops reading the connection, and so its acks")
 def test_clients_that_are_held_back_for_long_stay_connected_and_their_acks_get_through(broker, clients, namespace):
     """Each client has one producer whose sends fit in the broker's buffers, and one whose sends do not."""

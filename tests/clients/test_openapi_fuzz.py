@@ -201,6 +201,7 @@ class Fuzzer:
             undo()
 
 
+@pytest.mark.long
 def test_no_request_gets_a_500_or_an_answer_that_the_document_lacks(tmp_path, key):
     set_hypothesis_home_dir(tmp_path / "hypothesis")
     world = World(tmp_path, key)

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from program import PATIENCE, output_of
+
+pytestmark = pytest.mark.long
 
 
 def test_it_compares_a_broker_with_its_limits_and_leaves_no_files(tmp_path):

@@ -1,4 +1,4 @@
-# Exports TEST_CHROMIUM, the browser for the tests.
+# Exports TEST_CHROMIUM, the browser for the tests. If it is empty, those that need one are skipped.
 
 CHROMIUM_ADVICE="install Chromium (Debian: apt install chromium), or set TEST_CHROMIUM to its path"
 
@@ -15,5 +15,5 @@ find_chromium() {
 
 # conda-forge has no Chromium.
 provide_chromium() {
-    find_chromium || { apt_install chromium && find_chromium; }
+    find_chromium || { apt_install chromium && find_chromium; } || { export TEST_CHROMIUM= && false; }
 }

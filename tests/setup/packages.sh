@@ -10,17 +10,22 @@ require_cargo() {
     has cargo || die "cargo is not on PATH; install Rust with rustup"
 }
 
-apt_install() {
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=120)
+# Sets `apt` to the command, once its lists are current.
+prepare_apt() {
+    apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=120)
     has apt-get || return
     if ((EUID != 0)); then
         sudo -n true 2>/dev/null || return
         apt=(sudo -n "${apt[@]}")
     fi
-    say "Installing $* with apt"
     # One source that cannot be reached fails the update, though the others may have the package.
     $apt_is_updated || "${apt[@]}" update >/dev/null || true
     apt_is_updated=true
+}
+
+apt_install() {
+    prepare_apt || return
+    say "Installing $* with apt"
     "${apt[@]}" install --no-install-recommends "$@" </dev/null >/dev/null
 }
 
