@@ -1,0 +1,116 @@
+// The cluster's health, load, owners and storage nodes.
+
+import { ifFound, request, withQuery } from "../../core/api.js";
+import { render, slot } from "../../core/dom.js";
+import { bytes, count, millis, plural, rate, sum } from "../../core/format.js";
+import { record } from "../../core/samples.js";
+import { charts } from "../../ui/chart.js";
+import { badge, button, card, emptyState, link, name, notice, tiles } from "../../ui/parts.js";
+import { figure, listing } from "../../ui/table.js";
+import { attempt } from "../../ui/toast.js";
+import { view } from "../../ui/view.js";
+import { addressOf, findingsOf } from "./health.js";
+import { nodeListing, scrub } from "./nodes.js";
+
+/** @import { Page } from "../../core/page.js" */
+/** @import { Owner } from "../../core/types.js" */
+/** @import { Column } from "../../ui/table.js" */
+/** @import { Cluster } from "./health.js" */
+
+/** @param {Owner} owner */
+const loadOf = (owner) => sum(owner.bundles, (bundle) => bundle.load ?? 0);
+
+/** @param {Owner} owner */
+const topicsOf = (owner) => sum(owner.bundles, (bundle) => bundle.topics ?? 0);
+
+/** Without the load board, figures are unknown and not zero. @param {Owner[]} owners */
+const haveReported = (owners) => owners.every(({ bundles }) => bundles.every(({ load }) => typeof load === "number"));
+
+/** @param {string} title @param {(owner: Owner) => number} weight @param {(value: number) => string} format */
+function reported(title, weight, format) {
+  const column = figure(title, weight, format);
+  return { ...column, cell: (/** @type {Owner} */ it) => (haveReported([it]) ? column.cell(it) : "Unknown") };
+}
+
+/** @param {Owner} owner */
+const bundlesLink = ({ address, bundles }) => link(withQuery("#/bundles", { search: address }), count(bundles.length));
+
+/** @type {Column<Owner>[]} */
+const OWNER_COLUMNS = [
+  { title: "Owner", kind: "wide", cell: (owner) => name(addressOf(owner)) },
+  { title: "State", cell: (owner) => (owner.isDraining ? badge("Draining", "info") : badge("Serving", "good")) },
+  { title: "Bundles", kind: "number", weight: (owner) => owner.bundles.length, cell: bundlesLink },
+  reported("Loaded topics", topicsOf, count),
+  reported("Load", loadOf, rate),
+];
+
+/** @param {Page} page @returns {Promise<Cluster>} */
+async function loadCluster(page) {
+  const [owners, storage, leader] = await Promise.all([
+    page.get("/api/v1/owners"),
+    page.get("/api/v1/storage"),
+    ifFound(page.get("/admin/v2/brokers/leaderBroker")),
+  ]);
+  return { owners, storage, hasController: leader !== null };
+}
+
+const testRoundTrip = () => attempt(async () => {
+  const start = performance.now();
+  await request("GET", "/admin/v2/brokers/health");
+  return `A message was stored and read back in ${millis(performance.now() - start)}.`;
+});
+
+/** @param {Cluster} cluster */
+function summaryOf({ owners, storage }) {
+  const nodes = storage.nodes.filter((node) => node.state !== "replaced");
+  const bundles = sum(owners, (owner) => owner.bundles.length);
+  const up = nodes.filter((node) => !node.trouble).length;
+  return tiles([
+    ["Topic owners", count(owners.length), `${plural(bundles, "bundle")} in use`],
+    ["Storage nodes", `${count(up)} of ${count(nodes.length)}`, "taking messages"],
+    ["Stored", bytes(sum(nodes, (it) => it.storedBytes)), `${bytes(sum(nodes, (it) => it.freeBytes))} free`],
+    ["Ledgers to check", count(storage.ledgersToAudit), `${count(storage.ledgersToScrub)} due for a scrub`],
+  ]);
+}
+
+/** @param {Page} page */
+export async function clusterPage(page) {
+  const [verdict, summary] = [slot(), slot()];
+  const graphs = charts([
+    { title: "Load", lines: { load: "Messages" }, format: rate, idle: "The owners have not reported" },
+    { title: "Topics", lines: { topics: "Loaded" }, format: count, idle: "The owners have not reported" },
+    { title: "Storage", lines: { stored: "All copies" }, format: bytes },
+  ]);
+  const nodes = nodeListing(page);
+  const owners = listing(page, {
+    noun: "owners",
+    prefix: "owners-",
+    columns: OWNER_COLUMNS,
+    key: (owner) => owner.id,
+    text: (owner) => owner.address,
+    empty: () => emptyState("server", "No topic owners", "Start one with geminga topic-owner."),
+  });
+
+  await page.live(() => loadCluster(page), (cluster) => {
+    const findings = findingsOf(cluster);
+    const isHealthy = findings.every((finding) => finding.tone === "info");
+    render(verdict, isHealthy ? badge("Healthy", "good") : badge("Needs attention", "bad"));
+    render(summary, findings.map(({ tone, title, advice }) => notice(tone, title, advice)), summaryOf(cluster));
+    const isKnown = haveReported(cluster.owners);
+    graphs.show(record("cluster", {
+      load: isKnown ? sum(cluster.owners, loadOf) : null,
+      topics: isKnown ? sum(cluster.owners, topicsOf) : null,
+      stored: sum(cluster.storage.nodes, (node) => node.storedBytes),
+    }));
+    owners.show(cluster.owners);
+    nodes.show(cluster.storage.nodes);
+  });
+
+  const actions = button("Test a round trip", testRoundTrip, { icon: "pulse" });
+  return view({ title: "Cluster", badges: verdict, actions }, [
+    summary,
+    graphs.element,
+    card({ title: "Topic owners", actions: owners.search }, owners.body),
+    card({ title: "Storage nodes", actions: [nodes.search, button("Scrub…", () => scrub(page))] }, nodes.body),
+  ]);
+}
