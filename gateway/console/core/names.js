@@ -1,5 +1,6 @@
 // Tenants, namespaces and topics, each with its paths in the API and its link in the console.
 
+export const PARTITIONS_MAX = 1024;
 export const WORD_HELP = "Letters, digits and - _ = : .";
 
 /**
@@ -78,6 +79,11 @@ export class Topic {
   get whole() {
     const match = /^(.+)-partition-\d+$/s.exec(this.local);
     return match && new Topic(this.domain, this.namespace, match[1]);
+  }
+
+  /** Which partition this is, or -1. */
+  get index() {
+    return this.whole ? Number(this.local.split("-").at(-1)) : -1;
   }
 
   /** @param {string} name */

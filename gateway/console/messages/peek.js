@@ -57,7 +57,7 @@ async function messagesOf(response, partition) {
 export async function peek(topic, subscription, position, signal) {
   const path = `${topic.subscription(subscription).admin}/position/${position}`;
   const response = await ifFound(request("GET", path, { signal }));
-  return response && messagesOf(response, topic.whole ? Number(topic.local.split("-").at(-1)) : -1);
+  return response && messagesOf(response, topic.index);
 }
 
 /** When its last few messages began, or 0 if it holds no more than those. @param {Topic} topic @param {AbortSignal} signal */

@@ -3,7 +3,7 @@
 import { call, withQuery } from "../core/api.js";
 import { div, render, slot } from "../core/dom.js";
 import { bytes, plural, rate } from "../core/format.js";
-import { Namespace, Topic } from "../core/names.js";
+import { Namespace, PARTITIONS_MAX, Topic } from "../core/names.js";
 import { goTo } from "../core/page.js";
 import { ask } from "../ui/dialog.js";
 import { checkField, numberField, selectField, textField } from "../ui/fields.js";
@@ -21,7 +21,6 @@ import { backlogOf, durableOf, loadStats } from "./topic/stats.js";
 
 const POLL_MS = 5000;
 const TYPING_MS = 150;
-const PARTITIONS_MAX = 1024;
 /** Asking for figures loads each partition, which a mere list should not do for hundreds. */
 const PARTITIONS_ASKED_MAX = 32;
 

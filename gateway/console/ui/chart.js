@@ -7,8 +7,8 @@ import { NOTHING, bytes, byteRate, clock, compact } from "../core/format.js";
 
 /** @typedef {{title: string, lines: Record<string, string>, format: (value: number) => string, idle?: string}} Chart */
 
-const HEIGHT = 148;
-const MARGIN = { top: 8, right: 8, bottom: 22, left: 62 };
+const HEIGHT = 132;
+const MARGIN = { top: 8, right: 8, bottom: 22, left: 54 };
 const SPANS_MS = [1, 2, 5, 10].map((minutes) => minutes * 60_000);
 /** Samples further apart than this are not joined, since nobody was watching in between. */
 const GAP_MS = 15_000;

@@ -43,11 +43,11 @@ export function textField(label, { help, placeholder, required, value, type = "t
 
 /**
  * @param {string} label
- * @param {Hints & {value?: string, rows?: number}} [options]
+ * @param {Hints & {value?: string, rows?: number, isFocused?: boolean}} [options]
  * @returns {Field<string>}
  */
-export function textArea(label, { help, placeholder, required, value, rows = 3 } = {}) {
-  const area = h("textarea", { placeholder, required, rows, ...VERBATIM }, value);
+export function textArea(label, { help, placeholder, required, value, rows = 3, isFocused } = {}) {
+  const area = h("textarea", { placeholder, required, rows, autofocus: isFocused, ...VERBATIM }, value);
   return { element: labelled(label, area, help), read: () => area.value };
 }
 
