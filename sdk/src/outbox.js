@@ -47,6 +47,11 @@ export class Outbox {
     await this.#changes.until(() => this.#pending.size === 0);
   }
 
+  /** Whether a message has been written, and has no receipt. */
+  hasDoubts() {
+    return [...this.#pending].some((send) => send.wasWritten);
+  }
+
   /**
    * @param {string} frame
    * @param {number | undefined} sequenceId

@@ -1,4 +1,4 @@
-import { ConnectionError, closed, reasonOf, refusal } from "./errors.js";
+import { ConnectionError, RefusedError, closed, reasonOf, refusal } from "./errors.js";
 import { Link } from "./link.js";
 import { NAME, check, checkOptions, integer, oneOf } from "./options.js";
 import { Outbox } from "./outbox.js";
@@ -21,6 +21,9 @@ import { randomName } from "./topic.js";
  * @property {boolean} duplicate The topic had it already, and has not stored it again.
  */
 
+/** A socket that has just closed is gone from the gateway by then. */
+const CONFLICTS_MAX = 4;
+
 const RULES = {
   name: NAME,
   routing: oneOf("single", "roundRobin"),
@@ -36,6 +39,8 @@ export class Producer {
   #topic;
   #link;
   #outbox;
+  #name;
+  #conflicts = 0;
   #payloadBytesMax = 0;
   /** @type {import("./errors.js").GemingaError | undefined} Why it takes no more. */
   #end;
@@ -60,16 +65,21 @@ export class Producer {
    */
   constructor(session, topic, options, onEnd) {
     checkOptions(options, RULES);
-    const { name = randomName(), sendTimeoutMs = 30_000, maxPending = 10_000, maxPendingBytes = 16 << 20 } = options;
+    const { sendTimeoutMs = 30_000, maxPending = 10_000, maxPendingBytes = 16 << 20 } = options;
     const messageRoutingMode = options.routing === "roundRobin" ? "RoundRobinPartition" : undefined;
     const limits = { sendTimeoutMs, maxPending, maxPendingBytes, canResend: topic.isPersistent };
     this.#session = session;
     this.#topic = topic;
+    this.#name = randomName();
     this.#outbox = new Outbox(limits, () => this.#link.trouble);
     this.#link = new Link(session, {
       kind: "producer",
       topic,
-      query: () => ({ producerName: name, deduplicate: topic.isPersistent, messageRoutingMode }),
+      query: () => ({
+        producerName: options.name ?? this.#ownName(),
+        deduplicate: topic.isPersistent,
+        messageRoutingMode,
+      }),
       onOpen: (socket, { maxMessageSize, lastSequenceId = -1 }) => {
         this.#payloadBytesMax = maxMessageSize;
         this.#outbox.attach(socket, lastSequenceId);
@@ -135,5 +145,16 @@ export class Producer {
     this.#end ??= closed("producer");
     await this.flush();
     await this.#link.close();
+  }
+
+  /**
+   * When a device changes its network, the gateway keeps the old socket, and so the name, for minutes. The name is
+   * worth that wait only while a message that may be stored needs it to be known as a repeat.
+   */
+  #ownName() {
+    const { trouble } = this.#link;
+    this.#conflicts = trouble instanceof RefusedError && trouble.status === 409 ? this.#conflicts + 1 : 0;
+    if (this.#conflicts >= CONFLICTS_MAX && !this.#outbox.hasDoubts()) this.#name = randomName();
+    return this.#name;
   }
 }

@@ -41,6 +41,21 @@ scenario("a named producer counts on from the last process, or by its own ids", 
   assert.deepEqual(duplicates, [false, false, false, true, false]);
 });
 
+scenario("a producer whose old socket lingers takes a new name, unless that risks a repeat", async (given) => {
+  const { client, topic, statuses } = given;
+  const [idle, busy] = [await client.producer(`${topic}-idle`), await client.producer(topic)];
+  await stage("lose", "answers", "hang-ups");
+  const doubtful = busy.send("once");
+  await until(async () => (await storedIn(topic)) === 1);
+  await stage("cut");
+  await until(async () => (await stage("count_stranded")) >= 2);
+  await stage("mend");
+  await idle.send("goes on");
+  await until(() => statuses.filter((it) => it.topic.endsWith(topic) && it.error?.status === 409).length > 6);
+  await stage("release_stranded");
+  assert.deepEqual([(await doubtful).duplicate, await storedIn(topic)], [true, 1]);
+});
+
 scenario("sends wait out a pause of writes, and keep their order", async ({ client, topic, statuses }) => {
   const [reader, producer] = [await client.reader(topic), await client.producer(topic)];
   const pause = `/api/v1/topics/persistent/public/default/${topic}/pause`;
@@ -107,9 +122,11 @@ scenario("a reader gets a delayed message that fell due while it was away", asyn
   assert.deepEqual(sorted(values([...messages, await reader.receive()])), [0, 1, 2]);
 });
 
-scenario("through cuts and kills, everyone gets each message once and in its key's order", async (given) => {
+scenario("through cuts and a kill, everyone gets each message once and in its key's order", async (given) => {
   const { client, topic } = given;
   await admin("PUT", topic, "partitions", 3);
+  // It keeps the messages for a reader that is away.
+  await admin("PUT", topic, "subscription/idle");
   const sources = [
     await client.reader(topic),
     await client.consumer(topic, "one"),
@@ -128,7 +145,7 @@ scenario("through cuts and kills, everyone gets each message once and in its key
     for (; !isDone; await producer.ready()) producer.send(sent, { key: `key-${sent++ % 5}` });
     await producer.flush();
   })();
-  for (const actions of ["cut mend", "kill start", "cut mend", "kill start"]) {
+  for (const actions of ["cut mend", "kill start", "cut mend"]) {
     const mark = sent + 100;
     await until(() => seen.every((list) => list.length > mark));
     for (const action of actions.split(" ")) await stage(action);

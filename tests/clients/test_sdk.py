@@ -17,7 +17,7 @@ FILES = sorted(path.name for path in (ROOT / "sdk/test").glob("*.test.js"))
 
 
 class RawPassage(Passage):
-    """Passes on any protocol, and loses what goes in a direction that is in `losing`."""
+    """Passes on any protocol. It loses what is in `losing`: the requests, the answers, or the news of a hang-up."""
 
     def copy(self, source, destination):
         direction = "answers" if destination is self.connection else "requests"
@@ -25,7 +25,10 @@ class RawPassage(Passage):
             while piece := source.read1():
                 if direction not in self.server.losing:
                     destination.sendall(piece)
-        hang_up(destination)
+        if "hang-ups" not in self.server.losing:
+            hang_up(destination)
+        else:
+            self.server.stranded.append(destination)
 
 
 class Stage(HTTPServer):
@@ -34,7 +37,7 @@ class Stage(HTTPServer):
     def __init__(self, start_broker, relay, key):
         super().__init__(("127.0.0.1", 0), Request)
         self.start_broker, self.relay, self.key = start_broker, relay, key
-        relay.RequestHandlerClass = RawPassage
+        relay.RequestHandlerClass, relay.stranded = RawPassage, []
         self.start()
         Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -51,8 +54,15 @@ class Stage(HTTPServer):
         self.broker.process.wait()
         self.cut()
 
-    def lose(self, direction):
-        self.relay.losing = {direction}
+    def lose(self, *kinds):
+        self.relay.losing = set(kinds)
+
+    def count_stranded(self):
+        return len(self.relay.stranded)
+
+    def release_stranded(self):
+        while self.relay.stranded:
+            hang_up(self.relay.stranded.pop())
 
     def cut(self):
         self.relay.cut()

@@ -46,6 +46,7 @@ def blocks(kind):
 def project(tmp_path):
     source = shutil.copytree(ROOT / "sdk", tmp_path / "sdk", ignore=shutil.ignore_patterns("node_modules", "types"))
     (source / "node_modules").symlink_to(PACKAGES)
+    shutil.copy(ROOT / "LICENSE", tmp_path)
     project = tmp_path / "project"
     project.mkdir()
     (project / "package.json").write_text(json.dumps({"private": True, "type": "module"}))
@@ -68,5 +69,6 @@ def test_it_installs_and_the_samples_compile_and_print_what_the_page_says(projec
     files = ["samples.js", "typed.ts", "misuses.ts"]
     run(project, PACKAGES / ".bin/tsc", *strict, *for_node, "--outDir", "built", *files)
     assert run(project, "node", "built/samples.js") + run(project, "node", "built/typed.js") == blocks("text")
-    installed = {path.name for path in (project / "node_modules/geminga").iterdir()}
-    assert installed == {"README.md", "package.json", "src", "types"}
+    package = project / "node_modules/geminga"
+    assert list(json.loads((package / "package.json").read_text())["dependencies"]) == ["ws"]
+    assert {path.name for path in package.iterdir()} == {"LICENSE", "README.md", "package.json", "src", "types"}
