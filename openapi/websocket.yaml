@@ -51,6 +51,8 @@ channels:
     messages:
       Publish: { $ref: "#/components/messages/Publish" }
       RefreshToken: { $ref: "#/components/messages/RefreshToken" }
+      Greeting: { $ref: "#/components/messages/Greeting" }
+      Refusal: { $ref: "#/components/messages/Refusal" }
       Receipt: { $ref: "#/components/messages/Receipt" }
       Confirmation: { $ref: "#/components/messages/Confirmation" }
       Error: { $ref: "#/components/messages/Error" }
@@ -76,6 +78,8 @@ channels:
       IsEndOfTopic: { $ref: "#/components/messages/IsEndOfTopic" }
       Unsubscribe: { $ref: "#/components/messages/Unsubscribe" }
       RefreshToken: { $ref: "#/components/messages/RefreshToken" }
+      Greeting: { $ref: "#/components/messages/Greeting" }
+      Refusal: { $ref: "#/components/messages/Refusal" }
       Delivery: { $ref: "#/components/messages/Delivery" }
       Undeliverable: { $ref: "#/components/messages/Undeliverable" }
       EndOfTopic: { $ref: "#/components/messages/EndOfTopic" }
@@ -109,12 +113,17 @@ channels:
             messageId: { type: string, default: latest, description: "`latest`, `earliest`, or the id to start after." }
             inclusive: { type: boolean, default: false, description: Starts at that id. }
             startTime: { type: string, description: "In place of messageId: ISO 8601, or milliseconds since 1970." }
+            bookmarks: { type: boolean, default: false, description: Gives each message a bookmark. It rules out Seek. }
+            bookmark: { type: string, description: "In place of messageId: goes on after the frame that had it." }
             readerName: { type: string }
     messages:
       Next: { $ref: "#/components/messages/Next" }
+      Permit: { $ref: "#/components/messages/Permit" }
       Seek: { $ref: "#/components/messages/Seek" }
       IsEndOfTopic: { $ref: "#/components/messages/IsEndOfTopic" }
       RefreshToken: { $ref: "#/components/messages/RefreshToken" }
+      Greeting: { $ref: "#/components/messages/Greeting" }
+      Refusal: { $ref: "#/components/messages/Refusal" }
       Delivery: { $ref: "#/components/messages/Delivery" }
       Undeliverable: { $ref: "#/components/messages/Undeliverable" }
       EndOfTopic: { $ref: "#/components/messages/EndOfTopic" }
@@ -132,6 +141,8 @@ operations:
     action: send
     channel: { $ref: "#/channels/producer" }
     messages:
+      - $ref: "#/channels/producer/messages/Greeting"
+      - $ref: "#/channels/producer/messages/Refusal"
       - $ref: "#/channels/producer/messages/Receipt"
       - $ref: "#/channels/producer/messages/Confirmation"
       - $ref: "#/channels/producer/messages/Error"
@@ -149,6 +160,8 @@ operations:
     action: send
     channel: { $ref: "#/channels/consumer" }
     messages:
+      - $ref: "#/channels/consumer/messages/Greeting"
+      - $ref: "#/channels/consumer/messages/Refusal"
       - $ref: "#/channels/consumer/messages/Delivery"
       - $ref: "#/channels/consumer/messages/Undeliverable"
       - $ref: "#/channels/consumer/messages/EndOfTopic"
@@ -168,6 +181,8 @@ operations:
     action: send
     channel: { $ref: "#/channels/consumerOfSeveralTopics" }
     messages:
+      - $ref: "#/channels/consumerOfSeveralTopics/messages/Greeting"
+      - $ref: "#/channels/consumerOfSeveralTopics/messages/Refusal"
       - $ref: "#/channels/consumerOfSeveralTopics/messages/Delivery"
       - $ref: "#/channels/consumerOfSeveralTopics/messages/Undeliverable"
       - $ref: "#/channels/consumerOfSeveralTopics/messages/EndOfTopic"
@@ -178,6 +193,7 @@ operations:
     channel: { $ref: "#/channels/reader" }
     messages:
       - $ref: "#/channels/reader/messages/Next"
+      - $ref: "#/channels/reader/messages/Permit"
       - $ref: "#/channels/reader/messages/Seek"
       - $ref: "#/channels/reader/messages/IsEndOfTopic"
       - $ref: "#/channels/reader/messages/RefreshToken"
@@ -185,6 +201,8 @@ operations:
     action: send
     channel: { $ref: "#/channels/reader" }
     messages:
+      - $ref: "#/channels/reader/messages/Greeting"
+      - $ref: "#/channels/reader/messages/Refusal"
       - $ref: "#/channels/reader/messages/Delivery"
       - $ref: "#/channels/reader/messages/Undeliverable"
       - $ref: "#/channels/reader/messages/EndOfTopic"
@@ -239,7 +257,7 @@ components:
           messageId: { $ref: "#/components/schemas/MessageId" }
           context: { $ref: "#/components/schemas/Context" }
     Next:
-      summary: Makes room for one more message. Pulsar's clients send the id, which a reader ignores.
+      summary: Without pullMode, makes room for one more message. Pulsar's clients send the id, which is ignored.
       payload:
         type: object
         not: { required: [type] }
@@ -292,6 +310,25 @@ components:
           token: { type: string, description: "For the same role, and narrowed in the same way." }
           context: { $ref: "#/components/schemas/Context" }
 
+    Greeting:
+      summary: With greeting=true, the first frame of a socket that is open.
+      payload:
+        type: object
+        required: [type, maxMessageSize]
+        properties:
+          type: { const: open }
+          maxMessageSize: { type: integer, description: "The largest payload, in bytes." }
+          lastSequenceId: { type: integer, description: The last that deduplication knows for this producer's name. }
+          bookmark: { $ref: "#/components/schemas/Bookmark" }
+    Refusal:
+      summary: With greeting=true, the only frame of a socket that is refused. A browser would hide the HTTP status.
+      payload:
+        type: object
+        required: [type, status, reason]
+        properties:
+          type: { const: refused }
+          status: { type: integer, minimum: 400, maximum: 599 }
+          reason: { type: string }
     Receipt:
       summary: The message is synced to disk.
       correlationId: { $ref: "#/components/correlationIds/context" }
@@ -323,6 +360,7 @@ components:
           topic: { type: string, description: "On a partitioned topic, the partition." }
           redeliveryCount: { type: integer, minimum: 0 }
           gap: { $ref: "#/components/schemas/Gap" }
+          bookmark: { $ref: "#/components/schemas/Bookmark" }
           encryptionContext: { $ref: "#/components/schemas/EncryptionContext" }
     Undeliverable:
       summary: Stands for a message that is damaged or does not fit the encoding. Acknowledge it to move on.
@@ -336,6 +374,7 @@ components:
           topic: { type: string }
           redeliveryCount: { type: integer, minimum: 0 }
           gap: { $ref: "#/components/schemas/Gap" }
+          bookmark: { $ref: "#/components/schemas/Bookmark" }
     EndOfTopic:
       summary: Whether the topic is terminated, and all of it is acknowledged.
       payload:
@@ -382,6 +421,7 @@ components:
     Time: { type: string, format: date-time }
     Properties: { type: object, additionalProperties: { type: string } }
     Compression: { enum: [NONE, LZ4, ZLIB, ZSTD, SNAPPY], default: NONE }
+    Bookmark: { type: string, description: "With bookmarks=true, a reader's place in every partition." }
     Gap: { const: true, description: "The reader's starting place was deleted, and this is the next that is kept." }
     EncryptionContext:
       type: object
@@ -407,12 +447,14 @@ components:
         token: { type: string }
         payloadEncoding: { enum: [base64, text, json], default: base64 }
         framing: { enum: [single, array, binary], default: single }
+        greeting: { type: boolean, default: false, description: Begins with a Greeting or a Refusal. }
     ReceivingQuery:
       type: object
       allOf: [{ $ref: "#/components/schemas/SocketQuery" }]
       properties:
         receiverQueueSize: { type: integer, minimum: 0, default: 1000, description: It is moved into 1 to 1000. }
         filter: { type: string, description: A SQL-92 selector over the key and the properties. }
+        pullMode: { type: boolean, default: false, description: Delivers only against a Permit. }
         readCompacted: { type: boolean, default: false }
         cryptoFailureAction: { enum: [CONSUME, FAIL, DISCARD], default: CONSUME }
     ConsumerQuery:
@@ -424,7 +466,6 @@ components:
         subscriptionMode: { enum: [Durable, NonDurable], default: Durable }
         consumerName: { type: string }
         priorityLevel: { type: integer, minimum: 0, default: 0, description: Lower is served first. }
-        pullMode: { type: boolean, default: false, description: Delivers only against a Permit. }
         ackTimeoutMillis: { type: integer, minimum: 0, default: 0, description: "0 is off; otherwise at least 1000." }
         negativeAckRedeliveryDelay: { type: integer, minimum: 0, description: "60000 ms, or 0 with a back-off." }
         maxRedeliverCount: { type: integer, minimum: 0, description: One more failure makes a dead letter. }

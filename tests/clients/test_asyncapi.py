@@ -10,7 +10,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from program import ROOT, output_of
+from program import ROOT, output_of, wait_until
 from sockets import encoded
 
 SOURCE = yaml.safe_load((ROOT / "openapi/websocket.yaml").read_text())
@@ -146,6 +146,21 @@ def read(reader):
     reader.ask("Confirmation", type="seek", messageId="latest", context="2")
 
 
+def greet(open_socket, topic):
+    open_socket("producer", producerName="shop", deduplicate=True, greeting=True).expect("Refusal")
+    till = open_socket("producer", producerName="till", deduplicate=True)
+    till.ask("Receipt", payload="")
+    till.socket.close()
+    wait_until(lambda: "till" not in [it["producerName"] for it in topic.stats()["publishers"]])
+    open_socket("producer", producerName="till", deduplicate=True, greeting=True).expect("Greeting")
+    reader = open_socket("reader", payloadEncoding="text", messageId="earliest", greeting=True, bookmarks=True)
+    start = reader.expect("Greeting")["bookmark"]
+    receive_every_kind(reader)
+    again = open_socket("reader", payloadEncoding="text", bookmark=start, pullMode=True)
+    again.ask("Confirmation", type="permit", permitMessages=3, context="1")
+    receive_every_kind(again)
+
+
 def test_real_frames_fit_it_and_between_them_have_every_field(guarded_broker, name):
     topic, seen = guarded_broker.topic(name), set()
 
@@ -158,4 +173,5 @@ def test_real_frames_fit_it_and_between_them_have_every_field(guarded_broker, na
     read(open_socket("reader", payloadEncoding="text", messageId="earliest"))
     for consumer in consumers:
         consume(consumer)
+    greet(open_socket, topic)
     assert {(message, field) for message, it in FRAMES.items() for field in it["properties"]} - seen == NOT_PROVOKED

@@ -1,5 +1,6 @@
 """A client that openapi-python-client generates from openapi/geminga.json."""
 
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -31,8 +32,9 @@ def generated(module):
     return import_module(f"{PACKAGE}.{module}")
 
 
-def test_the_generator_leaves_nothing_out(generation):
-    assert "WARNING" not in generation
+def test_the_generator_leaves_out_only_the_metrics(generation):
+    """It does not know the media type of OpenMetrics."""
+    assert re.findall(r"WARNING (.*)", generation) == ["parsing GET /metrics within brokers."]
 
 
 @pytest.mark.usefixtures("generation")
