@@ -158,9 +158,13 @@ def test_storage_nodes_keep_their_identities_and_messages_at_new_addresses(pods,
     topic.publish(b"before")
     # So that what is read later comes from the nodes, and not from an owner's memory.
     seal(topic)
+    # Where Kubernetes does not label a pod with its zone, its rack is set by hand.
+    unlabelled = pods.of_role("storage-node")[0]
+    pods.variables[unlabelled]["GEMINGA_RACK"] = ""
+    flags = ["--rack", "by-hand", "--url", broker.url, "--token", broker.token]
+    output_of("admin", "bookies", "set-bookie-rack", pods.address(unlabelled, "internal"), *flags)
     before = nodes_by_rack(broker)
-    # As on a Kubernetes that does not label pods with their zones.
-    pods.variables[pods.of_role("storage-node")[0]]["GEMINGA_RACK"] = ""
+    assert "by-hand" in before
     for name in pods.of_role("storage-node"):
         pods.replace(name)
     addresses = {pods.address(name, "internal") for name in pods.of_role("storage-node")}
