@@ -10,10 +10,12 @@ mod process;
 mod services;
 mod settings;
 mod standalone;
+mod text_files;
 mod values;
 
 use std::{io, process::ExitCode};
 
+use geminga_client::ClientError;
 pub use standalone::{Standalone, StandaloneConfig};
 
 pub fn run() -> ExitCode {
@@ -23,9 +25,24 @@ pub fn run() -> ExitCode {
         // Whoever read the output has seen enough, as `head` has.
         Err(error) if !error.downcast_ref().is_some_and(is_closed_output) => {
             process::note(format_args!("error: {}", describe(&error)));
-            ExitCode::FAILURE
+            exit_status(&error).into()
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Wrong flags give 2.
+fn exit_status(error: &anyhow::Error) -> u8 {
+    match error.downcast_ref() {
+        Some(ClientError::Refused { status: 404, .. }) => 3,
+        Some(ClientError::Refused { status: 401 | 403, .. }) => 4,
+        Some(
+            ClientError::Refused { status: 429 | 502..=504, .. }
+            | ClientError::Unreachable { .. }
+            | ClientError::Lost(_),
+        ) => 6,
+        Some(ClientError::Refused { status: 400..=499 | 501, .. }) => 5,
+        _ => 1,
     }
 }
 

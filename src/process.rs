@@ -9,7 +9,12 @@ use std::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::{Layer, filter::Targets, layer::{Context, SubscriberExt}, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    layer::{Context, SubscriberExt},
+    util::SubscriberInitExt,
+};
 
 /// Writes a line to standard error. If that is closed, there is nobody left to tell.
 pub(crate) fn note(text: impl Display) {

@@ -12,16 +12,20 @@ use std::{
 use anyhow::{Context, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, Parser, parser::ValueSource};
 
-use crate::process::note;
+use crate::{process::note, text_files};
 
 const PREFIX: &str = "GEMINGA_";
 const CONFIG: &str = "config";
 const SIMILARITY_MIN: f64 = 0.7;
 
+pub(crate) fn command<T: Parser>() -> Command {
+    let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(clap::value_parser!(PathBuf));
+    T::command().arg(config.global(true).help("A TOML file whose keys are these flags' names"))
+}
+
 /// Exits the process after `--help`, or if the flags are wrong.
 pub(crate) fn read<T: Parser>() -> anyhow::Result<T> {
-    let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(clap::value_parser!(PathBuf));
-    let program = T::command().arg(config.global(true).help("A TOML file whose keys are these flags' names"));
+    let program = command::<T>();
     let flags = flags_of(&program);
     warn_of_unknown_variables(&flags);
 
@@ -127,7 +131,7 @@ impl<'a> Layers<'a> {
     }
 
     fn add_file(&mut self, path: &Path, flags: &BTreeSet<String>) -> anyhow::Result<()> {
-        let text = String::from_utf8(std::fs::read(path)?).map_err(|_| anyhow!("the file is not UTF-8 text"))?;
+        let text = text_files::read(path)?;
         // The library's own message would quote the line, which may hold a password.
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.bytes().take(error.span().unwrap_or_default().start);

@@ -47,6 +47,10 @@ pub(crate) fn key_assignment(text: &str) -> Result<KeyAssignment, &'static str> 
     }
 }
 
+pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
 pub(crate) fn role(text: &str) -> Result<String, NameError> {
     check_label("role", text).map(|()| text.into())
 }

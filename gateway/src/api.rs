@@ -17,8 +17,8 @@ use geminga_protocol::Domain;
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{
-        ComponentsBuilder, Content, HttpMethod, InfoBuilder, KnownFormat, ObjectBuilder, OpenApi, OpenApiBuilder, Paths, Ref, RefOr, Required,
-        ResponseBuilder, Schema, SchemaFormat, Type,
+        ComponentsBuilder, Content, HttpMethod, InfoBuilder, KnownFormat, ObjectBuilder, OpenApi, OpenApiBuilder,
+        Paths, Ref, RefOr, Required, ResponseBuilder, Schema, SchemaFormat, Type,
         path::{OperationBuilder, ParameterBuilder, ParameterIn},
         request_body::RequestBodyBuilder,
         security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
@@ -52,6 +52,7 @@ pub(crate) struct Route {
     query: Vec<(&'static str, RefOr<Schema>, &'static str)>,
     headers: Vec<(&'static str, &'static str)>,
     body: Option<(&'static str, RefOr<Schema>)>,
+    needs_body: bool,
     status: StatusCode,
     may_be_unset: bool,
     answer: Option<(&'static str, RefOr<Schema>)>,
@@ -117,6 +118,7 @@ impl Api {
             query: Vec::new(),
             headers: Vec::new(),
             body: None,
+            needs_body: true,
             status: StatusCode::NO_CONTENT,
             may_be_unset: false,
             answer: None,
@@ -191,6 +193,11 @@ impl Route {
         self
     }
 
+    pub(crate) fn may_take<T: ToSchema>(&mut self) -> &mut Self {
+        self.needs_body = false;
+        self.takes::<T>()
+    }
+
     pub(crate) fn takes_raw(&mut self, content_type: &'static str) -> &mut Self {
         self.body = Some((content_type, raw_schema(content_type)));
         self
@@ -239,8 +246,8 @@ impl Route {
             success = success.content(*content_type, Content::new(Some(schema.clone())));
         }
         let failure = ResponseBuilder::new().description("Refused or failed");
-        let body =
-            |(kind, schema): (&str, _)| RequestBodyBuilder::new().content(kind, Content::new(Some(schema))).build();
+        let request = || RequestBodyBuilder::new().required(self.needs_body.then_some(Required::True));
+        let body = |(kind, schema): (&str, _)| request().content(kind, Content::new(Some(schema))).build();
         let id: String = self.summary.to_lowercase().replace(' ', "_").replace(['\'', ',', '-'], "");
         let operation = OperationBuilder::new()
             .tag(self.tag)

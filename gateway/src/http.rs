@@ -57,6 +57,7 @@ pub(crate) fn app(gateway: &Gateway) -> axum::Router {
         .method_not_allowed_fallback(async |request: Request| {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {}", request.method()))
         })
+        .layer(middleware::from_fn_with_state(gateway.clone(), websocket::refuse_in_a_frame))
         .layer(middleware::from_fn_with_state(gateway.clone(), access::check_site))
         .with_state(gateway.clone())
 }

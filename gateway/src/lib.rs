@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod audit;
+mod bookmarks;
 mod error;
 mod extract;
 mod http;

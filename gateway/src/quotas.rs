@@ -178,8 +178,7 @@ impl Context {
         }
         let links =
             view.members_in(Role::Owner).take_while(|_| !sums.is_empty()).map(|it| self.router.owners().link(it));
-        let asked =
-            Vec::from_iter(links.map(async |link| timeout(OWNER_PATIENCE, link.open_bytes()).await.ok()?.ok()));
+        let asked = Vec::from_iter(links.map(async |link| timeout(OWNER_PATIENCE, link.open_bytes()).await.ok()?.ok()));
         for (tenant, bytes) in join_all(asked).await.into_iter().flatten().flatten() {
             sums.entry(tenant).and_modify(|sum| *sum += bytes.cast_signed());
         }

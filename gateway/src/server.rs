@@ -1,6 +1,11 @@
 //! Accepts connections on each port, and hands them to their protocol.
 
-use std::{io, net::SocketAddr, sync::{Arc, LazyLock}, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use futures_util::future::OptionFuture;
 use geminga_auth::{Identity, Narrower};

@@ -3,7 +3,7 @@
 use std::{
     fmt::Write,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail};
@@ -12,7 +12,10 @@ use geminga_auth::{Expectations, KeyError, TokenVerifier};
 use geminga_gateway::{AllowedOrigin, GatewayConfig, KeyProvider, Listeners, Tls, TlsFiles};
 use geminga_protocol::Persistence;
 
-use super::serving::listen;
+use super::{
+    serving::listen,
+    token::{read_key, read_public_key},
+};
 use crate::values::{self, MIB};
 
 const PULSAR_PORT: u16 = 6650;
@@ -82,6 +85,7 @@ pub(super) struct GatewayFlags {
     max_message_size: u64,
 }
 
+type ReadKey = fn(&Path) -> anyhow::Result<Vec<u8>>;
 type AddKey = fn(&mut TokenVerifier, &[u8]) -> Result<(), KeyError>;
 
 impl GatewayFlags {
@@ -115,7 +119,7 @@ impl GatewayFlags {
             loopback_hosts_only: !authenticates && !self.no_auth,
             verifier,
             provider: self.jwks_url.as_deref().map(KeyProvider::new).transpose().context("in --jwks-url")?,
-            secrets: self.token_secret_key.as_deref().map(super::token::read_key).transpose()?.unwrap_or_default(),
+            secrets: self.token_secret_key.as_deref().map(read_key).transpose()?.unwrap_or_default(),
             tls,
             advertised: [self.advertise_pulsar.clone(), self.advertise_pulsar_tls.clone()],
             superusers: superusers.into_iter().collect(),
@@ -162,14 +166,14 @@ impl GatewayFlags {
     }
 
     fn verifier(&self) -> anyhow::Result<Option<TokenVerifier>> {
-        let keys: [(_, AddKey); 2] = [
-            (&self.token_secret_key, TokenVerifier::add_secret_key),
-            (&self.token_public_key, TokenVerifier::add_public_key),
+        let keys: [(_, ReadKey, AddKey); 2] = [
+            (&self.token_secret_key, read_key, TokenVerifier::add_secret_key),
+            (&self.token_public_key, read_public_key, TokenVerifier::add_public_key),
         ];
         let mut verifier = self.jwks_url.as_ref().map(|_| TokenVerifier::default());
-        for (path, add) in keys {
+        for (path, read, add) in keys {
             let Some(path) = path else { continue };
-            let key = super::token::read_key(path)?;
+            let key = read(path)?;
             add(verifier.get_or_insert_default(), &key).with_context(|| format!("in {}", path.display()))?;
         }
         let [issuer, audience, role_claim] =

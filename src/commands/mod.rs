@@ -4,6 +4,7 @@ mod admin;
 mod child;
 mod cluster;
 mod consume;
+mod doctor;
 mod gateway_flags;
 mod lines;
 mod perf;
@@ -12,10 +13,14 @@ mod serving;
 mod standalone;
 mod token;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
+use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
-use geminga_client::{ClientError, Endpoint};
+use geminga_client::Endpoint;
 use tokio::runtime::Builder;
 
 /// How many tasks a busy thread runs before it looks for others that have become ready. At tokio's 61, a quiet tenant's
@@ -56,8 +61,10 @@ enum Command {
     /// Print a topic's messages
     Consume(consume::Flags),
     /// Administer a running broker
-    #[command(subcommand)]
-    Admin(admin::Command),
+    Admin(admin::Flags),
+    /// Check Postgres, Redis, the tier, disks and ports, and say how to mend what is wrong
+    #[command(after_help = SETTINGS_HELP)]
+    Doctor(doctor::Flags),
     /// Make keys and tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -65,6 +72,8 @@ enum Command {
     Perf(perf::Flags),
     /// Print the OpenAPI document of the HTTP routes
     Openapi,
+    /// Print a script that completes commands and flags in this shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Program {
@@ -90,7 +99,9 @@ impl Program {
                 Command::Controller(role) => role.run().await,
                 Command::Produce(flags) => produce::run(flags).await,
                 Command::Consume(flags) => consume::run(flags).await,
-                Command::Admin(command) => admin::run(command).await,
+                Command::Admin(flags) => admin::run(flags).await,
+                Command::Doctor(flags) => doctor::run(flags).await,
+                Command::Completions { shell } => print_completions(shell),
                 Command::Token(command) => token::run(command),
                 Command::Perf(flags) => perf::run(flags).await,
                 Command::Openapi => Ok(writeln!(io::stdout(), "{}", geminga_gateway::openapi_json()?)?),
@@ -99,6 +110,12 @@ impl Program {
         runtime.shutdown_background();
         outcome
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::settings::command::<Program>(), "geminga", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// How a client command reaches its broker.
@@ -110,10 +127,16 @@ struct BrokerFlags {
     /// A token, if the broker asks for one. GEMINGA_TOKEN keeps it out of the list of processes
     #[arg(long)]
     token: Option<String>,
+    /// A file that holds the token
+    #[arg(long, value_name = "FILE", conflicts_with = "token")]
+    token_file: Option<PathBuf>,
 }
 
 impl BrokerFlags {
-    fn endpoint(&self) -> Result<Endpoint, ClientError> {
-        Endpoint::new(&self.url, self.token.as_deref())
+    fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        let read =
+            |path| token::read_token(path).with_context(|| format!("cannot use the token in {}", path.display()));
+        let token = self.token_file.as_deref().map(read).transpose()?.or_else(|| self.token.clone());
+        Ok(Endpoint::new(&self.url, token.as_deref())?)
     }
 }

@@ -16,9 +16,9 @@ use geminga_protocol::{Properties, TopicName};
 
 use super::{
     BrokerFlags,
-    lines::{self, Payloads},
+    lines::{self, Format, Lines},
 };
-use crate::process::note;
+use crate::{process::note, values};
 
 const UNANSWERED_MESSAGES_MAX: u64 = 4096;
 const UNANSWERED_BYTES_MAX: usize = 8 << 20;
@@ -36,18 +36,23 @@ pub(super) struct Flags {
     /// Send the input whole, byte for byte, as one message
     #[arg(long)]
     raw: bool,
+    /// Cut lines at line feeds and change nothing else: keep carriage returns and any byte-order mark
+    #[arg(long, conflicts_with_all = ["raw", "message"])]
+    exact: bool,
+    /// The input is JSON Lines: check each line, and leave out blank ones
+    #[arg(long, conflicts_with_all = ["raw", "exact", "message"])]
+    jsonl: bool,
+    /// The input is JSON Lines, and this field of each is its key; dots lead into objects
+    #[arg(long, value_name = "FIELD", conflicts_with_all = ["raw", "exact", "message", "key"])]
+    key_field: Option<String>,
     /// The key of every message
     #[arg(short, long)]
     key: Option<String>,
     /// A property of every message; repeatable
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = property)]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::property)]
     property: Vec<(String, String)>,
     #[command(flatten)]
     broker: BrokerFlags,
-}
-
-fn property(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
@@ -67,14 +72,19 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     let template = Outgoing { key: flags.key.as_deref(), properties: Some(&properties), ..Outgoing::default() };
     let mut sending = Sending { producer, template, sizes: Default::default(), bytes: 0, stored: 0, failure: None };
     let payloads = if flags.message.is_empty() {
-        Some(if flags.raw { lines::whole(input, limit) } else { lines::lines(input, limit) })
+        let format = match flags.key_field {
+            key_field if flags.jsonl || key_field.is_some() => Format::JsonLines { key_field },
+            _ if flags.exact => Format::Exact,
+            _ => Format::Text,
+        };
+        Some(if flags.raw { lines::whole(input, limit) } else { lines::lines(input, format, limit) })
     } else {
         let is_small = |message: &OsString| message.len() <= limit;
         ensure!(
             flags.message.iter().all(is_small),
             "a message is too large: the broker's --max-message-size is {limit}"
         );
-        flags.message.into_iter().for_each(|message| sending.push(&message.into_vec()));
+        flags.message.into_iter().for_each(|message| sending.push(&message.into_vec(), None));
         None
     };
 
@@ -106,7 +116,7 @@ struct Sending<'a> {
 }
 
 impl Sending<'_> {
-    async fn send_all(&mut self, mut input: Option<Payloads>) -> Result<(), ClientError> {
+    async fn send_all(&mut self, mut input: Option<Lines>) -> Result<(), ClientError> {
         while input.is_some() || self.producer.unanswered() > 0 {
             let has_room = self.producer.unanswered() < UNANSWERED_MESSAGES_MAX && self.bytes < UNANSWERED_BYTES_MAX;
             tokio::select! {
@@ -118,7 +128,7 @@ impl Sending<'_> {
                     }
                 }
                 Some(read) = async { Some(input.as_mut()?.recv().await) }, if has_room => match read {
-                    Some(Ok(payloads)) => payloads.iter().for_each(|payload| self.push(payload)),
+                    Some(Ok(lines)) => lines.iter().for_each(|line| self.push(&line.payload, line.key.as_deref())),
                     Some(Err(error)) => self.failure = Some(error.into()),
                     None => input = None,
                 },
@@ -128,8 +138,8 @@ impl Sending<'_> {
         Ok(())
     }
 
-    fn push(&mut self, payload: &[u8]) {
-        self.producer.push(Outgoing { payload, ..self.template });
+    fn push(&mut self, payload: &[u8], key: Option<&str>) {
+        self.producer.push(Outgoing { payload, key: key.or(self.template.key), ..self.template });
         self.sizes.push_back(payload.len());
         self.bytes += payload.len();
     }

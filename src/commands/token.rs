@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use geminga_protocol::Timestamp;
 
-use crate::{process::note, values};
+use crate::{process::note, text_files, values};
 
 const KEY_BYTES_MAX: u64 = 64 << 10;
 
@@ -67,4 +67,23 @@ pub(super) fn read_key(path: &Path) -> anyhow::Result<Vec<u8>> {
     read.with_context(|| format!("cannot read the key {}", path.display()))?;
     ensure!(key.len() as u64 <= KEY_BYTES_MAX, "{} is larger than any key", path.display());
     Ok(key)
+}
+
+/// Anything but DER is read as text.
+pub(super) fn read_public_key(path: &Path) -> anyhow::Result<Vec<u8>> {
+    const DER_SEQUENCE: u8 = 0x30;
+    match read_key(path)? {
+        key if key.first() == Some(&DER_SEQUENCE) => Ok(key),
+        _ => Ok(text_files::read(path).with_context(|| format!("cannot read the key {}", path.display()))?.into()),
+    }
+}
+
+pub(super) fn read_token(path: &Path) -> anyhow::Result<String> {
+    let text = text_files::read(path)?;
+    let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
+    match (lines.next(), lines.next()) {
+        (Some((token, _)), None) => Ok(token.strip_prefix("Bearer ").unwrap_or(token).into()),
+        (_, Some((_, number))) => bail!("a token is one line, and line {number} is a second"),
+        (None, _) => bail!("the file is empty"),
+    }
 }

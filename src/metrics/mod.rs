@@ -103,7 +103,11 @@ fn add_owner(sheet: &mut Sheet, figures: OwnerFigures) {
     sheet.gauge("owner_bundles", "Bundles that it owns", figures.bundles as u64);
     sheet.gauge("owner_has_lease", "0 while others may take it for dead", figures.has_lease);
     sheet.histogram("owner_write_seconds", "Time until an ack quorum has synced a block", figures.write_times);
-    sheet.counter("owner_write_failures", "Ledgers that failed, and their publishes too", figures.write_failures as f64);
+    sheet.counter(
+        "owner_write_failures",
+        "Ledgers that failed, and their publishes too",
+        figures.write_failures as f64,
+    );
 
     let mut namespaces = Vec::from_iter(figures.namespaces.into_iter().map(|(name, sums)| (name.to_string(), sums)));
     if namespaces.len() > NAMESPACES_MAX {

@@ -138,8 +138,13 @@ impl Maintenance {
         withdrawn.extend(spares.withdraw(|since| !wants_spares || now - since > SPARE_AGE_MAX));
         let mut names = withdrawn.clone();
         for file in dead {
-            let is_whole = || Ok::<_, io::Error>(disk.open(&file.to_string(), Access::Direct)?.size()? == space.segment_bytes);
-            if !(wants_spares && matches!(file, FileId::Journal(_)) && is_whole()? && spares.offer(&**disk, file, now)?) {
+            let is_whole =
+                || Ok::<_, io::Error>(disk.open(&file.to_string(), Access::Direct)?.size()? == space.segment_bytes);
+            if !(wants_spares
+                && matches!(file, FileId::Journal(_))
+                && is_whole()?
+                && spares.offer(&**disk, file, now)?)
+            {
                 names.push(file.to_string());
             }
         }

@@ -119,7 +119,8 @@ impl Queue {
             }
             self.stirred.wait_for(&mut state, WATCH_INTERVAL);
             // The runtime's other threads may all be asleep, and then nobody attends to its sockets and timers.
-            if let Some(runtime) = state.runtime.as_ref().filter(|_| state.is_writing && state.groups_begun == last_seen)
+            if let Some(runtime) =
+                state.runtime.as_ref().filter(|_| state.is_writing && state.groups_begun == last_seen)
             {
                 runtime.spawn(async {});
             }

@@ -220,7 +220,9 @@ impl Store {
     fn write(&self, journal: &mut Journal, group: &Group) -> Result<(), StorageError> {
         let refusal = |error| if is_full(&error) { StorageError::Full } else { unavailable(error.into()) };
         let took_space = match journal.reserve(group, &self.spares, self.space.is_low()) {
-            Err(error) if is_full(&error) => self.space.refresh().and_then(|()| journal.reserve(group, &self.spares, true)),
+            Err(error) if is_full(&error) => {
+                self.space.refresh().and_then(|()| journal.reserve(group, &self.spares, true))
+            }
             result => result,
         };
         if took_space.map_err(refusal)? {

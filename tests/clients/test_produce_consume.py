@@ -33,12 +33,13 @@ def test_each_m_is_a_message_and_a_short_name_is_in_public_default(broker, topic
         pytest.param(b"a\nb", [b"a", b"b"], id="no last line feed"),
         pytest.param(b"\n\na\n\n", [b"", b"", b"a", b""], id="empty lines"),
         pytest.param(b"a\r\n\r\nb\rc\r\n", [b"a\r", b"\r", b"b\rc\r"], id="CRLF"),
+        pytest.param(b"\xef\xbb\xbfa\n", [b"\xef\xbb\xbfa"], id="byte-order mark"),
         pytest.param(b"\x00\xff\n\xe9\n", [b"\x00\xff", b"\xe9"], id="not UTF-8"),
         pytest.param(b"", [], id="nothing"),
     ],
 )
-def test_standard_input_is_cut_at_line_feeds_and_every_other_byte_comes_back(topic, content, payloads):
-    output_of("produce", *topic.words, stdin=content)
+def test_exact_input_is_cut_at_line_feeds_and_every_other_byte_comes_back(topic, content, payloads):
+    output_of("produce", *topic.words, "--exact", stdin=content)
     assert topic.contents() == payloads
     assert output_of("consume", *topic.words, "-n", len(payloads)) == b"".join(it + b"\n" for it in payloads)
 
@@ -87,14 +88,15 @@ def test_raw_input_or_an_m_over_the_limit_stores_nothing(limited):
     assert limited.contents() == []
 
 
-def test_utf_16_is_refused_and_not_cut_wrongly(topic):
-    assert "UTF-16" in complaint_of("produce", *topic.words, stdin="a\r\nb\r\n".encode("utf-16"))
+def test_utf_16_that_would_be_cut_wrongly_is_refused(topic):
+    assert "UTF-16" in complaint_of("produce", *topic.words, "--exact", stdin="a\r\nb\r\n".encode("utf-16"))
+    assert "UTF-16" in complaint_of("produce", *topic.words, stdin="a\r\nb\r\n".encode("utf-16-le"))
     assert topic.contents() == []
 
 
 def test_a_line_goes_through_while_the_input_is_still_open(topic):
     with started("produce", *topic.words) as producer, started("consume", *topic.words) as consumer:
-        for line in [b"first\n", b"second\n"]:
+        for line in [b"1\n", b"second\n"]:
             producer.stdin.write(line)
             assert next_line(consumer) == line
         producer.stdin.close()

@@ -2,6 +2,7 @@
 
 use std::{error::Error, time::Duration};
 
+use bytes::Bytes;
 use geminga_protocol::TopicName;
 use reqwest::{
     Method,
@@ -43,22 +44,48 @@ impl Admin {
         self.call(Method::GET, path, None).await
     }
 
-    /// An answer with no body reads as `null`.
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, ClientError> {
+        self.fetch(method, path, body).await?.json()
+    }
+
+    pub async fn fetch(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, ClientError> {
         let request = self.http.request(method, format!("{}{path}", self.url));
         let exchange = async {
             let response = if let Some(body) = body { request.json(body) } else { request }.send().await?;
-            reqwest::Result::Ok((response.status(), response.bytes().await?))
+            reqwest::Result::Ok((
+                response.status(),
+                Answer { headers: response.headers().clone(), body: response.bytes().await? },
+            ))
         };
         match exchange.await.map_err(|error| unreachable(&self.url, &error))? {
-            (status, body) if !status.is_success() => Err(refusal(status, &body)),
-            (_, body) => serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(unreadable),
+            (status, answer) if !status.is_success() => Err(refusal(status, &answer.body)),
+            (_, answer) => Ok(answer),
         }
+    }
+}
+
+pub struct Answer {
+    headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.header("content-type").is_some_and(|kind| kind.starts_with("text/"))
+    }
+
+    /// No body reads as `null`.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, ClientError> {
+        serde_json::from_slice(if self.body.is_empty() { b"null" } else { &self.body }).map_err(unreadable)
     }
 }
 

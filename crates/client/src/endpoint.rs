@@ -32,7 +32,8 @@ pub struct Endpoint {
     authorization: Option<HeaderValue>,
 }
 
-pub(crate) fn encoded(text: &str) -> PercentEncode<'_> {
+/// For a path or a query.
+pub fn encoded(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 

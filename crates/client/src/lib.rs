@@ -10,9 +10,9 @@ mod error;
 mod producer;
 mod socket;
 
-pub use admin::Admin;
+pub use admin::{Admin, Answer};
 pub use consumer::{Consumer, Event, Message};
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, encoded};
 pub use error::ClientError;
 pub use producer::{Outgoing, Producer, Receipt};
 pub use reqwest::Method;

@@ -34,16 +34,18 @@ pub enum Location {
     Postgres(String),
 }
 
+pub(crate) fn check_postgres_url(url: &str) -> Result<()> {
+    let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+    is_postgres
+        .then_some(())
+        .ok_or_else(|| CatalogueError::Invalid("the catalogue's URL must start with postgres://".into()))
+}
+
 /// `uses` is told each time that a connection is taken.
 pub(crate) async fn connect(location: &Location, uses: watch::Sender<()>) -> Result<AnyPool> {
     sqlx::any::install_default_drivers();
     let (url, session, connections) = match location {
-        Location::Postgres(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-            (url.clone(), POSTGRES_SESSION, 8)
-        }
-        Location::Postgres(_) => {
-            return Err(CatalogueError::Invalid("the catalogue's URL must start with postgres://".into()));
-        }
+        Location::Postgres(url) => check_postgres_url(url).map(|()| (url.clone(), POSTGRES_SESSION, 8))?,
         Location::Sqlite(path) => {
             let path = path.to_str().ok_or_else(|| CatalogueError::Invalid(format!("{path:?} is not UTF-8")))?;
             // SQLite has one writer at a time, and one connection never finds it busy.

@@ -41,11 +41,13 @@ impl Catalogue {
         timed(async {
             let count = query_scalar(concat!("SELECT count(*) ", matching!()));
             let total: i64 = count.bind(tenant).bind(namespace).bind(pattern.as_str()).fetch_one(&self.pool).await?;
-            let select = query_as(concat!("SELECT name, partitions ", matching!(), " AND name > $4 ORDER BY name LIMIT $5"));
+            let select =
+                query_as(concat!("SELECT name, partitions ", matching!(), " AND name > $4 ORDER BY name LIMIT $5"));
             let select = select.bind(tenant).bind(namespace).bind(pattern.as_str());
             let select = select.bind(search.after.map_or("", TopicName::as_str)).bind(i64::from(search.limit) + 1);
             let rows: Vec<(String, i64)> = select.fetch_all(&self.pool).await?;
-            let topics = rows.iter().take(search.limit as usize).map(|(name, count)| Ok((name.parse()?, *count as u32)));
+            let topics =
+                rows.iter().take(search.limit as usize).map(|(name, count)| Ok((name.parse()?, *count as u32)));
             let has_more = rows.len() > search.limit as usize;
             Ok(TopicPage { topics: topics.collect::<Result<_>>()?, has_more, total: total.cast_unsigned() })
         })

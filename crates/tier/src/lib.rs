@@ -69,6 +69,14 @@ impl Tier {
         self.store(object)?.abort(&object.key).await
     }
 
+    /// Writes, reads and deletes an object of its own, which needs every right that offloading does.
+    pub async fn probe(&self) -> Result<(), TierError> {
+        let object = self.new_object(LedgerId(u64::MAX))?;
+        let written = self.write(&object).await?.finish().await;
+        let deleted = self.delete(&object).await;
+        written.and(deleted)
+    }
+
     fn store(&self, object: &Object) -> Result<Arc<dyn Store>, TierError> {
         let mut stores = self.stores.lock();
         if let Some(store) = stores.get(&object.store) {

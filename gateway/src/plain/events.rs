@@ -7,14 +7,11 @@ use axum::{
     http::{HeaderMap, header},
     response::{IntoResponse, Response},
 };
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::stream;
 use geminga_auth::Need::Consume;
-use geminga_protocol::{Position, Timestamp, TopicName, crc32c};
-use geminga_routing::{Bookmark, Consumer, ConsumerOptions, MessageConsumer, Pacing};
+use geminga_routing::{ConsumerOptions, MessageConsumer, Pacing};
 use geminga_rpc::StartPosition;
 use geminga_sharing::Loan;
-use prost::Message;
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
 
@@ -22,6 +19,7 @@ use super::{Call, ENCODINGS, TOPIC, random_name};
 use crate::{
     access::Lapse,
     api::Api,
+    bookmarks::Bookmarks,
     error::{ApiError, ApiResult},
     extract::time,
     json::{CryptoAction, PayloadEncoding, Presenter},
@@ -30,7 +28,6 @@ use crate::{
 
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const EVENT_STREAM: &str = "text/event-stream";
-const ID_VERSION: &str = "1.";
 const WINDOW: u32 = 1000;
 const PIECE_BYTES: usize = 64 << 10;
 /// Proxies close a connection that stays silent.
@@ -48,36 +45,10 @@ pub(super) fn add_routes(api: &mut Api) {
         .gives_raw(EVENT_STREAM);
 }
 
-#[derive(Message)]
-struct EventId {
-    /// A checksum of its name.
-    #[prost(fixed32, tag = "1")]
-    topic: u32,
-    /// The fields of each partition's bookmark.
-    #[prost(uint64, repeated, tag = "2")]
-    numbers: Vec<u64>,
-}
-
-fn write_id(topic: &TopicName, bookmarks: &[Bookmark], text: &mut String) {
-    let numbers = bookmarks.iter().flat_map(|it| [it.next.ledger.0, it.next.entry, it.within.into(), it.due_until.0]);
-    let id = EventId { topic: crc32c(topic.as_str().as_bytes()), numbers: numbers.collect() };
-    text.extend(["id: ", ID_VERSION]);
-    URL_SAFE_NO_PAD.encode_string(id.encode_to_vec(), text);
+fn write_id(bookmarks: &Bookmarks, text: &mut String) {
+    text.push_str("id: ");
+    bookmarks.write_to(text);
     text.push('\n');
-}
-
-fn read_id(topic: &TopicName, text: &[u8]) -> ApiResult<Vec<Bookmark>> {
-    let bytes = text.strip_prefix(ID_VERSION.as_bytes()).and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
-    let id = bytes.and_then(|bytes| EventId::decode(bytes.as_slice()).ok());
-    match id.as_ref().filter(|id| id.topic == crc32c(topic.as_str().as_bytes())).map(|id| id.numbers.as_chunks()) {
-        Some((bookmarks @ [_, ..], [])) => {
-            let read = |&[ledger, entry, within, due]: &[u64; 4]| {
-                Bookmark::new(Position::new(ledger, entry), within as u32, Timestamp(due))
-            };
-            Ok(bookmarks.iter().map(read).collect())
-        }
-        _ => Err(ApiError::bad_request(format!("the {LAST_EVENT_ID} is not the id of an event of {topic}"))),
-    }
 }
 
 async fn open(Call { gateway, caller, topic, query, .. }: Call, headers: HeaderMap) -> ApiResult<Response> {
@@ -91,22 +62,16 @@ async fn open(Call { gateway, caller, topic, query, .. }: Call, headers: HeaderM
         }
     };
     let last = headers.get(LAST_EVENT_ID).map(|it| it.as_bytes()).or(query.text("lastEventId").map(str::as_bytes));
-    let given = last.filter(|id| !id.is_empty()).map_or(Ok(Vec::new()), |id| read_id(&topic, id))?;
+    let given =
+        last.filter(|id| !id.is_empty()).map_or(Ok(Vec::new()), |id| Bookmarks::read(&topic, LAST_EVENT_ID, id))?;
     let spec = reader_spec(&caller, &query, random_name("events"), start)?;
-    let options = ConsumerOptions { bookmarks: given.clone(), ..ConsumerOptions::new(spec, Pacing::Reader(WINDOW)) };
-    let entries = Consumer::open(&gateway.router, &topic, options).await?;
-    let mut bookmarks = entries.bookmarks();
-    bookmarks.iter_mut().zip(&given).for_each(|(own, given)| *own = *given);
+    let options = ConsumerOptions { bookmarks: given, ..ConsumerOptions::new(spec, Pacing::Reader(WINDOW)) };
+    let (consumer, bookmarks) = Bookmarks::open_reader(&gateway.router, &topic, options, None).await?;
     // With this id, a client that connects again before its first event misses nothing.
     let mut greeting = String::from(": open\n");
-    if topic.is_persistent() {
-        write_id(&topic, &bookmarks, &mut greeting);
-    }
-    let consumer =
-        MessageConsumer::new(entries, given.iter().filter(|it| it.within > 0).map(|it| (it.next, it.within)));
+    bookmarks.iter().for_each(|bookmarks| write_id(bookmarks, &mut greeting));
     let (tenant, lapse) = (gateway.tenants.of(Some(topic.tenant())), Lapse::of(&gateway, &caller));
-    let mut events =
-        Events { topic, consumer, presenter, bookmarks, part: tenant.sockets.lend(1), text: greeting + "\n" };
+    let mut events = Events { consumer, presenter, bookmarks, part: tenant.sockets.lend(1), text: greeting + "\n" };
     let ((output, mut pieces), stopping) = (mpsc::channel(2), gateway.stopping.child_token());
     // On a task of its own, it ends in time even if the client has stopped reading.
     gateway.tasks.spawn(tenant.turns.run(async move {
@@ -126,10 +91,9 @@ async fn open(Call { gateway, caller, topic, query, .. }: Call, headers: HeaderM
 }
 
 struct Events {
-    topic: TopicName,
     consumer: MessageConsumer<()>,
     presenter: Presenter,
-    bookmarks: Vec<Bookmark>,
+    bookmarks: Option<Bookmarks>,
     /// Of the tenant's memory.
     part: Loan,
     text: String,
@@ -165,14 +129,9 @@ impl Events {
 
     fn write_event(&mut self) -> bool {
         let Some(message) = self.consumer.next_message() else { return false };
-        if self.topic.is_persistent() {
-            let lane = message.id.partition.filter(|_| *message.topic != self.topic).unwrap_or(0) as usize;
-            if lane >= self.bookmarks.len() {
-                self.bookmarks.resize(lane + 1, Bookmark::new(Position::new(0, 0), 0, Timestamp(0)));
-            }
-            let part = message.id.batch.filter(|it| it.index + 1 < it.size).map(|it| it.index + 1);
-            self.bookmarks[lane].pass(message.id.position, &message.history, part);
-            write_id(&self.topic, &self.bookmarks, &mut self.text);
+        if let Some(bookmarks) = &mut self.bookmarks {
+            bookmarks.pass(&message);
+            write_id(bookmarks, &mut self.text);
         }
         self.text.push_str("data: ");
         let start = self.text.len();

@@ -59,9 +59,23 @@ const CONCURRENT_REQUESTS: usize = 16;
 #[derive(ToSchema)]
 #[expect(dead_code)]
 struct Received {
-    /// Each has `messageId`, `payload`, `properties`, `publishTime`, `redeliveryCount` and more.
-    #[schema(value_type = Vec<Object>)]
-    messages: (),
+    messages: Vec<ReceivedMessage>,
+}
+
+/// It has more fields where the message has, and `errorMsg` in place of most if it cannot be shown as asked.
+#[derive(ToSchema)]
+#[schema(rename_all = "camelCase")]
+#[expect(dead_code)]
+struct ReceivedMessage {
+    message_id: String,
+    /// As `payloadEncoding` says.
+    payload: Option<serde_json::Value>,
+    key: Option<String>,
+    properties: Option<std::collections::BTreeMap<String, String>>,
+    publish_time: Option<String>,
+    topic: String,
+    redelivery_count: u32,
+    error_msg: Option<String>,
 }
 
 struct Answer {

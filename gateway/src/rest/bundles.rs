@@ -72,7 +72,7 @@ pub(super) fn add_routes(api: &mut Api) {
             "splitAlgorithmName",
             "range_equally_divide (the default), topic_count_equally_divide or specified_positions_divide.",
         )
-        .takes::<Vec<u32>>();
+        .may_take::<Vec<u32>>();
 }
 
 /// The bundle in the path, which exists.

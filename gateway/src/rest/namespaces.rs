@@ -3,6 +3,7 @@
 use axum::{Json, extract::State, http::StatusCode};
 use geminga_auth::Need::{Consume, TenantAdmin};
 use geminga_protocol::{Domain, NamespaceName, TenantName};
+use utoipa::ToSchema;
 
 use super::{
     DONE, NAMESPACE,
@@ -11,12 +12,28 @@ use super::{
 };
 use crate::{Gateway, access::Named, api::Api, error::ApiResult, extract::Query};
 
+/// Only describes the body.
+#[derive(ToSchema)]
+#[expect(dead_code)]
+struct NewNamespace {
+    #[schema(inline)]
+    bundles: Option<NewBundles>,
+}
+
+#[derive(ToSchema)]
+#[schema(rename_all = "camelCase")]
+#[expect(dead_code)]
+struct NewBundles {
+    num_bundles: u32,
+}
+
 pub(super) fn add_routes(api: &mut Api) {
     api.group("namespaces");
     api.get("/admin/v2/namespaces/{tenant}", TenantAdmin, "List namespaces", list).gives::<Vec<String>>();
     api.get(NAMESPACE, TenantAdmin, "Show a namespace's policies", show).gives::<NamespacePolicies>();
     api.put(NAMESPACE, TenantAdmin, "Create a namespace", create)
-        .details("The body may set `bundles`, and the policies that have routes here. Any other of Pulsar's gets 501.");
+        .details("The body may set `bundles`, and the policies that have routes here. Any other of Pulsar's gets 501.")
+        .may_take::<NewNamespace>();
     api.delete(NAMESPACE, TenantAdmin, "Delete a namespace", delete).query::<bool>("force", "Delete its topics too.");
     api.get(format!("{NAMESPACE}/topics"), Consume, "List a namespace's topics", list_topics)
         .query::<String>("mode", "PERSISTENT (the default), NON_PERSISTENT or ALL.")

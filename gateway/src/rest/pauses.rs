@@ -25,13 +25,13 @@ pub(super) fn add_routes(api: &mut Api) {
         .gives::<Pause>();
     api.put(&topic, TenantAdmin, "Pause a topic", pause)
         .details("Or one partition. With no body, both writes and reads stop.")
-        .takes::<Pause>();
+        .may_take::<Pause>();
     api.delete(&topic, TenantAdmin, "Resume a topic", resume);
     api.group("brokers");
     api.get(OWNER, Superuser, "Show what is paused on an owner", show_owner).gives::<Pause>();
     api.put(OWNER, Superuser, "Pause an owner", pause_owner)
         .details("Name it by its id or its address. It holds for the topics that the owner has at any moment.")
-        .takes::<Pause>();
+        .may_take::<Pause>();
     api.delete(OWNER, Superuser, "Resume an owner", resume_owner);
 }
 

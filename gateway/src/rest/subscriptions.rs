@@ -66,7 +66,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get(format!("{TOPIC}/subscriptions"), Consume, "List subscriptions", list).gives::<Vec<String>>();
     api.put(SUBSCRIPTION, Consume, "Create a subscription", create)
         .details("With no body it starts at the latest message. Creates the topic if need be.")
-        .takes::<CursorPlace>();
+        .may_take::<CursorPlace>();
     api.delete(SUBSCRIPTION, Consume, "Delete a subscription", delete)
         .query::<bool>("force", "Disconnect its consumers.");
     let properties = format!("{SUBSCRIPTION}/properties");

@@ -27,7 +27,7 @@ pub(super) fn add_routes(api: &mut Api) {
         .gives::<Vec<String>>();
     api.put(TOPIC, TenantAdmin, "Create a topic", create)
         .details("The body may hold properties.")
-        .takes::<Properties>();
+        .may_take::<Properties>();
     api.delete(TOPIC, TenantAdmin, "Delete a topic", delete).query::<bool>("force", "Disconnect its clients.");
     api.put(format!("{TOPIC}/unload"), TenantAdmin, "Unload a topic", unload)
         .details("Seals its ledger and frees its memory. Clients stay connected, and load it again.");

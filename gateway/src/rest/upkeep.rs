@@ -45,7 +45,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get(&compaction, TenantAdmin, "Show how a compaction stands", compaction_status).gives::<JobStatus>();
     api.put(&offload_path, TenantAdmin, "Start an offload", offload)
         .details("Of the ledgers before a message's, or with no body of all. 409 if one is running.")
-        .takes::<CursorPlace>();
+        .may_take::<CursorPlace>();
     api.get(&offload_path, TenantAdmin, "Show how an offload stands", offload_status).gives::<OffloadStatus>();
 }
 

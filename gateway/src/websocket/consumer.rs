@@ -8,6 +8,7 @@ use geminga_protocol::{MessageId, SubscriptionName, TenantName, TopicName};
 use geminga_routing::{AckAnswer, Consumer, MessageConsumer};
 use geminga_rpc::StartPosition;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{
     credentials::REFRESH,
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     access::Named,
+    bookmarks::Bookmarks,
     error::ApiResult,
     extract::{quoted, time},
     json::{Code, PayloadEncoding, Presenter, Refusal, push_field},
@@ -39,7 +41,7 @@ pub(super) async fn open_consumer(
     gateway.prepare(caller, &topic, &mut options.spec, parameters::names_consumer(query)).await?;
     let consumer = MessageConsumer::new(Consumer::open(&gateway.router, &topic, options).await?, None);
     let presenter = presenter.sharing(&upgrade.gateway.tenants.of(Some(topic.tenant())), &topic);
-    accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
+    accept(upgrade, topic.tenant(), consumer, presenter, Manner::default())
 }
 
 pub(super) async fn open_set(Named(subscription): Named<SubscriptionName>, upgrade: Upgrade) -> ApiResult<Response> {
@@ -48,15 +50,29 @@ pub(super) async fn open_set(Named(subscription): Named<SubscriptionName>, upgra
     let Opened { tenants, first, later } = TopicSet::open(gateway, caller, query, options.spec.clone()).await?;
     let consumer =
         MessageConsumer::new(Consumer::open_set(&gateway.router, tenants.clone(), first, options).await?, None);
-    accept(upgrade, tenants[0].clone(), consumer, presenter, later)
+    accept(upgrade, tenants[0].clone(), consumer, presenter, Manner { selections: Some(later), ..Manner::default() })
 }
 
 pub(super) async fn open_reader(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
-    let ((options, start_within), presenter) =
-        (parameters::reader(&upgrade.caller, &upgrade.query)?, presenter(&upgrade)?);
-    let consumer = MessageConsumer::new(Consumer::open(&upgrade.gateway.router, &topic, options).await?, start_within);
-    let presenter = presenter.sharing(&upgrade.gateway.tenants.of(Some(topic.tenant())), &topic);
-    accept(upgrade, topic.tenant(), consumer, presenter, stream::pending().boxed())
+    let Upgrade { gateway, query, caller, .. } = &upgrade;
+    let ((options, start_within), presenter) = (parameters::reader(caller, query, &topic)?, presenter(&upgrade)?);
+    let (wants_bookmarks, pulls) = (query.flag("bookmarks")?, query.flag("pullMode")?);
+    let (mut consumer, bookmarks) = Bookmarks::open_reader(&gateway.router, &topic, options, start_within).await?;
+    if pulls {
+        consumer.entries.withdraw_permits();
+    }
+    let presenter = presenter.sharing(&gateway.tenants.of(Some(topic.tenant())), &topic);
+    let manner = Manner { selections: None, bookmarks: bookmarks.filter(|_| wants_bookmarks).map(Box::new), pulls };
+    accept(upgrade, topic.tenant(), consumer, presenter, manner)
+}
+
+/// What a socket has beyond a plain consumer.
+#[derive(Default)]
+struct Manner {
+    selections: Option<Selections>,
+    bookmarks: Option<Box<Bookmarks>>,
+    /// It is a reader that gives its permits as a consumer does.
+    pulls: bool,
 }
 
 fn presenter(Upgrade { format, query, .. }: &Upgrade) -> ApiResult<Presenter> {
@@ -69,11 +85,20 @@ fn accept(
     tenant: TenantName,
     consumer: MessageConsumer<Context>,
     presenter: Presenter,
-    selections: Selections,
+    Manner { selections, bookmarks, pulls }: Manner,
 ) -> ApiResult<Response> {
-    upgrade.accept(tenant, LIMITS, move |socket| {
-        Box::pin(Box::new(Session { socket, consumer, presenter, selections, errand: None }).run())
-    })
+    let (selections, mut start) = (selections.unwrap_or_else(|| stream::pending().boxed()), None);
+    bookmarks.iter().for_each(|bookmarks| bookmarks.write_to(start.insert(String::new())));
+    upgrade.accept(
+        tenant,
+        LIMITS,
+        || json!({"bookmark": start}),
+        move |socket| {
+            Box::pin(
+                Box::new(Session { socket, consumer, presenter, selections, bookmarks, pulls, errand: None }).run(),
+            )
+        },
+    )
 }
 
 #[derive(Deserialize)]
@@ -119,6 +144,8 @@ struct Session {
     consumer: MessageConsumer<Context>,
     presenter: Presenter,
     selections: Selections,
+    bookmarks: Option<Box<Bookmarks>>,
+    pulls: bool,
     errand: Option<(Errand, Option<Context>)>,
 }
 
@@ -146,12 +173,22 @@ impl Session {
         while self.socket.has_room()
             && let Some(message) = self.consumer.next_message()
         {
+            self.bookmarks.iter_mut().for_each(|bookmarks| bookmarks.pass(&message));
             if self.presenter.discards(&message) {
                 let id = message.id;
                 self.consumer.discard(id);
             } else {
                 let bytes = self.presenter.size_of(&message);
-                self.socket.outbox.push_message(bytes, |frame| self.presenter.present(&message, frame));
+                self.socket.outbox.push_message(bytes, |frame| {
+                    let payload = self.presenter.present(&message, frame);
+                    if let Some(bookmarks) = &self.bookmarks {
+                        frame.pop();
+                        frame.push_str(",\"bookmark\":\"");
+                        bookmarks.write_to(frame);
+                        frame.push_str("\"}");
+                    }
+                    payload
+                });
             }
         }
         self.consumer.entries.flush().await;
@@ -227,8 +264,14 @@ impl Session {
             Some("seek" | "unsubscribe") if self.errand.is_some() => {
                 return Err(Code::BadField.because("an array may hold only one seek or unsubscribe"));
             }
+            Some("seek") if self.bookmarks.is_some() => {
+                return Err(
+                    Code::BadField.because("a reader with bookmarks cannot seek; open another where it should be")
+                );
+            }
             Some("seek") => self.errand = Some((command.seek()?, context.take())),
-            _ if self.consumer.entries.is_reader() => self.consumer.entries.grant(1),
+            kind if self.pulls && kind != Some("permit") => {}
+            _ if self.consumer.entries.is_reader() && !self.pulls => self.consumer.entries.grant(1),
             Some("permit") => {
                 let missing = || Code::BadField.because("a permit needs permitMessages");
                 self.consumer.entries.grant(command.permit_messages.ok_or_else(missing)?);

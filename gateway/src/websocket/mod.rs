@@ -3,6 +3,7 @@
 mod consumer;
 mod credentials;
 mod frames;
+mod greeting;
 mod outbox;
 mod parameters;
 mod producer;
@@ -15,12 +16,14 @@ mod wire;
 use axum::http::StatusCode;
 use geminga_auth::Need::{AnyRole, Consume, Produce};
 
+pub(crate) use self::greeting::refuse_in_a_frame;
 use crate::{
     api::{Api, Route},
     subscribing::{FILTER_HELP, describe_rules},
 };
 
 const TOPIC: &str = "persistent/{tenant}/{namespace}/{topic}";
+const COMPACTED: &str = "Of what was compacted, read only each key's latest message.";
 const CRYPTO_ACTIONS: &str = "For encrypted messages: CONSUME (the default) sends them as they are, \
                               FAIL sends an error, and DISCARD acknowledges them.";
 
@@ -30,6 +33,7 @@ pub(crate) fn add_routes(api: &mut Api) {
             .carries_messages()
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .query::<String>("token", "For clients that can set neither a header nor a subprotocol.")
+            .query::<bool>("greeting", "Begin with a frame that says whether the socket is open, or why it is refused.")
             .query::<String>("payloadEncoding", "base64 (the default), text or json.")
             .query::<String>(
                 "framing",
@@ -68,6 +72,10 @@ pub(crate) fn add_routes(api: &mut Api) {
             .query::<String>("startTime", "ISO 8601, or milliseconds since 1970.")
             .query::<String>("cryptoFailureAction", CRYPTO_ACTIONS)
             .query::<String>("filter", FILTER_HELP)
+            .query::<bool>("bookmarks", "Give each message a `bookmark`.")
+            .query::<String>("bookmark", "Go on after the message that had it, in every partition.")
+            .query::<bool>("pullMode", "Send only what `permit` frames ask for.")
+            .query::<bool>("readCompacted", COMPACTED)
             .query::<String>("readerName", "Shown in statistics.")
             .query::<u32>("receiverQueueSize", "How many messages may be unanswered; at most and by default 1000."),
     );
@@ -82,6 +90,7 @@ fn consuming(route: &mut Route) -> &mut Route {
             "consumerName",
             "It decides a Key_Shared consumer's keys, and keeps a Broadcast consumer's place.",
         )
+        .query::<bool>("readCompacted", COMPACTED)
         .query::<u32>("priorityLevel", "Lower is served first.")
         .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
         .query::<bool>("pullMode", "Send only what `permit` frames ask for.")

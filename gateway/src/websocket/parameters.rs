@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use geminga_protocol::{
-    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, check_label,
+    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, TopicName, check_label,
     proto::{CompressionType, SealedKey},
     stats::Client,
 };
@@ -13,6 +13,7 @@ use geminga_rules::keys;
 
 use crate::{
     access::Caller,
+    bookmarks::Bookmarks,
     error::{ApiError, ApiResult},
     extract::Query,
     json::{CryptoAction, PayloadEncoding, encryption},
@@ -140,7 +141,16 @@ pub(super) fn names_consumer(query: &Query) -> bool {
 }
 
 /// Also answers with the index at which it starts, if that is within a batch.
-pub(super) fn reader(caller: &Caller, query: &Query) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
+pub(super) fn reader(
+    caller: &Caller,
+    query: &Query,
+    topic: &TopicName,
+) -> ApiResult<(ConsumerOptions, Option<(Position, u32)>)> {
+    let bookmarks =
+        query.text("bookmark").map_or(Ok(Vec::new()), |text| Bookmarks::read(topic, "bookmark", text.as_bytes()))?;
+    if !bookmarks.is_empty() && query.text("messageId").or(query.text("startTime")).is_some() {
+        return Err(ApiError::bad_request("a bookmark says where to start, so give no messageId or startTime with it"));
+    }
     let (is_inclusive, mut start_within) = (query.flag("inclusive")?, None);
     let (start, start_partition) = match (query.text("messageId"), query.time("startTime")?) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give messageId or startTime, not both")),
@@ -162,7 +172,7 @@ pub(super) fn reader(caller: &Caller, query: &Query) -> ApiResult<(ConsumerOptio
     };
     let spec = reader_spec(caller, query, name(query, "readerName", "reader")?, start)?;
     Ok((
-        ConsumerOptions { start_partition, ..ConsumerOptions::new(spec, Pacing::Reader(window(query)?)) },
+        ConsumerOptions { start_partition, bookmarks, ..ConsumerOptions::new(spec, Pacing::Reader(window(query)?)) },
         start_within,
     ))
 }

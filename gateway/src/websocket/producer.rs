@@ -3,6 +3,7 @@
 use axum::{http::StatusCode, response::Response};
 use geminga_protocol::{MessageId, Position, Timestamp, TopicName};
 use geminga_routing::{Deduplication, Producer, Receipt};
+use serde_json::json;
 
 use super::{
     frames::{Context, Incoming, for_each_frame},
@@ -43,9 +44,13 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
         Publisher::new(gateway.demands_of(&topic), &parameters, producer.last_sequence_id(), upgrade.format.encoding);
     let limits =
         SocketLimits { frame_bytes_max: 2 * message_bytes_max + FRAME_SLACK_BYTES, busy_read_bytes: READ_BYTES };
-    upgrade.accept(topic.tenant(), limits, |socket| {
-        Box::pin(Box::new(Session { gateway, topic, socket, producer, publisher }).run())
-    })
+    let last_sequence_id = producer.last_sequence_id();
+    upgrade.accept(
+        topic.tenant(),
+        limits,
+        || json!({"lastSequenceId": last_sequence_id}),
+        |socket| Box::pin(Box::new(Session { gateway, topic, socket, producer, publisher }).run()),
+    )
 }
 
 struct Session {

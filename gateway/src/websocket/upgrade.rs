@@ -11,10 +11,12 @@ use futures_util::future::BoxFuture;
 use geminga_protocol::TenantName;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use serde_json::Value;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
     credentials::Credentials,
+    greeting::{GREETING, opening},
     parameters::{self, Format},
     socket::{Socket, SocketLimits},
 };
@@ -33,9 +35,14 @@ pub(super) struct Upgrade {
     pub(super) format: Format,
     pub(super) address: String,
     pub(super) caller: Caller,
+    greets: bool,
+    handshake: Handshake,
+}
+
+pub(super) struct Handshake {
     accept_key: String,
     names_protocol: bool,
-    upgraded: OnUpgrade,
+    pub(super) upgraded: OnUpgrade,
 }
 
 impl FromRequestParts<Gateway> for Upgrade {
@@ -44,7 +51,46 @@ impl FromRequestParts<Gateway> for Upgrade {
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> ApiResult<Self> {
         let Extension::<Caller>(caller) =
             Extension::from_request_parts(parts, gateway).await.map_err(ApiError::internal)?;
-        let (headers, upgraded) = (&parts.headers, parts.extensions.remove());
+        let (handshake, gateway, query) = (Handshake::of(parts)?, gateway.clone(), Query::of(&parts.uri));
+        let (format, address, greets) =
+            (parameters::format(&query)?, caller.address.to_string(), query.flag(GREETING)?);
+        Ok(Self { gateway, query, format, address, caller, greets, handshake })
+    }
+}
+
+impl Upgrade {
+    pub(super) fn accept(
+        self,
+        tenant: TenantName,
+        limits: SocketLimits,
+        greeting: impl FnOnce() -> Value,
+        serve: impl FnOnce(Socket) -> BoxFuture<'static, ()> + Send + 'static,
+    ) -> ApiResult<Response> {
+        let Self { gateway, format, caller, greets, handshake, .. } = self;
+        let (response, greeting) = (handshake.response(&gateway), greets.then(|| opening(&gateway, greeting())));
+        let (stopping, tenant) = (gateway.stopping.child_token(), gateway.tenants.of(Some(tenant)));
+        let (credentials, turns) = (Credentials::new(gateway.clone(), caller), tenant.turns.clone());
+        // Boxed, so that the task does not keep room for what has moved on into the session.
+        let start = Box::pin(async move {
+            let stream = TokioIo::new(handshake.upgraded.await?);
+            let mut socket = Socket::new(stream, limits, format.framing, credentials, tenant, stopping);
+            greeting.into_iter().for_each(|text| socket.outbox.push(text.len(), |frame| frame.push_str(&text)));
+            hyper::Result::Ok(serve(socket))
+        });
+        gateway.tasks.spawn(turns.run(async move {
+            let started = start.await;
+            match started {
+                Ok(session) => session.await,
+                Err(error) => tracing::debug!(%error, "a client left during its handshake"),
+            }
+        }));
+        response
+    }
+}
+
+impl Handshake {
+    pub(super) fn of(parts: &Parts) -> ApiResult<Self> {
+        let (headers, upgraded) = (&parts.headers, parts.extensions.get().cloned());
         let says = |name: HeaderName, word: &str| {
             headers.get(name).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
         };
@@ -61,41 +107,17 @@ impl FromRequestParts<Gateway> for Upgrade {
         if !names_protocol && offered_protocols(headers).any(|protocol| protocol.starts_with(BEARER_PROTOCOL)) {
             return Err(ApiError::bad_request("offer the subprotocol geminga beside the one that holds the token"));
         }
-        let (gateway, query, accept_key) = (gateway.clone(), Query::of(&parts.uri), derive_accept_key(key.as_bytes()));
-        let (format, address) = (parameters::format(&query)?, caller.address.to_string());
-        Ok(Self { gateway, query, format, address, caller, accept_key, names_protocol, upgraded })
+        Ok(Self { accept_key: derive_accept_key(key.as_bytes()), names_protocol, upgraded })
     }
-}
 
-impl Upgrade {
-    pub(super) fn accept(
-        self,
-        tenant: TenantName,
-        limits: SocketLimits,
-        serve: impl FnOnce(Socket) -> BoxFuture<'static, ()> + Send + 'static,
-    ) -> ApiResult<Response> {
-        let Self { gateway, format, caller, accept_key, names_protocol, upgraded, .. } = self;
-        let (stopping, tenant) = (gateway.stopping.child_token(), gateway.tenants.of(Some(tenant)));
-        let (credentials, turns) = (Credentials::new(gateway.clone(), caller), tenant.turns.clone());
-        // Boxed, so that the task does not keep room for what has moved on into the session.
-        let start = Box::pin(async move {
-            let stream = TokioIo::new(upgraded.await?);
-            hyper::Result::Ok(serve(Socket::new(stream, limits, format.framing, credentials, tenant, stopping)))
-        });
-        gateway.tasks.spawn(turns.run(async move {
-            let started = start.await;
-            match started {
-                Ok(session) => session.await,
-                Err(error) => tracing::debug!(%error, "a client left during its handshake"),
-            }
-        }));
+    pub(super) fn response(&self, gateway: &Gateway) -> ApiResult<Response> {
         let mut response = Response::builder()
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .header(header::CONNECTION, "Upgrade")
             .header(header::UPGRADE, "websocket")
-            .header(header::SEC_WEBSOCKET_ACCEPT, accept_key)
+            .header(header::SEC_WEBSOCKET_ACCEPT, &self.accept_key)
             .header("geminga-max-message-size", gateway.config.message_bytes_max);
-        if names_protocol {
+        if self.names_protocol {
             response = response.header(header::SEC_WEBSOCKET_PROTOCOL, PROTOCOL);
         }
         response.body(Body::empty()).map_err(ApiError::internal)

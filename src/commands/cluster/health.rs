@@ -39,7 +39,9 @@ impl HealthFlags {
         let Some(listener) = self.http.map(|address| listen(address, "--http")).transpose()? else { return Ok(health) };
         health.address = Some(listener.local_addr()?);
         let probes = axum::Router::new().route("/healthz", get("ok")).route("/readyz", get(readiness));
-        tokio::spawn(axum::serve(listener, probes.route("/metrics", get(scrape)).with_state(health.clone())).into_future());
+        tokio::spawn(
+            axum::serve(listener, probes.route("/metrics", get(scrape)).with_state(health.clone())).into_future(),
+        );
         Ok(health)
     }
 }

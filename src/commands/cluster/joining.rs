@@ -1,11 +1,6 @@
 //! What every role does to join its cluster: waits for the catalogue, reads the secret, and keeps a lease.
 
-use std::{
-    net::SocketAddr,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::Args;

@@ -13,7 +13,10 @@ use geminga_tier::TierConfig;
 use geminga_topic_owner::OwnerConfig;
 use tokio_util::sync::CancellationToken;
 
-use super::{health::HealthFlags, joining::{ClusterFlags, PortFlags, patiently}};
+use super::{
+    health::HealthFlags,
+    joining::{ClusterFlags, PortFlags, patiently},
+};
 use crate::{
     commands::{
         gateway_flags::{GatewayFlags, other_ports},
@@ -66,7 +69,8 @@ impl Gateway {
             let (id, board) = (MemberId(rand::random::<u64>() >> 1), services.board.clone());
             let (storage_nodes, process_metrics) =
                 (dialer.storage_nodes(), services.metrics("gateway", &shares).for_gateway());
-            let backend = Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes, process_metrics };
+            let backend =
+                Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes, process_metrics };
             Ok(services.beside(geminga_gateway::serve(listeners, config, backend, stopping)).await??)
         };
         self.cluster.server.run(serve).await
@@ -141,7 +145,8 @@ impl Controller {
             let lease =
                 unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, address.unwrap_or_default()));
             let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
-            let (ledgers, shares) = (services.ledgers(dialer.storage_nodes()), Shares::of(self.cluster.server.memory()?));
+            let (ledgers, shares) =
+                (services.ledgers(dialer.storage_nodes()), Shares::of(self.cluster.server.memory()?));
             services.spawn(Services::controller(owners, ledgers.clone()).run(id));
             let controller = Some((id, catalogue.clone(), ledgers));
             health.set_ready(Metrics { controller, ..services.metrics("controller", &shares) });
@@ -207,7 +212,12 @@ impl Storage {
             };
             unless_stopped!(stopping, patiently(register));
             catalogue.close().await;
-            health.set_ready(Metrics { role: "storage-node", memory_budget, node: Some(node.clone()), ..Metrics::default() });
+            health.set_ready(Metrics {
+                role: "storage-node",
+                memory_budget,
+                node: Some(node.clone()),
+                ..Metrics::default()
+            });
             announce(format_args!("Geminga {VERSION} storage-node {id} is listening on {address}"));
             stopping
                 .run_until_cancelled(socket::serve(listener, Service::Storage(id, node.clone()), dialer.credentials))

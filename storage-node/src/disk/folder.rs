@@ -45,6 +45,10 @@ impl Folder {
         }
     }
 
+    pub fn has_direct_io(&self) -> bool {
+        self.direct
+    }
+
     fn probe(&self) -> io::Result<()> {
         let file = self.create("probe", Access::Direct)?;
         file.write_at(0, AlignedBuffer::default().slice(PAGE))?;

@@ -63,7 +63,9 @@ impl Journal {
             None => {
                 let name = FileId::Journal(self.position.segment).to_string();
                 let file = match spares.take() {
-                    Some(spare) => self.disk.rename(&spare, &name).and_then(|()| self.disk.open(&name, Access::Direct))?,
+                    Some(spare) => {
+                        self.disk.rename(&spare, &name).and_then(|()| self.disk.open(&name, Access::Direct))?
+                    }
                     None => self.disk.create(&name, Access::Direct)?,
                 };
                 self.disk.sync()?;

@@ -295,6 +295,10 @@ impl<T> Consumer<T> {
         self.answers.pop_front()
     }
 
+    pub fn withdraw_permits(&mut self) {
+        self.permits = 0;
+    }
+
     pub fn grant(&mut self, permits: u32) {
         self.permits = self.permits.saturating_add(permits.into());
         if let Pacing::Reader(window) = self.options.pacing {
