@@ -29,12 +29,26 @@ function askForToken(why) {
   app.querySelector("input")?.focus();
 }
 
+/**
+ * As in Pulsar, 401 also answers a good token that lacks a right. Only asking who the caller is tells them apart.
+ * @param {AbortSignal} signal
+ */
+function watchToken(signal) {
+  const check = async () => {
+    const failure = await Session.identify(storedToken()).then(() => null, (error) => error);
+    // Any other failure is the page's to report, which meets it too.
+    if (hasStatus(failure, 401) && !signal.aborted) askForToken(reasonOf(failure));
+    else watchToken(signal);
+  };
+  apiEvents.addEventListener("unauthorized", check, { signal, once: true });
+}
+
 async function start() {
   const signal = endSession();
   try {
     const session = await Session.open();
     if (signal.aborted) return;
-    apiEvents.addEventListener("unauthorized", () => void start(), { signal, once: true });
+    watchToken(signal);
     showPages(app, session, { signal, signOut: () => askForToken() });
   } catch (error) {
     if (signal.aborted) return;

@@ -14,7 +14,12 @@ const DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium" });
 export const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"].map((name, power) => [name, 1024 ** power]);
 
 /** @type {Units} */
-export const TIME_UNITS = [["seconds", 1], ["minutes", 60], ["hours", 3600], ["days", 86400]];
+export const TIME_UNITS = [
+  ["seconds", 1],
+  ["minutes", 60],
+  ["hours", 3600],
+  ["days", 86400],
+];
 
 /** @param {number} value */
 export const count = (value) => WHOLE.format(value);

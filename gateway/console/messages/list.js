@@ -32,7 +32,7 @@ export class MessageList {
     this.#kept.push({ data });
     this.#characters += data.length;
     while (this.length > ROWS_MAX || (this.#characters > CHARACTERS_MAX && this.length > 1)) this.#dropOldest();
-    this.#timer ||= setTimeout(() => this.#flush(), BATCH_MS);
+    if (!this.#timer) this.#timer = setTimeout(() => this.#flush(), BATCH_MS);
   }
 
   clear() {

@@ -29,7 +29,10 @@ function isJson(text) {
   }
 }
 
-/** Works on the tokens, since parsing and printing would round large numbers and drop repeated keys. @param {string} json */
+/**
+ * Works on the tokens, since parsing and printing would round large numbers and drop repeated keys.
+ * @param {string} json
+ */
 function indented(json) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.min(depth, INDENT_MAX))}`;

@@ -39,7 +39,8 @@ async function messagesOf(response, partition) {
   if (chunks > 1) return [{ ...entry, note: `Chunk ${Number(text("chunk-id")) + 1} of ${chunks} of one message.` }];
   if (!members) return [entry];
   try {
-    const note = members > MEMBERS_SHOWN && `Its batch has ${count(members)} messages; the first ${MEMBERS_SHOWN} are shown.`;
+    const note =
+      members > MEMBERS_SHOWN && `Its batch has ${count(members)} messages; the first ${MEMBERS_SHOWN} are shown.`;
     return membersOf({ ...entry, note: note || undefined }, Math.min(members, MEMBERS_SHOWN), partition);
   } catch (error) {
     if (!(error instanceof RangeError)) throw error;
@@ -60,7 +61,11 @@ export async function peek(topic, subscription, position, signal) {
   return response && messagesOf(response, topic.index);
 }
 
-/** When its last few messages began, or 0 if it holds no more than those. @param {Topic} topic @param {AbortSignal} signal */
+/**
+ * When its last few messages began, or 0 if it holds no more than those.
+ * @param {Topic} topic
+ * @param {AbortSignal} signal
+ */
 async function recentTimeOf(topic, signal) {
   const examine = async (/** @type {number} */ messagePosition) => {
     const response = await request("GET", withQuery(`${topic.admin}/examinemessage`, { messagePosition }), { signal });

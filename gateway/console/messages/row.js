@@ -24,7 +24,9 @@ function payloadView(message) {
   const head = div(
     "payload-head",
     badge(kind),
-    muted(shownBytes < payload.length ? `The first ${bytes(shownBytes)} of ${bytes(payload.length)}` : bytes(shownBytes)),
+    muted(
+      shownBytes < payload.length ? `The first ${bytes(shownBytes)} of ${bytes(payload.length)}` : bytes(shownBytes),
+    ),
     div(
       "actions",
       kind !== "Binary" && button("Copy", copyText, { kind: "quiet", icon: "copy" }),

@@ -80,7 +80,8 @@ export class Tail {
         onOpen();
         onState("live");
       }
-      if (!recent || Date.now() - recent.since > FLOOD.millis) recent = { since: Date.now(), messages: 0, characters: 0 };
+      if (!recent || Date.now() - recent.since > FLOOD.millis)
+        recent = { since: Date.now(), messages: 0, characters: 0 };
       this.#place = place ?? this.#place;
       if (data === undefined) continue;
       onMessage(data);

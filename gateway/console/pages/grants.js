@@ -51,14 +51,15 @@ function editGrant(page, path, grant) {
 }
 
 /** @param {Page} page @param {string} path @param {Grant} grant */
-const revoke = (page, path, { role }) => ask({
-  title: "Revoke this grant?",
-  text: ["Producers and consumers of ", name(role), " that rely on it are closed within two seconds."],
-  verb: "Revoke",
-  isDangerous: true,
-  page,
-  run: () => call("DELETE", `${path}/${segment(role)}`).then(() => `Revoked the grant of ${role}.`),
-});
+const revoke = (page, path, { role }) =>
+  ask({
+    title: "Revoke this grant?",
+    text: ["Producers and consumers of ", name(role), " that rely on it are closed within two seconds."],
+    verb: "Revoke",
+    isDangerous: true,
+    page,
+    run: () => call("DELETE", `${path}/${segment(role)}`).then(() => `Revoked the grant of ${role}.`),
+  });
 
 /**
  * A topic's own route adds its namespace's grants to its own. The namespace's policies keep the two apart.
@@ -69,7 +70,8 @@ const revoke = (page, path, { role }) => ask({
 async function loadGrants(page, namespace, topic) {
   const { namespace_auth: shared, destination_auth: byTopic } = (await page.get(namespace.admin)).auth_policies;
   /** @param {Record<string, string[]>} grants @param {boolean} isInherited @returns {Grant[]} */
-  const rows = (grants, isInherited) => Object.entries(grants).map(([role, actions]) => ({ role, actions, isInherited }));
+  const rows = (grants, isInherited) =>
+    Object.entries(grants).map(([role, actions]) => ({ role, actions, isInherited }));
   return topic ? [...rows(byTopic[topic.name] ?? {}, false), ...rows(shared, true)] : rows(shared, false);
 }
 
@@ -80,11 +82,19 @@ export async function grantsCard(page, namespace, topic) {
     { text: "Edit…", run: () => editGrant(page, path, grant) },
     { text: "Revoke…", run: () => revoke(page, path, grant), isDangerous: true },
   ];
-  const origin = (/** @type {Grant} */ it) => (it.isInherited ? link(`${namespace.link}/grants`, "Namespace") : "This topic");
+  const origin = (/** @type {Grant} */ it) =>
+    it.isInherited ? link(`${namespace.link}/grants`, "Namespace") : "This topic";
   /** @type {(Column<Grant> | false)[]} */
   const columns = [
     { title: "Role", kind: "wide", cell: (grant) => name(grant.role) },
-    { title: "May", cell: (grant) => div("with-badges", grant.actions.map((action) => badge(action, "info"))) },
+    {
+      title: "May",
+      cell: (grant) =>
+        div(
+          "with-badges",
+          grant.actions.map((action) => badge(action, "info")),
+        ),
+    },
     topic !== undefined && { title: "Granted on", cell: origin },
     {
       title: "Actions",
@@ -97,7 +107,8 @@ export async function grantsCard(page, namespace, topic) {
     columns,
     key: (grant) => `${grant.isInherited} ${grant.role}`,
     text: (grant) => grant.role,
-    empty: () => emptyState("lock", "No grants", "Only the tenant’s admins and superusers can produce or consume here."),
+    empty: () =>
+      emptyState("lock", "No grants", "Only the tenant’s admins and superusers can produce or consume here."),
   });
   await page.live(() => loadGrants(page, namespace, topic), grants.show, ON_CHANGE);
   if (!page.session.isGuarded) return unguardedCard();

@@ -22,18 +22,19 @@ const TABS = [
 ];
 
 /** @param {Namespace} namespace */
-const deleteNamespace = (namespace) => ask({
-  title: "Delete this namespace?",
-  text: [name(namespace.name), " is deleted with all its topics and messages. This cannot be undone."],
-  verb: "Delete namespace",
-  isDangerous: true,
-  typeToConfirm: namespace.local,
-  async run() {
-    await call("DELETE", `${namespace.admin}?force=true`);
-    goTo(namespace.tenant.link);
-    return `Deleted the namespace ${namespace.name}.`;
-  },
-});
+const deleteNamespace = (namespace) =>
+  ask({
+    title: "Delete this namespace?",
+    text: [name(namespace.name), " is deleted with all its topics and messages. This cannot be undone."],
+    verb: "Delete namespace",
+    isDangerous: true,
+    typeToConfirm: namespace.local,
+    async run() {
+      await call("DELETE", `${namespace.admin}?force=true`);
+      goTo(namespace.tenant.link);
+      return `Deleted the namespace ${namespace.name}.`;
+    },
+  });
 
 /** @param {Page} page @param {Namespace} namespace @param {string} tab */
 export function namespacePage(page, namespace, tab) {

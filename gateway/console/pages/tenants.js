@@ -41,7 +41,12 @@ function createTenant(session) {
 function noTenants(session) {
   if (session.isSuperuser) return emptyState("tenant", "No tenants", "Create one for each team or customer.");
   const advice = ["The role ", name(session.role ?? ""), " can still open a topic on which it has a grant."];
-  return emptyState("lock", "You administer no tenant", advice, button("Open a topic…", () => openFinder(session)));
+  return emptyState(
+    "lock",
+    "You administer no tenant",
+    advice,
+    button("Open a topic…", () => openFinder(session)),
+  );
 }
 
 /** @param {Page} page */
@@ -69,6 +74,9 @@ export async function tenantsPage(page) {
   });
   await page.live(() => session.loadTenants(), tenants.show, POLL_MS);
   const create = button("New tenant", () => createTenant(session), { kind: "primary", icon: "plus" });
-  const list = card({ title: session.isSuperuser ? "All tenants" : "Your tenants", actions: tenants.search }, tenants.body);
+  const list = card(
+    { title: session.isSuperuser ? "All tenants" : "Your tenants", actions: tenants.search },
+    tenants.body,
+  );
   return view({ title: "Tenants", actions: session.isSuperuser && create }, list);
 }

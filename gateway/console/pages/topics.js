@@ -29,7 +29,10 @@ async function createTopic(page, tenant, namespace) {
   /** @type {string[]} */
   const names = namespace ? [namespace.name] : await page.get(tenant.namespaces);
   if (names.length === 0) throw new Error("a topic needs a namespace; create one first");
-  const place = selectField("Namespace", names.map((each) => [each, each]));
+  const place = selectField(
+    "Namespace",
+    names.map((each) => [each, each]),
+  );
   const local = textField("Name", { required: true });
   const help = "Partitions spread a busy topic over several owners. Order then holds for each key.";
   const partitions = numberField("Partitions", null, { placeholder: "None", max: PARTITIONS_MAX, help });
@@ -39,7 +42,11 @@ async function createTopic(page, tenant, namespace) {
     fields: [local, !namespace && place, partitions, stores],
     verb: "Create",
     async run() {
-      const topic = new Topic(stores.read() ? "persistent" : "non-persistent", Namespace.parse(place.read()), local.read());
+      const topic = new Topic(
+        stores.read() ? "persistent" : "non-persistent",
+        Namespace.parse(place.read()),
+        local.read(),
+      );
       const json = partitions.read();
       await (json ? call("PUT", `${topic.admin}/partitions`, { json }) : call("PUT", topic.admin));
       goTo(topic.link);
@@ -107,15 +114,19 @@ export async function topicsCard(page, tenant, namespace) {
     render(total, muted(search ? `${plural(found.total, "topic")} found` : plural(found.total, "topic")));
     box.hidden = found.total === 0 && !search && document.activeElement?.parentElement !== box;
     if (found.total === 0) return render(body, search ? noMatches("topics", search) : noTopics(namespace));
-    const list = table([
-      { title: "Topic", kind: "wide", cell: title },
-      !namespace && { title: "Namespace", cell: home },
-      column("In", (stats) => stats.msgRateIn, rate),
-      column("Out", (stats) => stats.msgRateOut, rate),
-      column("Backlog", backlogOf),
-      column("Subscriptions", (stats) => durableOf(stats).length),
-      column("Stored", (stats) => stats.storageSize, bytes),
-    ], rows, (row) => row.topic.name);
+    const list = table(
+      [
+        { title: "Topic", kind: "wide", cell: title },
+        !namespace && { title: "Namespace", cell: home },
+        column("In", (stats) => stats.msgRateIn, rate),
+        column("Out", (stats) => stats.msgRateOut, rate),
+        column("Backlog", backlogOf),
+        column("Subscriptions", (stats) => durableOf(stats).length),
+        column("Stored", (stats) => stats.storageSize, bytes),
+      ],
+      rows,
+      (row) => row.topic.name,
+    );
     render(body, list, topicPager(page, found, turn));
   }
 
@@ -137,12 +148,18 @@ export async function topicsCard(page, tenant, namespace) {
   });
   const load = () => {
     const [search, after] = [page.query.get("search"), page.query.get("after")];
-    return page.get(withQuery(`${tenant.api}/topics`, { namespace: namespace?.local, search, after, limit: PAGE_SIZE }));
+    return page.get(
+      withQuery(`${tenant.api}/topics`, { namespace: namespace?.local, search, after, limit: PAGE_SIZE }),
+    );
   };
-  const update = await page.live(load, (fresh) => {
-    found = fresh;
-    draw();
-  }, POLL_MS);
+  const update = await page.live(
+    load,
+    (fresh) => {
+      found = fresh;
+      draw();
+    },
+    POLL_MS,
+  );
 
   const create = () => attempt(() => createTopic(page, tenant, namespace));
   const actions = [box, button("New topic", create, { kind: "primary", icon: "plus" })];

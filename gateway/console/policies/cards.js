@@ -19,9 +19,9 @@ import { STORING } from "./storing.js";
 
 const GROUPS = {
   "Keeping messages": KEEPING,
-  "Storage": STORING,
-  "Rates": RATES,
-  "Limits": LIMITS,
+  Storage: STORING,
+  Rates: RATES,
+  Limits: LIMITS,
   "What clients may do": ABILITIES,
 };
 
@@ -58,14 +58,16 @@ function edit({ level, policy, path }, { applied }, row) {
 }
 
 /** @param {Setting} setting @param {{refresh: () => Promise<void>}} row */
-const clear = ({ level, policy, path }, row) => ask({
-  title: `Clear the policy “${policy.title}”?`,
-  text: [`The ${level} then follows ${FALLBACKS[level]}. `, policy.risk?.(null)],
-  verb: "Clear",
-  isDangerous: true,
-  page: row,
-  run: () => call("DELETE", policy.clearPath?.(path, level) ?? path).then(() => `Cleared the policy “${policy.title}”.`),
-});
+const clear = ({ level, policy, path }, row) =>
+  ask({
+    title: `Clear the policy “${policy.title}”?`,
+    text: [`The ${level} then follows ${FALLBACKS[level]}. `, policy.risk?.(null)],
+    verb: "Clear",
+    isDangerous: true,
+    page: row,
+    run: () =>
+      call("DELETE", policy.clearPath?.(path, level) ?? path).then(() => `Cleared the policy “${policy.title}”.`),
+  });
 
 /** @param {Setting} setting */
 async function policyRow(setting) {
@@ -73,28 +75,38 @@ async function policyRow(setting) {
   const { title, help, describe } = policy;
   const [value, actions] = [div("policy-value"), slot()];
   const row = { refresh: () => update() };
-  const update = await page.live(() => load(setting), (values) => {
-    const { own, applied } = values;
-    const text = applied === null ? "Not set" : describe(applied);
-    render(value, own === null ? span("muted", text) : [h("strong", {}, text), badge("Set here", "info")]);
-    const change = button("Edit", () => edit(setting, values, row), { label: `Edit ${title}` });
-    const remove = own !== null && button("Clear", () => clear(setting, row), { kind: "quiet", label: `Clear ${title}` });
-    change.dataset.key = "edit";
-    render(actions, remove, change);
-  }, ON_CHANGE);
+  const update = await page.live(
+    () => load(setting),
+    (values) => {
+      const { own, applied } = values;
+      const text = applied === null ? "Not set" : describe(applied);
+      render(value, own === null ? span("muted", text) : [h("strong", {}, text), badge("Set here", "info")]);
+      const change = button("Edit", () => edit(setting, values, row), { label: `Edit ${title}` });
+      const remove =
+        own !== null && button("Clear", () => clear(setting, row), { kind: "quiet", label: `Clear ${title}` });
+      change.dataset.key = "edit";
+      render(actions, remove, change);
+    },
+    ON_CHANGE,
+  );
   const about = div("policy-name", title, div("detail", help));
   return h("div", { class: "policy", role: "group", "aria-label": title }, about, value, div("actions", actions));
 }
 
 /** @param {Page} page @param {Level} level @param {{admin: string}} place */
 export async function policyCards(page, level, { admin }) {
-  const cards = await Promise.all(Object.entries(GROUPS).map(async ([title, policies]) => {
-    const offered = policies.filter((policy) => policy.routes[level]);
-    const rows = offered.map((policy) => policyRow({ page, level, policy, path: `${admin}/${policy.routes[level]}` }));
-    return card({ title }, await Promise.all(rows));
-  }));
-  const intro = level === "topic"
-    ? "What is not set here comes from the namespace, or else from the broker’s default."
-    : "These hold for each topic that has none of its own. What is not set follows the broker’s default.";
+  const cards = await Promise.all(
+    Object.entries(GROUPS).map(async ([title, policies]) => {
+      const offered = policies.filter((policy) => policy.routes[level]);
+      const rows = offered.map((policy) =>
+        policyRow({ page, level, policy, path: `${admin}/${policy.routes[level]}` }),
+      );
+      return card({ title }, await Promise.all(rows));
+    }),
+  );
+  const intro =
+    level === "topic"
+      ? "What is not set here comes from the namespace, or else from the broker’s default."
+      : "These hold for each topic that has none of its own. What is not set follows the broker’s default.";
   return [h("p", { class: "muted" }, intro), ...cards];
 }

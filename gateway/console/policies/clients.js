@@ -113,17 +113,22 @@ export const ABILITIES = [
     title: "Creating topics",
     help: "Whether a client’s first use creates a topic.",
     routes: { namespace: "autoTopicCreation" },
-    describe: (value) => CREATES_TOPICS.describe(value) +
+    describe: (value) =>
+      CREATES_TOPICS.describe(value) +
       (value.defaultNumPartitions > 0 ? `, with ${plural(value.defaultNumPartitions, "partition")}` : ""),
     edit(value) {
       const [isOn] = CREATES_TOPICS.edit(value).fields;
       const hints = { placeholder: "None", max: PARTITIONS_MAX };
       const partitions = numberField("Partitions", limitOrNull(value?.defaultNumPartitions), hints);
       const allows = () => isOn.read() === "on";
-      const shape = () => (allows() && partitions.read()
-        ? { topicType: "partitioned", defaultNumPartitions: partitions.read() }
-        : { topicType: "non-partitioned" });
-      return { fields: [isOn, when(allows, partitions)], read: () => ({ allowAutoTopicCreation: allows(), ...shape() }) };
+      const shape = () =>
+        allows() && partitions.read()
+          ? { topicType: "partitioned", defaultNumPartitions: partitions.read() }
+          : { topicType: "non-partitioned" };
+      return {
+        fields: [isOn, when(allows, partitions)],
+        read: () => ({ allowAutoTopicCreation: allows(), ...shape() }),
+      };
     },
   },
   {
@@ -139,7 +144,11 @@ export const ABILITIES = [
     pick: (types) => (types.length > 0 ? types : null),
     describe: (types) => types.join(", "),
     edit(value) {
-      const field = checksField("Allowed types", TYPES.map((type) => [type]), value ?? TYPES);
+      const field = checksField(
+        "Allowed types",
+        TYPES.map((type) => [type]),
+        value ?? TYPES,
+      );
       const read = () => {
         if (field.read().length === 0) throw new Error("choose at least one type");
         return field.read();
@@ -151,8 +160,11 @@ export const ABILITIES = [
     title: "Delayed delivery",
     help: "Where it is off, new messages are due at once.",
     routes: onBoth("delayedDelivery"),
-    describe: (value) => HOLDS_DELAYED.describe(value) +
-      (value.active && value.maxDeliveryDelayInMillis > 0 ? `, up to ${duration(value.maxDeliveryDelayInMillis / 1000)}` : ""),
+    describe: (value) =>
+      HOLDS_DELAYED.describe(value) +
+      (value.active && value.maxDeliveryDelayInMillis > 0
+        ? `, up to ${duration(value.maxDeliveryDelayInMillis / 1000)}`
+        : ""),
     edit(value) {
       const [isOn] = HOLDS_DELAYED.edit(value).fields;
       const seconds = limitOrNull(value?.maxDeliveryDelayInMillis / 1000);

@@ -37,7 +37,10 @@ const RETENTION = {
   },
   edit(value) {
     const hints = { placeholder: NO_LIMIT };
-    const keeps = selectField("Keep", [["some", "Messages within these limits"], ["none", "Nothing"]]);
+    const keeps = selectField("Keep", [
+      ["some", "Messages within these limits"],
+      ["none", "Nothing"],
+    ]);
     const minutes = limitOrNull(value?.retentionTimeInMinutes);
     const time = quantityField("For", minutes, timeUnitsFrom(60), { ...hints, unit: "days" });
     const size = quantityField("Up to", limitOrNull(value?.retentionSizeInMB), MIB_UNITS, { ...hints, unit: "GiB" });
@@ -48,15 +51,17 @@ const RETENTION = {
       read: () => ({ retentionTimeInMinutes: limit(time), retentionSizeInMB: limit(size) }),
     };
   },
-  risk: (value) => (value?.retentionTimeInMinutes !== -1 || value.retentionSizeInMB !== -1) &&
+  risk: (value) =>
+    (value?.retentionTimeInMinutes !== -1 || value.retentionSizeInMB !== -1) &&
     "Acknowledged messages that are past the new limits are deleted for good.",
 };
 
 /** @param {"size" | "age"} kind @returns {Policy} */
 function backlogQuota(kind) {
-  const { type, key, units, unit, format } = kind === "size"
-    ? { type: "destination_storage", key: "limitSize", units: BYTE_UNITS, unit: "GiB", format: bytes }
-    : { type: "message_age", key: "limitTime", units: TIME_UNITS, unit: "hours", format: duration };
+  const { type, key, units, unit, format } =
+    kind === "size"
+      ? { type: "destination_storage", key: "limitSize", units: BYTE_UNITS, unit: "GiB", format: bytes }
+      : { type: "message_age", key: "limitTime", units: TIME_UNITS, unit: "hours", format: duration };
   return {
     title: `Backlog quota by ${kind}`,
     help: `What happens once a subscription’s backlog is too ${kind === "size" ? "large" : "old"}.`,
@@ -68,7 +73,10 @@ function backlogQuota(kind) {
       return isLimited ? `${format(value[key])}, then ${QUOTA_ACTIONS[value.policy]}` : NO_LIMIT;
     },
     edit(value) {
-      const limit = quantityField("Limit", value?.[key] >= 0 ? value[key] : null, units, { placeholder: NO_LIMIT, unit });
+      const limit = quantityField("Limit", value?.[key] >= 0 ? value[key] : null, units, {
+        placeholder: NO_LIMIT,
+        unit,
+      });
       const action = selectField("At the limit", Object.entries(QUOTA_ACTIONS), { value: value?.policy });
       return { fields: [limit, action], read: () => ({ [key]: limit.read() ?? -1, policy: action.read() }) };
     },

@@ -58,13 +58,18 @@ export const aSize = (label, none) => ({
 
 /** The units of time from `seconds` up, as multiples of that. @param {number} seconds */
 export const timeUnitsFrom = (seconds) =>
-  TIME_UNITS.filter(([, size]) => size >= seconds).map(([unit, size]) => /** @type {[string, number]} */ ([unit, size / seconds]));
+  TIME_UNITS.filter(([, size]) => size >= seconds).map(
+    ([unit, size]) => /** @type {[string, number]} */ ([unit, size / seconds]),
+  );
 
 /** @param {string} label @param {number} seconds In the API's unit. @returns {Kind} */
 export const aTime = (label, seconds) => ({
   describe: (value) => (value > 0 ? duration(value * seconds) : "Never"),
   edit(value) {
-    const field = quantityField(label, limitOrNull(value), timeUnitsFrom(seconds), { placeholder: "Never", unit: "hours" });
+    const field = quantityField(label, limitOrNull(value), timeUnitsFrom(seconds), {
+      placeholder: "Never",
+      unit: "hours",
+    });
     return editor(field, () => field.read() ?? 0);
   },
 });
@@ -75,7 +80,14 @@ export function aSwitch(label, key) {
   return {
     describe: (value) => (isOn(value) ? "On" : "Off"),
     edit(value) {
-      const field = selectField(label, [["on", "On"], ["off", "Off"]], { value: isOn(value) === false ? "off" : "on" });
+      const field = selectField(
+        label,
+        [
+          ["on", "On"],
+          ["off", "Off"],
+        ],
+        { value: isOn(value) === false ? "off" : "on" },
+      );
       return editor(field, () => (key ? { [key]: field.read() === "on" } : field.read() === "on"));
     },
   };

@@ -21,8 +21,10 @@ const REPLICATION = {
   describe: (it) =>
     `${it.bookkeeperWriteQuorum} over ${it.bookkeeperEnsemble}, acknowledged by ${it.bookkeeperAckQuorum}`,
   edit(value) {
-    const field = (/** @type {string} */ label, /** @type {string} */ key, /** @type {string} */ help) =>
-      ({ key, ...numberField(label, value?.[key], { required: true, help }) });
+    const field = (/** @type {string} */ label, /** @type {string} */ key, /** @type {string} */ help) => ({
+      key,
+      ...numberField(label, value?.[key], { required: true, help }),
+    });
     const fields = [
       field("Ensemble", "bookkeeperEnsemble", "The nodes that a ledger is spread over."),
       field("Write quorum", "bookkeeperWriteQuorum", "The copies of each message."),
@@ -38,14 +40,25 @@ const TIERING = {
   help: "When older ledgers move to the tier.",
   routes: onBoth("offloadPolicies"),
   clearPath: (path, level) => (level === "topic" ? path : path.replace(/offloadPolicies$/, "removeOffloadPolicies")),
-  describe: (value) => joined([
-    threshold(value[TIER_BYTES]) !== null && `Past ${bytes(value[TIER_BYTES])}`,
-    threshold(value[TIER_SECONDS]) !== null && `After ${duration(value[TIER_SECONDS])}`,
-  ], " · ", "Never"),
+  describe: (value) =>
+    joined(
+      [
+        threshold(value[TIER_BYTES]) !== null && `Past ${bytes(value[TIER_BYTES])}`,
+        threshold(value[TIER_SECONDS]) !== null && `After ${duration(value[TIER_SECONDS])}`,
+      ],
+      " · ",
+      "Never",
+    ),
   edit(value) {
     const placeholder = "Never";
-    const size = quantityField("Past a size of", threshold(value?.[TIER_BYTES]), BYTE_UNITS, { placeholder, unit: "GiB" });
-    const age = quantityField("At an age of", threshold(value?.[TIER_SECONDS]), TIME_UNITS, { placeholder, unit: "days" });
+    const size = quantityField("Past a size of", threshold(value?.[TIER_BYTES]), BYTE_UNITS, {
+      placeholder,
+      unit: "GiB",
+    });
+    const age = quantityField("At an age of", threshold(value?.[TIER_SECONDS]), TIME_UNITS, {
+      placeholder,
+      unit: "days",
+    });
     const read = () => ({ ...value, [TIER_BYTES]: size.read() ?? -1, [TIER_SECONDS]: age.read() ?? -1 });
     return { fields: [size, age], read };
   },

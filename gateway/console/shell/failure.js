@@ -9,11 +9,16 @@ import { button } from "../ui/parts.js";
 /** @import { IconName } from "../ui/icons.js" */
 /** @import { View } from "../ui/view.js" */
 
-/** @type {Record<number, [IconName, title: string, advice: string]>} By status. */
+/** @typedef {[IconName, title: string, advice: string]} Kind */
+
+/** @type {Kind} */
+const FORBIDDEN = ["lock", "You may not see this", "Ask an admin for the right, or sign in with another token."];
+
+/** @type {Record<number, Kind>} By status. */
 const KINDS = {
   0: ["alert", "The broker cannot be reached", "Check that it is running, and your connection to it."],
-  401: ["lock", "Sign in to see this", "This page needs a token."],
-  403: ["lock", "You may not see this", "Ask an admin for the right, or sign in with another token."],
+  401: FORBIDDEN,
+  403: FORBIDDEN,
   404: ["search", "Not found", "It may have been deleted, or the link may be mistyped."],
   503: ["alert", "The broker cannot answer now", "This often passes in seconds. If not, run geminga doctor."],
 };

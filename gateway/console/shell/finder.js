@@ -35,7 +35,8 @@ function resultsAtHand(session, text) {
   const results = ROUTES.flatMap(({ menu, path }) =>
     menu?.isOffered(session) ? [{ symbol: menu.icon, text: menu.title, place: "Page", link: `#${path}` }] : [],
   );
-  for (const it of session.tenants) results.push({ symbol: "tenant", text: it, place: "Tenant", link: new Tenant(it).link });
+  for (const it of session.tenants)
+    results.push({ symbol: "tenant", text: it, place: "Tenant", link: new Tenant(it).link });
   return results.filter((result) => result.text.toLowerCase().includes(text.toLowerCase()));
 }
 
@@ -49,7 +50,8 @@ async function topicsFound(session, search, signal) {
 
 /** @param {Session} session */
 function adviceFor({ tenants }) {
-  const scope = tenants.length > TENANTS_SEARCHED ? `Topics are searched in the first ${TENANTS_SEARCHED} tenants. ` : "";
+  const scope =
+    tenants.length > TENANTS_SEARCHED ? `Topics are searched in the first ${TENANTS_SEARCHED} tenants. ` : "";
   return `${scope}A full name such as acme/shop/orders opens that topic.`;
 }
 
@@ -76,7 +78,13 @@ export function openFinder(session) {
   function draw() {
     const options = results.map((result, index) => {
       const state = { id: `${id}-${index}`, "aria-selected": `${index === chosen}`, onclick: () => choose(result) };
-      return h("div", { role: "option", ...state }, icon(result.symbol), name(result.text), span("muted", result.place));
+      return h(
+        "div",
+        { role: "option", ...state },
+        icon(result.symbol),
+        name(result.text),
+        span("muted", result.place),
+      );
     });
     render(list, options);
     input.setAttribute("aria-activedescendant", results.length > 0 ? `${id}-${chosen}` : "");

@@ -23,7 +23,10 @@ const SHORTCUTS = [
 export function showShortcuts() {
   const title = "Keyboard shortcuts";
   const list = facts(SHORTCUTS.map(([keys, effect]) => [h("kbd", {}, keys), effect]));
-  const foot = div("dialog-foot", button("Close", () => dialog.close()));
+  const foot = div(
+    "dialog-foot",
+    button("Close", () => dialog.close()),
+  );
   /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { "aria-label": title }, div("", h("h2", {}, title), div("dialog-body", list), foot));
   showModal(dialog);

@@ -36,11 +36,12 @@ function tenantEntries({ tenants }, current) {
 /** @param {Session} session @param {() => void} signOut */
 function account({ role, isSuperuser, isGuarded, tenants, version }, signOut) {
   const standing = isSuperuser ? "Superuser" : tenants.length > 0 ? "Tenant admin" : "Client";
-  const themes = () => Object.entries(THEMES).map(([theme, text]) => ({
-    text,
-    isChosen: theme === chosenTheme(),
-    run: () => chooseTheme(theme),
-  }));
+  const themes = () =>
+    Object.entries(THEMES).map(([theme, text]) => ({
+      text,
+      isChosen: theme === chosenTheme(),
+      run: () => chooseTheme(theme),
+    }));
   const docs = { class: "button quiet square", href: "/docs", title: "API reference", "aria-label": "API reference" };
   return div(
     "side-foot",
@@ -49,9 +50,10 @@ function account({ role, isSuperuser, isGuarded, tenants, version }, signOut) {
       icon(isGuarded ? "user" : "server"),
       div("", h("strong", {}, name(role ?? "Open broker")), span("muted", isGuarded ? standing : "Asks for no token")),
       // With no token, the broker has let this browser in by its certificate or as the anonymous role.
-      isGuarded && (storedToken()
-        ? button("", signOut, { kind: "quiet", icon: "signOut", label: "Sign out" })
-        : button("Sign in", signOut)),
+      isGuarded &&
+        (storedToken()
+          ? button("", signOut, { kind: "quiet", icon: "signOut", label: "Sign out" })
+          : button("Sign in", signOut)),
     ),
     div(
       "side-tools",

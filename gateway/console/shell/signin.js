@@ -9,7 +9,10 @@ import { command, notice } from "../ui/parts.js";
 
 /** People paste it with quotes, line breaks or the header's first word. @param {string} text */
 function tokenIn(text) {
-  const token = text.replace(/^["']|["']$/g, "").replace(/^Bearer\s/i, "").replace(/\s/g, "");
+  const token = text
+    .replace(/^["']|["']$/g, "")
+    .replace(/^Bearer\s/i, "")
+    .replace(/\s/g, "");
   if (!/^[!-~]+$/.test(token)) throw new Error("that is not a token, which has three parts with dots between them");
   return token;
 }

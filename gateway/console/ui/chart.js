@@ -52,7 +52,8 @@ function lineChart({ title, lines, format, idle }) {
     const age = samples[samples.length - 1].time - time;
     return width - MARGIN.right - (age / shownSpan()) * (width - MARGIN.left - MARGIN.right);
   };
-  const shownSpan = () => SPANS_MS.find((it) => it >= samples[samples.length - 1].time - samples[0].time) ?? SPANS_MS[3];
+  const shownSpan = () =>
+    SPANS_MS.find((it) => it >= samples[samples.length - 1].time - samples[0].time) ?? SPANS_MS[3];
 
   /** @param {number} top @param {(value: number) => number} y */
   function axes(top, y) {
@@ -65,12 +66,17 @@ function lineChart({ title, lines, format, idle }) {
       {},
       levels,
       svg("text", { x: MARGIN.left, y: HEIGHT - 4 }, `${shownSpan() / 60_000} min ago`),
-      svg("text", { x: width - MARGIN.right, y: HEIGHT - 4, "text-anchor": "end" }, picked ? clock(picked.time) : "now"),
+      svg(
+        "text",
+        { x: width - MARGIN.right, y: HEIGHT - 4, "text-anchor": "end" },
+        picked ? clock(picked.time) : "now",
+      ),
     );
   }
 
   /** @param {number} value */
-  const label = (value) => (value === 0 ? "0" : isBinary ? bytes(value) : value < 1000 ? format(value) : compact(value));
+  const label = (value) =>
+    value === 0 ? "0" : isBinary ? bytes(value) : value < 1000 ? format(value) : compact(value);
 
   /** @param {string} key @param {number} index @param {(value: number) => number} y */
   function line(key, index, y) {
@@ -80,7 +86,10 @@ function lineChart({ title, lines, format, idle }) {
       const points = run.map(([time, each]) => `${x(time).toFixed(1)} ${y(each).toFixed(1)}`);
       const path = `M${points[0]}L${points.join("L")}`;
       const area = `${path}V${y(0)}H${x(run[0][0]).toFixed(1)}z`;
-      return [svg("path", { class: "area", d: area }), svg("path", { class: run.length > 1 ? "line" : "spot", d: path })];
+      return [
+        svg("path", { class: "area", d: area }),
+        svg("path", { class: run.length > 1 ? "line" : "spot", d: path }),
+      ];
     });
     const dot = value !== null && svg("circle", { cx: x(marked.time), cy: y(value), r: 3 });
     return svg("g", { class: `series-${index}` }, shapes, dot);
@@ -97,10 +106,21 @@ function lineChart({ title, lines, format, idle }) {
     const values = samples.flatMap((sample) => keys.map((key) => sample.values[key])).filter((it) => it !== null);
     const top = ceiling(Math.max(0, ...values), isBinary);
     const y = (/** @type {number} */ value) => MARGIN.top + (1 - value / top) * (HEIGHT - MARGIN.top - MARGIN.bottom);
-    const cursor = picked && svg("line", { class: "cursor", x1: x(picked.time), x2: x(picked.time), y1: y(top), y2: y(0) });
+    const cursor =
+      picked && svg("line", { class: "cursor", x1: x(picked.time), x2: x(picked.time), y1: y(top), y2: y(0) });
     const middle = { x: (width + MARGIN.left) / 2, y: y(top * 0.7), "text-anchor": "middle" };
     const note = values.length === 0 && svg("text", { class: "idle", ...middle }, idle);
-    render(plot, svg("svg", { width, height: HEIGHT }, axes(top, y), keys.map((key, at) => line(key, at, y)), cursor, note));
+    render(
+      plot,
+      svg(
+        "svg",
+        { width, height: HEIGHT, "aria-hidden": "true" },
+        axes(top, y),
+        keys.map((key, at) => line(key, at, y)),
+        cursor,
+        note,
+      ),
+    );
   }
 
   /** @param {Sample | undefined} sample */
@@ -142,7 +162,10 @@ function lineChart({ title, lines, format, idle }) {
 export function charts(definitions) {
   const all = definitions.filter((chart) => chart !== false).map(lineChart);
   return {
-    element: div("charts", all.map((chart) => chart.element)),
+    element: div(
+      "charts",
+      all.map((chart) => chart.element),
+    ),
     show: (/** @type {Sample[]} */ samples) => all.forEach((chart) => chart.show(samples)),
   };
 }

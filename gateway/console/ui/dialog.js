@@ -49,7 +49,12 @@ export function ask({ title, text, fields = [], verb, isDangerous, typeToConfirm
     "form",
     {},
     h("h2", { id }, title),
-    div("dialog-body", text && h("p", { id: `${id}-text` }, text), shown.map((field) => field.element), failure),
+    div(
+      "dialog-body",
+      text && h("p", { id: `${id}-text` }, text),
+      shown.map((field) => field.element),
+      failure,
+    ),
     div("dialog-foot", cancel, submit),
   );
   const role = isDangerous && "alertdialog";

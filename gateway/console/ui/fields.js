@@ -60,7 +60,14 @@ export function textArea(label, { help, placeholder, required, value, rows = 3, 
  */
 export function listField(label, items, hints) {
   const { element, read } = textArea(label, { ...hints, value: items.join("\n") });
-  return { element, read: () => read().split("\n").map((line) => line.trim()).filter(Boolean) };
+  return {
+    element,
+    read: () =>
+      read()
+        .split("\n")
+        .map((line) => line.trim())
+        .filter(Boolean),
+  };
 }
 
 /**
@@ -132,7 +139,12 @@ export function checkField(label, checked, help) {
  */
 export function checksField(label, choices, chosen) {
   const boxes = choices.map(([value, help]) => ({ value, ...checkField(value, chosen.includes(value), help) }));
-  const element = h("fieldset", {}, h("legend", {}, label), boxes.map((box) => box.element));
+  const element = h(
+    "fieldset",
+    {},
+    h("legend", {}, label),
+    boxes.map((box) => box.element),
+  );
   return { element, read: () => boxes.filter((box) => box.read()).map((box) => box.value) };
 }
 

@@ -56,7 +56,10 @@ export class RowFigures {
   /** @param {R} row @param {AbortSignal} signal */
   async #load(row, signal) {
     const { key, load, onChange } = this.#options;
-    const outcome = await load(row).then((figures) => ({ figures }), (error) => ({ failure: reasonOf(error) }));
+    const outcome = await load(row).then(
+      (figures) => ({ figures }),
+      (error) => ({ failure: reasonOf(error) }),
+    );
     if (signal.aborted) return;
     this.#known.set(key(row), outcome);
     onChange();

@@ -29,14 +29,17 @@ function openMenu(opener, label, items) {
     dismiss();
     opener.focus();
   };
-  const entries = items.filter((item) => item !== false).map(({ text, run, isDangerous, isChosen }) => {
-    const role = isChosen === undefined ? { role: "menuitem" } : { role: "menuitemradio", "aria-checked": `${isChosen}` };
-    const onclick = () => {
-      close();
-      run();
-    };
-    return h("button", { type: "button", class: isDangerous && "dangerous", tabindex: -1, onclick, ...role }, text);
-  });
+  const entries = items
+    .filter((item) => item !== false)
+    .map(({ text, run, isDangerous, isChosen }) => {
+      const role =
+        isChosen === undefined ? { role: "menuitem" } : { role: "menuitemradio", "aria-checked": `${isChosen}` };
+      const onclick = () => {
+        close();
+        run();
+      };
+      return h("button", { type: "button", class: isDangerous && "dangerous", tabindex: -1, onclick, ...role }, text);
+    });
   menu.append(...entries);
   menu.onkeydown = (event) => {
     const index = entries.findIndex((entry) => entry === document.activeElement);

@@ -67,7 +67,11 @@ export function tiles(figures) {
 /** @param {([label: Content, value: Content] | false)[]} pairs */
 export function facts(pairs) {
   const shown = pairs.filter((pair) => pair !== false);
-  return h("dl", { class: "facts" }, shown.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]));
+  return h(
+    "dl",
+    { class: "facts" },
+    shown.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]),
+  );
 }
 
 /** @param {IconName} symbol @param {string} title @param {Content} advice @param {...Content} extras */

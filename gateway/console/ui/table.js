@@ -51,7 +51,11 @@ export function table(columns, rows, key, sorting) {
   });
   const cells = (/** @type {R} */ row) =>
     shown.map(({ title, kind, cell }) => h("td", { class: kind, "data-title": title }, cell(row)));
-  const body = h("tbody", {}, rows.map((row) => h("tr", { "data-key": key?.(row) }, cells(row))));
+  const body = h(
+    "tbody",
+    {},
+    rows.map((row) => h("tr", { "data-key": key?.(row) }, cells(row))),
+  );
   return div("table", h("table", {}, h("thead", {}, h("tr", {}, heads)), body));
 }
 

@@ -54,10 +54,12 @@ export const view = (heading, content) => ({ title: heading.title, content: fram
 export async function tabbedView(heading, tabs, subject, path) {
   const current = tabs.find((tab) => tab.path === path);
   if (!current) throw noSuchPage();
-  const links = tabs.filter((tab) => tab === current || tab.isOffered?.(subject) !== false).map((tab) => {
-    const href = tab.path ? `${heading.link}/${tab.path}` : heading.link;
-    return h("a", { href, "aria-current": tab === current && "page" }, tab.title);
-  });
+  const links = tabs
+    .filter((tab) => tab === current || tab.isOffered?.(subject) !== false)
+    .map((tab) => {
+      const href = tab.path ? `${heading.link}/${tab.path}` : heading.link;
+      return h("a", { href, "aria-current": tab === current && "page" }, tab.title);
+    });
   const bar = links.length > 1 && h("nav", { class: "tabs", "aria-label": "Sections" }, links);
   return {
     title: path ? `${current.title} · ${heading.title}` : heading.title,

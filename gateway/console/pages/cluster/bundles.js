@@ -23,7 +23,10 @@ const pathOf = ({ namespace, range }) => `${namespace.admin}/${segment(range)}`;
 
 /** @param {Page} page @param {Row} row */
 function move(page, row) {
-  const destination = selectField("To", row.others.map(({ address }) => [address, address]));
+  const destination = selectField(
+    "To",
+    row.others.map(({ address }) => [address, address]),
+  );
   return ask({
     title: "Move this bundle?",
     text: "Its topics pause for a moment, and their clients stay connected.",
@@ -38,14 +41,15 @@ function move(page, row) {
 }
 
 /** @param {Page} page @param {Row} row */
-const split = (page, row) => ask({
-  title: "Split this bundle?",
-  text: "Its two halves can then have different owners. They cannot be joined again.",
-  verb: "Split",
-  isDangerous: true,
-  page,
-  run: () => call("PUT", `${pathOf(row)}/split`).then(() => "Split the bundle."),
-});
+const split = (page, row) =>
+  ask({
+    title: "Split this bundle?",
+    text: "Its two halves can then have different owners. They cannot be joined again.",
+    verb: "Split",
+    isDangerous: true,
+    page,
+    run: () => call("PUT", `${pathOf(row)}/split`).then(() => "Split the bundle."),
+  });
 
 /** @param {Owner[]} owners @returns {Row[]} */
 function rowsOf(owners) {

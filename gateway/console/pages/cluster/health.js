@@ -24,11 +24,12 @@ function nodeFindings(node) {
       title: `${subject} has ${plural(damagedLedgers.length, "damaged ledger")}.`,
       advice: "The controller mends them from other copies, where there are any. Check the disk.",
     },
-    !trouble && freeBytes < FREE_SHARE_MIN * (freeBytes + storedBytes) && {
-      tone: "warning",
-      title: `${subject} is nearly full.`,
-      advice: "Add space or a node, shorten retention, or clear backlogs.",
-    },
+    !trouble &&
+      freeBytes < FREE_SHARE_MIN * (freeBytes + storedBytes) && {
+        tone: "warning",
+        title: `${subject} is nearly full.`,
+        advice: "Add space or a node, shorten retention, or clear backlogs.",
+      },
     state === "leaving" && {
       tone: "info",
       title: `${subject} is being decommissioned.`,

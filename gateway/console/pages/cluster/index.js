@@ -54,11 +54,12 @@ async function loadCluster(page) {
   return { owners, storage, hasController: leader !== null };
 }
 
-const testRoundTrip = () => attempt(async () => {
-  const start = performance.now();
-  await request("GET", "/admin/v2/brokers/health");
-  return `A message was stored and read back in ${millis(performance.now() - start)}.`;
-});
+const testRoundTrip = () =>
+  attempt(async () => {
+    const start = performance.now();
+    await request("GET", "/admin/v2/brokers/health");
+    return `A message was stored and read back in ${millis(performance.now() - start)}.`;
+  });
 
 /** @param {Cluster} cluster */
 function summaryOf({ owners, storage }) {
@@ -91,20 +92,29 @@ export async function clusterPage(page) {
     empty: () => emptyState("server", "No topic owners", "Start one with geminga topic-owner."),
   });
 
-  await page.live(() => loadCluster(page), (cluster) => {
-    const findings = findingsOf(cluster);
-    const isHealthy = findings.every((finding) => finding.tone === "info");
-    render(verdict, isHealthy ? badge("Healthy", "good") : badge("Needs attention", "bad"));
-    render(summary, findings.map(({ tone, title, advice }) => notice(tone, title, advice)), summaryOf(cluster));
-    const isKnown = haveReported(cluster.owners);
-    graphs.show(record("cluster", {
-      load: isKnown ? sum(cluster.owners, loadOf) : null,
-      topics: isKnown ? sum(cluster.owners, topicsOf) : null,
-      stored: sum(cluster.storage.nodes, (node) => node.storedBytes),
-    }));
-    owners.show(cluster.owners);
-    nodes.show(cluster.storage.nodes);
-  });
+  await page.live(
+    () => loadCluster(page),
+    (cluster) => {
+      const findings = findingsOf(cluster);
+      const isHealthy = findings.every((finding) => finding.tone === "info");
+      render(verdict, isHealthy ? badge("Healthy", "good") : badge("Needs attention", "bad"));
+      render(
+        summary,
+        findings.map(({ tone, title, advice }) => notice(tone, title, advice)),
+        summaryOf(cluster),
+      );
+      const isKnown = haveReported(cluster.owners);
+      graphs.show(
+        record("cluster", {
+          load: isKnown ? sum(cluster.owners, loadOf) : null,
+          topics: isKnown ? sum(cluster.owners, topicsOf) : null,
+          stored: sum(cluster.storage.nodes, (node) => node.storedBytes),
+        }),
+      );
+      owners.show(cluster.owners);
+      nodes.show(cluster.storage.nodes);
+    },
+  );
 
   const actions = button("Test a round trip", testRoundTrip, { icon: "pulse" });
   return view({ title: "Cluster", badges: verdict, actions }, [

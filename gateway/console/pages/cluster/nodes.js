@@ -16,21 +16,26 @@ import { addressOf } from "./health.js";
 /** @param {Page} page @param {StorageNode} node */
 function changeService(page, node) {
   const path = `/api/v1/storage/nodes/${segment(node.id)}/decommission`;
-  const decommission = () => ask({
-    title: "Decommission this storage node?",
-    text: [name(addressOf(node)), " gets no new ledgers, and its copies are made elsewhere. Keep it running meanwhile."],
-    verb: "Decommission",
-    isDangerous: true,
-    page,
-    run: () => call("PUT", path).then(() => "The node is being decommissioned."),
-  });
-  const keep = () => ask({
-    title: "Keep this storage node?",
-    text: [name(addressOf(node)), " will get new ledgers again."],
-    verb: "Keep it",
-    page,
-    run: () => call("DELETE", path).then(() => "The node stays in service."),
-  });
+  const decommission = () =>
+    ask({
+      title: "Decommission this storage node?",
+      text: [
+        name(addressOf(node)),
+        " gets no new ledgers, and its copies are made elsewhere. Keep it running meanwhile.",
+      ],
+      verb: "Decommission",
+      isDangerous: true,
+      page,
+      run: () => call("PUT", path).then(() => "The node is being decommissioned."),
+    });
+  const keep = () =>
+    ask({
+      title: "Keep this storage node?",
+      text: [name(addressOf(node)), " will get new ledgers again."],
+      verb: "Keep it",
+      page,
+      run: () => call("DELETE", path).then(() => "The node stays in service."),
+    });
   return node.state === "leaving"
     ? { text: "Call off the decommission…", run: keep }
     : { text: "Decommission…", run: decommission, isDangerous: true };
@@ -73,7 +78,8 @@ export function nodeListing(page) {
     {
       title: "Actions",
       kind: "actions",
-      cell: (node) => node.state !== "replaced" &&
+      cell: (node) =>
+        node.state !== "replaced" &&
         menuButton(`Actions for ${addressOf(node)}`, () => [changeService(page, node)], { kind: "quiet" }),
     },
   ];
@@ -88,10 +94,11 @@ export function nodeListing(page) {
 }
 
 /** @param {Page} page */
-export const scrub = (page) => ask({
-  title: "Scrub all ledgers now?",
-  text: "The controller checks every copy of every ledger, and mends what is damaged. That reads all stored data.",
-  verb: "Scrub",
-  page,
-  run: () => call("POST", "/api/v1/storage/scrub").then(() => "The scrub has been asked for."),
-});
+export const scrub = (page) =>
+  ask({
+    title: "Scrub all ledgers now?",
+    text: "The controller checks every copy of every ledger, and mends what is damaged. That reads all stored data.",
+    verb: "Scrub",
+    page,
+    run: () => call("POST", "/api/v1/storage/scrub").then(() => "The scrub has been asked for."),
+  });

@@ -18,7 +18,10 @@ const PARTITIONS_HELP = "To move it in one partition alone, open that partition.
 export function skip({ page, topic, partitions, title, stats }) {
   const { admin } = topic.subscription(title);
   /** @type {[string, string][]} */
-  const choices = [["some", "The oldest few"], ["all", `The whole backlog (${count(stats.msgBacklog)} now)`]];
+  const choices = [
+    ["some", "The oldest few"],
+    ["all", `The whole backlog (${count(stats.msgBacklog)} now)`],
+  ];
   const help = partitions > 0 && PARTITIONS_HELP;
   const extent = selectField("Skip", partitions > 0 ? choices.slice(1) : choices, { help });
   const amount = numberField("How many", 1, { required: true, help: "A batch counts as one." });
@@ -49,7 +52,10 @@ function placeOf(id) {
 export function reset({ page, topic, partitions, title }) {
   const path = `${topic.subscription(title).admin}/resetcursor`;
   /** @type {[string, string][]} */
-  const choices = [["time", "A time"], ["earliest", "The earliest message that is kept"]];
+  const choices = [
+    ["time", "A time"],
+    ["earliest", "The earliest message that is kept"],
+  ];
   if (partitions === 0) choices.push(["id", "A message, by its id"]);
   const target = selectField("Reset to", choices, { help: partitions > 0 && PARTITIONS_HELP });
   const time = when(() => target.read() === "time", timeField("Time", Date.now() - HOUR_MS));

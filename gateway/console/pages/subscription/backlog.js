@@ -30,20 +30,28 @@ function queuesIn(topic, stats, title, label) {
   const found = stats && subscriptionIn(stats, title);
   const names = Object.entries(found?.broadcastConsumers ?? {});
   if (names.length === 0) return found ? [{ label, topic, subscription: title, backlog: found.msgBacklog }] : [];
-  return names.map(([each, { msgBacklog: backlog }]) => (
-    { label: label ? `${label}, ${each}` : each, topic, subscription: `${title}/${each}`, backlog }
-  ));
+  return names.map(([each, { msgBacklog: backlog }]) => ({
+    label: label ? `${label}, ${each}` : each,
+    topic,
+    subscription: `${title}/${each}`,
+    backlog,
+  }));
 }
 
-/** Those with anything in them. A topic that does not exist has none. @param {Source} source @returns {Promise<Queue[]>} */
+/**
+ * Those with anything in them. A topic that does not exist has none.
+ * @param {Source} source
+ * @returns {Promise<Queue[]>}
+ */
 async function loadQueues({ page, topic, title }) {
   const partitions = await ifFound(countPartitions(page, topic));
   if (partitions === null) return [];
   const stats = await loadStats(page, { topic, partitions });
   const parts = Array.from({ length: partitions }, (_, index) => topic.partition(index));
-  const queues = partitions === 0
-    ? queuesIn(topic, stats, title, "")
-    : parts.flatMap((part) => queuesIn(part, stats.partitions?.[part.name], title, `Partition ${part.index}`));
+  const queues =
+    partitions === 0
+      ? queuesIn(topic, stats, title, "")
+      : parts.flatMap((part) => queuesIn(part, stats.partitions?.[part.name], title, `Partition ${part.index}`));
   return queues.filter((queue) => queue.backlog > 0);
 }
 
@@ -57,7 +65,9 @@ async function loadPage(source) {
   const number = Math.min(Math.max(Math.floor(Number(query.get("page"))) || 1, 1), last);
   const offset = (number - 1) * ENTRIES_SHOWN;
   const shown = Math.min(ENTRIES_SHOWN, queue.backlog - offset);
-  const asked = Array.from({ length: shown }, (_, at) => peek(queue.topic, queue.subscription, offset + at + 1, signal));
+  const asked = Array.from({ length: shown }, (_, at) =>
+    peek(queue.topic, queue.subscription, offset + at + 1, signal),
+  );
   const messages = (await Promise.all(asked)).flatMap((entry) => entry ?? []);
   return { queues, queue, number, last, offset, shown, messages };
 }
@@ -77,26 +87,37 @@ export async function backlogCard(source, { title, help, none, actions }) {
   /** @param {Queue[]} queues @param {Queue} queue */
   function showChoice(queues, queue) {
     const hadFocus = choice.contains(document.activeElement);
-    const field = selectField("In", queues.map((it) => [it.label, `${it.label} (${count(it.backlog)})`]), {
-      value: queue.label,
-    });
+    const field = selectField(
+      "In",
+      queues.map((it) => [it.label, `${it.label} (${count(it.backlog)})`]),
+      {
+        value: queue.label,
+      },
+    );
     field.element.onchange = () => change({ in: field.read(), page: null });
     choice.replaceChildren(queue.label ? h("div", { class: "toolbar" }, field.element) : "");
     if (hadFocus) choice.querySelector("select")?.focus();
   }
 
-  const update = await page.live(() => loadPage(source), (found) => {
-    rows.replaceChildren(...(found?.messages.map(messageRow) ?? []));
-    render(extra, actions?.(found?.queues.reduce((total, queue) => total + queue.backlog, 0) ?? 0));
-    if (!found) {
-      choice.replaceChildren();
-      return render(foot, emptyState("check", ...none));
-    }
-    const { queues, queue, number, last, offset, shown } = found;
-    const turnTo = (/** @type {number} */ other) =>
-      other < 1 || other > last ? null : () => change({ page: other > 1 ? other : null });
-    showChoice(queues, queue);
-    render(foot, pager({ offset, shown, total: queue.backlog }, { back: turnTo(number - 1), on: turnTo(number + 1) }));
-  }, ON_CHANGE);
+  const update = await page.live(
+    () => loadPage(source),
+    (found) => {
+      rows.replaceChildren(...(found?.messages.map(messageRow) ?? []));
+      render(extra, actions?.(found?.queues.reduce((total, queue) => total + queue.backlog, 0) ?? 0));
+      if (!found) {
+        choice.replaceChildren();
+        return render(foot, emptyState("check", ...none));
+      }
+      const { queues, queue, number, last, offset, shown } = found;
+      const turnTo = (/** @type {number} */ other) =>
+        other < 1 || other > last ? null : () => change({ page: other > 1 ? other : null });
+      showChoice(queues, queue);
+      render(
+        foot,
+        pager({ offset, shown, total: queue.backlog }, { back: turnTo(number - 1), on: turnTo(number + 1) }),
+      );
+    },
+    ON_CHANGE,
+  );
   return card({ title, help, actions: [button("Refresh", update), extra] }, choice, rows, foot);
 }

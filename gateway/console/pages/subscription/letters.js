@@ -11,18 +11,23 @@ import { deadLetterTopicOf, editRetries, makesDeadLetters } from "./rules.js";
 /** @import { SubscriptionSubject } from "./index.js" */
 
 /** @param {SubscriptionSubject} subject @param {number} waiting */
-const replay = ({ page, topic, title }, waiting) => ask({
-  title: `Replay ${plural(waiting, "dead letter")}?`,
-  text: ["They go to ", name(title), " alone, with a fresh count of failures. Mend the cause first, or they come back."],
-  verb: "Replay",
-  isDangerous: true,
-  page,
-  async run() {
-    const { replayed, left } = await call("POST", `${(topic.whole ?? topic).subscription(title).api}/replay`);
-    const others = left > 0 ? ` Left ${count(left)} of other topics or subscriptions.` : "";
-    return `Replayed ${plural(replayed, "message")}.${others}`;
-  },
-});
+const replay = ({ page, topic, title }, waiting) =>
+  ask({
+    title: `Replay ${plural(waiting, "dead letter")}?`,
+    text: [
+      "They go to ",
+      name(title),
+      " alone, with a fresh count of failures. Mend the cause first, or they come back.",
+    ],
+    verb: "Replay",
+    isDangerous: true,
+    page,
+    async run() {
+      const { replayed, left } = await call("POST", `${(topic.whole ?? topic).subscription(title).api}/replay`);
+      const others = left > 0 ? ` Left ${count(left)} of other topics or subscriptions.` : "";
+      return `Replayed ${plural(replayed, "message")}.${others}`;
+    },
+  });
 
 /** @param {SubscriptionSubject} subject */
 export async function deadLettersTab(subject) {

@@ -16,7 +16,10 @@ import { rulesCard } from "./rules.js";
 /** @type {Column<{title: string, msgBacklog: number, expires?: string | null}>[]} */
 const PLACE_COLUMNS = [
   { title: "Name", kind: "wide", cell: (place) => name(place.title) },
-  { title: "State", cell: ({ expires }) => (expires ? `Away, kept until ${dateTime(Date.parse(expires))}` : "Connected") },
+  {
+    title: "State",
+    cell: ({ expires }) => (expires ? `Away, kept until ${dateTime(Date.parse(expires))}` : "Connected"),
+  },
   figure("Backlog", (place) => place.msgBacklog),
 ];
 

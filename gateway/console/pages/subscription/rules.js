@@ -22,7 +22,9 @@ export const makesDeadLetters = ({ stats }) => RETRIES in stats.subscriptionProp
 /** @param {SubscriptionSubject} subject */
 export function deadLetterTopicOf({ topic, title, stats }) {
   const chosen = stats.subscriptionProperties[DEAD_LETTER_TOPIC];
-  return chosen ? Topic.parse(chosen) : new Topic("persistent", topic.namespace, `${(topic.whole ?? topic).local}-${title}-DLQ`);
+  return chosen
+    ? Topic.parse(chosen)
+    : new Topic("persistent", topic.namespace, `${(topic.whole ?? topic).local}-${title}-DLQ`);
 }
 
 /** @param {SubscriptionSubject} subject */
@@ -39,7 +41,10 @@ export function editRetries({ page, topic, title, stats }) {
       placeholder: "None",
       help: "How long a message rests after its first failure. Later rests are longer.",
     }),
-    [DEAD_LETTER_TOPIC]: textField("Dead-letter topic", { value: rules[DEAD_LETTER_TOPIC], placeholder: "The default" }),
+    [DEAD_LETTER_TOPIC]: textField("Dead-letter topic", {
+      value: rules[DEAD_LETTER_TOPIC],
+      placeholder: "The default",
+    }),
   };
   return ask({
     title: "Edit the retries",
@@ -58,8 +63,10 @@ export function editRetries({ page, topic, title, stats }) {
 /** @param {SubscriptionSubject} subject */
 function rulesOf(subject) {
   const { [FILTER]: filter, [BACKOFF]: backoff, [RETRIES]: retries, ...rest } = subject.stats.subscriptionProperties;
-  const deadLetters = retries &&
-    [`After ${plural(Number(retries) + 1, "failure")}, to `, name(deadLetterTopicOf(subject).local)];
+  const deadLetters = retries && [
+    `After ${plural(Number(retries) + 1, "failure")}, to `,
+    name(deadLetterTopicOf(subject).local),
+  ];
   /** @type {[Content, Content][]} */
   const others = Object.entries(rest)
     .filter(([key]) => key !== DEAD_LETTER_TOPIC)

@@ -56,24 +56,30 @@ export async function accessTab(subject) {
   const cards = slot();
   // Only a superuser may read who the admins are.
   const load = () => Promise.all([isSuperuser && page.get(tenant.admin), page.get(`${tenant.api}/origins`)]);
-  await page.live(load, ([info, origins]) => {
-    const admins = info && card(
-      {
-        title: "Admins",
-        help: "Roles that may do everything within the tenant. Grants are on its namespaces and topics.",
-        actions: button("Edit admins", () => editAdmins(subject, info)),
-      },
-      chips(info.adminRoles, "None, so only superusers administer it."),
-    );
-    const pages = card(
-      {
-        title: "Origins",
-        help: "Web pages on other hosts that may use this tenant with a token.",
-        actions: button("Edit origins", () => editOrigins(subject, origins)),
-      },
-      chips(origins, "None are listed, so the broker’s own rules hold."),
-    );
-    render(cards, isGuarded ? [admins, pages] : unguardedCard());
-  }, ON_CHANGE);
+  await page.live(
+    load,
+    ([info, origins]) => {
+      const admins =
+        info &&
+        card(
+          {
+            title: "Admins",
+            help: "Roles that may do everything within the tenant. Grants are on its namespaces and topics.",
+            actions: button("Edit admins", () => editAdmins(subject, info)),
+          },
+          chips(info.adminRoles, "None, so only superusers administer it."),
+        );
+      const pages = card(
+        {
+          title: "Origins",
+          help: "Web pages on other hosts that may use this tenant with a token.",
+          actions: button("Edit origins", () => editOrigins(subject, origins)),
+        },
+        chips(origins, "None are listed, so the broker’s own rules hold."),
+      );
+      render(cards, isGuarded ? [admins, pages] : unguardedCard());
+    },
+    ON_CHANGE,
+  );
   return cards;
 }

@@ -29,19 +29,20 @@ const TABS = [
 ];
 
 /** @param {TenantSubject} subject */
-const deleteTenant = ({ page, tenant }) => ask({
-  title: "Delete this tenant?",
-  text: [name(tenant.name), " is deleted with all its namespaces, topics and messages. This cannot be undone."],
-  verb: "Delete tenant",
-  isDangerous: true,
-  typeToConfirm: tenant.name,
-  async run() {
-    await call("DELETE", `${tenant.admin}?force=true`);
-    goTo("#/tenants");
-    await page.session.loadTenants();
-    return `Deleted the tenant ${tenant.name}.`;
-  },
-});
+const deleteTenant = ({ page, tenant }) =>
+  ask({
+    title: "Delete this tenant?",
+    text: [name(tenant.name), " is deleted with all its namespaces, topics and messages. This cannot be undone."],
+    verb: "Delete tenant",
+    isDangerous: true,
+    typeToConfirm: tenant.name,
+    async run() {
+      await call("DELETE", `${tenant.admin}?force=true`);
+      goTo("#/tenants");
+      await page.session.loadTenants();
+      return `Deleted the tenant ${tenant.name}.`;
+    },
+  });
 
 /** @param {Page} page @param {Tenant} tenant @param {string} tab */
 export function tenantPage(page, tenant, tab) {
@@ -50,7 +51,9 @@ export function tenantPage(page, tenant, tab) {
   const actions = [
     button("New namespace", () => createNamespace(tenant), { kind: tab ? undefined : "primary", icon: "plus" }),
     isSuperuser &&
-      menuButton("More actions", () => [{ text: "Delete tenant…", run: () => deleteTenant(subject), isDangerous: true }]),
+      menuButton("More actions", () => [
+        { text: "Delete tenant…", run: () => deleteTenant(subject), isDangerous: true },
+      ]),
   ];
   /** @type {[string, string][]} */
   const trail = [["Tenants", "#/tenants"]];

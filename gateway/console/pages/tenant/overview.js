@@ -28,18 +28,23 @@ export async function overviewTab(subject) {
     { title: "Throughput", lines: { publishBytesPerSecond: "In", dispatchBytesPerSecond: "Out" }, format: byteRate },
     { title: "Storage", lines: { storageBytes: "One copy" }, format: bytes },
   ]);
-  const following = page.live(() => loadUse(subject), ({ usage, quota }) => {
-    const reached = LIMITS.filter(({ field, isRate }) => !isRate && usage[field] >= (quota[field] ?? Infinity));
-    const warnings = reached.map(({ title, effect }) =>
-      notice("warning", `The quota on ${title.toLowerCase()} is used up.`, effect, " ", quotaLink()),
-    );
-    const figures = tiles(TILES.map(([label, field]) => {
-      const [format, limit] = [LIMITS.find((it) => it.field === field)?.format ?? count, quota[field]];
-      return [label, format(usage[field]), typeof limit === "number" ? `of ${format(limit)}` : "no quota"];
-    }));
-    render(summary, warnings, figures);
-    graphs.show(record(tenant.link, usage));
-  });
+  const following = page.live(
+    () => loadUse(subject),
+    ({ usage, quota }) => {
+      const reached = LIMITS.filter(({ field, isRate }) => !isRate && usage[field] >= (quota[field] ?? Infinity));
+      const warnings = reached.map(({ title, effect }) =>
+        notice("warning", `The quota on ${title.toLowerCase()} is used up.`, effect, " ", quotaLink()),
+      );
+      const figures = tiles(
+        TILES.map(([label, field]) => {
+          const [format, limit] = [LIMITS.find((it) => it.field === field)?.format ?? count, quota[field]];
+          return [label, format(usage[field]), typeof limit === "number" ? `of ${format(limit)}` : "no quota"];
+        }),
+      );
+      render(summary, warnings, figures);
+      graphs.show(record(tenant.link, usage));
+    },
+  );
   const quotaLink = () => link(`${tenant.link}/quota`, "See the quota");
   const [namespaces] = await Promise.all([namespacesCard(subject), following]);
   return [summary, graphs.element, namespaces];

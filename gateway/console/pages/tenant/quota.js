@@ -74,22 +74,32 @@ function quotaTable(usage, quota) {
   const most = ({ field, format }) => (typeof quota[field] === "number" ? format(quota[field]) : muted("No limit"));
   /** @param {Limit} limit */
   const share = ({ field, title }) => typeof quota[field] === "number" && meter(usage[field], quota[field], title);
-  return table([
-    { title: "Resource", kind: "wide", cell: (it) => [it.title, div("detail", `At the limit: ${it.effect.toLowerCase()}`)] },
-    { title: "Used", kind: "number", cell: ({ field, format }) => format(usage[field]) },
-    { title: "Limit", kind: "number", cell: most },
-    Object.values(quota).some((limit) => limit !== null) && { title: "Share", cell: share },
-  ], LIMITS);
+  return table(
+    [
+      {
+        title: "Resource",
+        kind: "wide",
+        cell: (it) => [it.title, div("detail", `At the limit: ${it.effect.toLowerCase()}`)],
+      },
+      { title: "Used", kind: "number", cell: ({ field, format }) => format(usage[field]) },
+      { title: "Limit", kind: "number", cell: most },
+      Object.values(quota).some((limit) => limit !== null) && { title: "Share", cell: share },
+    ],
+    LIMITS,
+  );
 }
 
 /** @param {TenantSubject} subject */
 export async function quotaTab(subject) {
   const { isSuperuser } = subject.page.session;
   const [body, actions] = [slot(), slot()];
-  await subject.page.live(() => loadUse(subject), ({ usage, quota }) => {
-    render(actions, isSuperuser && button("Edit quota", () => editQuota(subject, quota), { kind: "primary" }));
-    render(body, quotaTable(usage, quota));
-  });
+  await subject.page.live(
+    () => loadUse(subject),
+    ({ usage, quota }) => {
+      render(actions, isSuperuser && button("Edit quota", () => editQuota(subject, quota), { kind: "primary" }));
+      render(body, quotaTable(usage, quota));
+    },
+  );
   const help = `It holds over all gateways together.${isSuperuser ? "" : " Only a superuser can change it."}`;
   return card({ title: "Quota and use", help, actions }, body);
 }

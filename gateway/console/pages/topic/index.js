@@ -53,10 +53,14 @@ export function trailOf(page, topic) {
 export async function topicPage(page, topic, tab) {
   const subject = { page, topic, partitions: 0 };
   const badges = slot();
-  await page.live(() => countPartitions(page, topic), (partitions) => {
-    subject.partitions = partitions;
-    render(badges, kindBadges(subject));
-  }, ON_CHANGE);
+  await page.live(
+    () => countPartitions(page, topic),
+    (partitions) => {
+      subject.partitions = partitions;
+      render(badges, kindBadges(subject));
+    },
+    ON_CHANGE,
+  );
   const actions = [
     button("Publish", () => publish(subject), { kind: "primary", icon: "send" }),
     menuButton("More actions", () => topicActions(subject, isAdmin(subject))),

@@ -55,7 +55,12 @@ function choiceForm(subject, onChoice) {
   const time = when(() => start.read() === "time", timeField("Time", Number(from) || Date.now() - HOUR_MS));
   const selector = textField("Filter", { value: filter, placeholder: "key = 'user-7' AND amount > 100" });
   const fields = subject.topic.isPersistent ? [start, time, selector] : [selector];
-  const form = h("form", { class: "toolbar" }, fields.map((it) => it.element), h("button", { class: "button" }, "Apply"));
+  const form = h(
+    "form",
+    { class: "toolbar" },
+    fields.map((it) => it.element),
+    h("button", { class: "button" }, "Apply"),
+  );
   selector.element.classList.add("grows");
   followConditions(form, fields);
   start.element.onchange = () => form.requestSubmit();
@@ -82,7 +87,12 @@ export async function messagesTab(subject) {
     const { from, filter } = choiceOf(subject);
     const advice = filter ? "None has matched the filter so far." : "New ones appear here as they are published.";
     const title = from === "latest" || filter ? "Waiting for messages" : "No messages yet";
-    return emptyState("message", title, advice, button("Publish one", () => publish(subject), { icon: "send" }));
+    return emptyState(
+      "message",
+      title,
+      advice,
+      button("Publish one", () => publish(subject), { icon: "send" }),
+    );
   }
 
   function draw() {

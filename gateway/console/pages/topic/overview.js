@@ -58,7 +58,9 @@ const troublesOf = ({ paused, backlogQuotaError, readError }) => [
 /** @param {TopicStats} stats @param {boolean} isPersistent */
 function summaryOf(stats, isPersistent) {
   const tiered = stats.offloadedStorageSize > 0 && `${bytes(stats.offloadedStorageSize)} in the tier`;
-  const latest = stats.lastPublishTimeStamp ? `published ${ago(stats.lastPublishTimeStamp).toLowerCase()}` : "no messages";
+  const latest = stats.lastPublishTimeStamp
+    ? `published ${ago(stats.lastPublishTimeStamp).toLowerCase()}`
+    : "no messages";
   return tiles([
     ["Published", rate(stats.msgRateIn), byteRate(stats.msgThroughputIn)],
     ["Delivered", rate(stats.msgRateOut), byteRate(stats.msgThroughputOut)],
@@ -75,7 +77,12 @@ export async function overviewTab(subject) {
   const graphs = charts([
     { title: "Messages", lines: { in: "In", out: "Out" }, format: rate },
     topic.isPersistent && { title: "Backlog", lines: { backlog: "Waiting" }, format: count },
-    topic.isPersistent && { title: "Write latency", lines: { p50: "p50", p99: "p99" }, format: millis, idle: "No writes" },
+    topic.isPersistent && {
+      title: "Write latency",
+      lines: { p50: "p50", p99: "p99" },
+      format: millis,
+      idle: "No writes",
+    },
   ]);
   const subscriptions = subscriptionsCard(subject);
   const producers = listing(page, {
@@ -95,21 +102,26 @@ export async function overviewTab(subject) {
   /** @type {Histogram | undefined} */
   let latencies;
 
-  await page.live(() => loadStats(page, subject), (stats) => {
-    const recent = difference(latencies, stats.writeLatency);
-    latencies = stats.writeLatency;
-    render(summary, troublesOf(stats), summaryOf(stats, topic.isPersistent));
-    graphs.show(record(topic.link, {
-      in: stats.msgRateIn,
-      out: stats.msgRateOut,
-      backlog: backlogOf(stats),
-      p50: quantile(recent, 0.5),
-      p99: quantile(recent, 0.99),
-    }));
-    subscriptions.show(stats);
-    producers.show(producersOf(stats));
-    partitions.show(partitionsOf(stats));
-  });
+  await page.live(
+    () => loadStats(page, subject),
+    (stats) => {
+      const recent = difference(latencies, stats.writeLatency);
+      latencies = stats.writeLatency;
+      render(summary, troublesOf(stats), summaryOf(stats, topic.isPersistent));
+      graphs.show(
+        record(topic.link, {
+          in: stats.msgRateIn,
+          out: stats.msgRateOut,
+          backlog: backlogOf(stats),
+          p50: quantile(recent, 0.5),
+          p99: quantile(recent, 0.99),
+        }),
+      );
+      subscriptions.show(stats);
+      producers.show(producersOf(stats));
+      partitions.show(partitionsOf(stats));
+    },
+  );
   return [
     summary,
     graphs.element,

@@ -13,7 +13,8 @@ function propertiesOf(text) {
   const pairs = text.split("\n").flatMap((line, index) => {
     if (!line.trim()) return [];
     const at = line.indexOf("=");
-    if (!line.slice(0, Math.max(at, 0)).trim()) throw new Error(`line ${index + 1} of the properties is not name=value`);
+    if (!line.slice(0, Math.max(at, 0)).trim())
+      throw new Error(`line ${index + 1} of the properties is not name=value`);
     return [[line.slice(0, at).trim(), line.slice(at + 1).trim()]];
   });
   return pairs.length > 0 ? JSON.stringify(Object.fromEntries(pairs)) : null;
@@ -21,11 +22,18 @@ function propertiesOf(text) {
 
 /** @param {TopicSubject} subject */
 export function publish({ page, topic }) {
-  const source = selectField("Content", [["text", "Text or JSON"], ["file", "A file"]]);
+  const source = selectField("Content", [
+    ["text", "Text or JSON"],
+    ["file", "A file"],
+  ]);
   const text = when(() => source.read() === "text", textArea("Payload", { rows: 6, isFocused: true }));
   const file = when(() => source.read() === "file", fileField("File"));
   const key = textField("Key", { placeholder: "None", keepsSpaces: true });
-  const properties = textArea("Properties", { rows: 2, placeholder: "region=eu", help: "One name=value on each line." });
+  const properties = textArea("Properties", {
+    rows: 2,
+    placeholder: "region=eu",
+    help: "One name=value on each line.",
+  });
   const delay = quantityField("Delay", null, TIME_UNITS, { placeholder: "None" });
   return ask({
     title: "Publish a message",

@@ -19,7 +19,10 @@ import { consumersOf } from "./stats.js";
 /** @param {TopicSubject} subject */
 function createSubscription({ page, topic }) {
   const title = textField("Name", { required: true });
-  const start = selectField("Start at", [["latest", "The next message"], ["earliest", "The earliest message"]]);
+  const start = selectField("Start at", [
+    ["latest", "The next message"],
+    ["earliest", "The earliest message"],
+  ]);
   return ask({
     title: "New subscription",
     text: "From now on, the topic keeps each message until this subscription has acknowledged it.",
@@ -44,7 +47,8 @@ export const stateBadges = (stats) => [
 export function subscriptionsCard(subject) {
   const { page, topic } = subject;
   /** @param {Row} row */
-  const title = (row) => div("with-badges", link(topic.subscription(row.title).link, name(row.title)), stateBadges(row));
+  const title = (row) =>
+    div("with-badges", link(topic.subscription(row.title).link, name(row.title)), stateBadges(row));
   /** @type {Column<Row>[]} */
   const columns = [
     { title: "Subscription", kind: "wide", cell: title },
@@ -53,7 +57,11 @@ export function subscriptionsCard(subject) {
     figure("Out", (row) => row.msgRateOut, rate),
     figure("Backlog", (row) => row.msgBacklog),
     figure("Unacked", (row) => row.unackedMessages),
-    { title: "Last ack", kind: "number", cell: (it) => span(it.lastAckedTimestamp ? "" : "muted", ago(it.lastAckedTimestamp)) },
+    {
+      title: "Last ack",
+      kind: "number",
+      cell: (it) => span(it.lastAckedTimestamp ? "" : "muted", ago(it.lastAckedTimestamp)),
+    },
   ];
   const advice = "A subscription remembers what its consumers have acknowledged. The first consumer creates it.";
   const list = listing(page, {
