@@ -194,10 +194,10 @@ scenario("a link that has gone silent is replaced, and an idle one is kept", asy
   // Shortens the 15 s after which the SDK wonders about a silence.
   const real = setTimeout;
   context.mock.method(globalThis, "setTimeout", (task, delay, ...rest) =>
-    real(task, delay === 15_000 ? 250 : delay, ...rest),
+    real(task, delay === 15_000 ? 400 : delay, ...rest),
   );
   const producer = await client.producer(topic);
-  await sleep(1000);
+  await sleep(1400);
   assert.deepEqual([statuses.length, await storedIn(topic)], [1, 0]);
   await stage("lose", "answers");
   await until(() => statuses.length > 1);

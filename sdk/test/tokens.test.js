@@ -8,7 +8,8 @@ const states = (statuses) => statuses.map(({ state }) => state);
 
 scenario("sockets outlive their first token with no reconnect, though a renewal fails", async (given) => {
   const { connect, topic, statuses } = given;
-  const tokens = [await stage("token", "admin", "--expires-in", "3s"), await stage("token", "admin")];
+  const lasting = await stage("token", "admin");
+  const tokens = [await stage("token", "admin", "--expires-in", "4s"), lasting];
   let calls = 0;
   const token = async () => {
     if (++calls === 2) throw new Error("the back end is away");
@@ -40,7 +41,8 @@ scenario("a revoked token is replaced if it can be, and otherwise ends the loop"
 
 scenario("a token for another role gets a new socket", async ({ connect, topic, statuses }) => {
   await api("POST", "/admin/v2/namespaces/public/default/permissions/shop", ["produce"]);
-  const tokens = [await stage("token", "admin", "--expires-in", "2s"), await stage("token", "shop")];
+  const lasting = await stage("token", "shop");
+  const tokens = [await stage("token", "admin", "--expires-in", "3s"), lasting];
   const producer = await connect({ token: () => tokens.shift() }).producer(topic);
   await until(() => statuses.length >= 3);
   assert.doesNotMatch(statuses[1].error.message, /expired/);
