@@ -32,7 +32,7 @@ export class MessageList {
     this.#kept.push({ data });
     this.#characters += data.length;
     while (this.length > ROWS_MAX || (this.#characters > CHARACTERS_MAX && this.length > 1)) this.#dropOldest();
-    if (!this.#timer) this.#timer = setTimeout(() => this.#flush(), BATCH_MS);
+    if (!this.#timer) this.#flushSoon();
   }
 
   clear() {
@@ -44,6 +44,11 @@ export class MessageList {
     const [{ data, row }] = this.#kept.splice(0, 1);
     this.#characters -= data.length;
     row?.remove();
+  }
+
+  /** Rows must not move under a pressed button, or the click would miss. */
+  #flushSoon() {
+    this.#timer = setTimeout(() => (this.element.matches(":active") ? this.#flushSoon() : this.#flush()), BATCH_MS);
   }
 
   #flush() {

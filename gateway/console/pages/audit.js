@@ -28,8 +28,8 @@ const COLUMNS = [
   { title: "Action", kind: "wide", cell: describe },
   { title: "Outcome", cell: (it) => badge(outcomeOf(it), it.refusal ? "warning" : it.failure ? "bad" : "plain") },
   { title: "Role", cell: (it) => (it.role ? name(it.role) : muted(NOTHING)) },
-  { title: "From", cell: (it) => span("unbroken", it.address) },
-  { title: "Time", kind: "number", cell: (it) => moment(it.time) },
+  { title: "Time", cell: (it) => span("unbroken", moment(it.time)) },
+  { title: "From", cell: (it) => span("unbroken", it.address.replace(/:\d+$/, "")) },
 ];
 
 /** @param {Page} page @param {string} path */

@@ -43,5 +43,5 @@ export function namespacePage(page, namespace, tab) {
   const actions = menuButton("More actions", () => [remove]);
   /** @type {[string, string][]} */
   const trail = [[tenant.name, tenant.link]];
-  return tabbedView({ title: local, link, trail, actions }, TABS, { page, namespace }, tab);
+  return tabbedView({ title: local, kind: "Namespace", link, trail, actions }, TABS, { page, namespace }, tab);
 }

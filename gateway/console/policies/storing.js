@@ -15,11 +15,11 @@ const threshold = (value) => ((value ?? -1) >= 0 ? value : null);
 
 /** @type {Policy} */
 const REPLICATION = {
-  title: "Copies",
-  help: "How new ledgers are spread over storage nodes.",
+  title: "Persistence",
+  help: "How many storage nodes hold each new ledger.",
   routes: onBoth("persistence"),
   describe: (it) =>
-    `${it.bookkeeperWriteQuorum} over ${it.bookkeeperEnsemble}, acknowledged by ${it.bookkeeperAckQuorum}`,
+    `Ensemble ${it.bookkeeperEnsemble}, write ${it.bookkeeperWriteQuorum}, ack ${it.bookkeeperAckQuorum}`,
   edit(value) {
     const field = (/** @type {string} */ label, /** @type {string} */ key, /** @type {string} */ help) => ({
       key,

@@ -23,11 +23,11 @@ const entry = (href, isCurrent, ...content) =>
   h("a", { href, "data-key": href, "aria-current": isCurrent && "page" }, ...content);
 
 /** @param {Session} session @param {string | undefined} current */
-function tenantEntries({ tenants }, current) {
+function tenantEntries({ tenants, isSuperuser }, current) {
   const shown = tenants.filter((tenant, index) => index < TENANTS_SHOWN || tenant === current);
   const initial = (/** @type {string} */ tenant) => h("span", { class: "initial", "aria-hidden": "true" }, tenant[0]);
   return [
-    shown.length > 0 && div("side-title", tenants.length === 1 ? "Tenant" : "Tenants"),
+    shown.length > 0 && div("side-title", tenants.length === 1 && !isSuperuser ? "Your tenant" : "Tenants"),
     ...shown.map((tenant) => entry(new Tenant(tenant).link, tenant === current, initial(tenant), name(tenant))),
     shown.length < tenants.length && h("a", { href: "#/tenants", class: "more" }, `All ${count(tenants.length)}…`),
   ];
@@ -69,7 +69,7 @@ function account({ role, isSuperuser, isGuarded, tenants, version }, signOut) {
 export function sidebar(session, signOut) {
   /** @type {{route?: Route, tenant?: string}} */
   let place = {};
-  const links = h("nav", { "aria-label": "Main" });
+  const links = h("nav", { "aria-label": "Main", onclick: () => unfold(false) });
   const toggle = button("", () => unfold(!element.classList.contains("open")), { icon: "menu", label: "Menu" });
   const logo = h("img", { src: "/console/logo.svg", alt: "", width: 28, height: 28 });
   const brand = h("a", { class: "brand", href: "#/" }, logo, h("strong", {}, "Geminga"), span("", session.cluster));

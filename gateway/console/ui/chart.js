@@ -12,6 +12,7 @@ const MARGIN = { top: 8, right: 8, bottom: 22, left: 54 };
 const SPANS_MS = [1, 2, 5, 10].map((minutes) => minutes * 60_000);
 /** Samples further apart than this are not joined, since nobody was watching in between. */
 const GAP_MS = 15_000;
+const FEW_SAMPLES = 4;
 
 /** A round top for the axis, whose half is round too. @param {number} highest @param {boolean} isBinary */
 function ceiling(highest, isBinary) {
@@ -109,7 +110,8 @@ function lineChart({ title, lines, format, idle }) {
     const cursor =
       picked && svg("line", { class: "cursor", x1: x(picked.time), x2: x(picked.time), y1: y(top), y2: y(0) });
     const middle = { x: (width + MARGIN.left) / 2, y: y(top * 0.7), "text-anchor": "middle" };
-    const note = values.length === 0 && svg("text", { class: "idle", ...middle }, idle);
+    const remark = samples.length < FEW_SAMPLES ? "Fills while this page is open" : values.length === 0 && idle;
+    const note = remark && svg("text", { class: "idle", ...middle }, remark);
     render(
       plot,
       svg(

@@ -79,8 +79,9 @@ export function emptyState(symbol, title, advice, ...extras) {
   return div("empty", div("empty-icon", icon(symbol)), h("h3", {}, title), h("p", {}, advice), ...extras);
 }
 
-/** A line for a shell. @param {string} text */
-export const command = (text) => h("code", { class: "command" }, text);
+/** A line for a shell, which wraps between words and not at a flag's hyphens. @param {string} text */
+export const command = (text) =>
+  h("code", { class: "command" }, text.split(/(\s)/).map((part) => (part.trim() ? span("", part) : part)));
 
 /** Quotes a word for a shell if it needs that. @param {string} word */
 export const shellWord = (word) => (/^[\w./:=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

@@ -2,13 +2,14 @@
 
 import { ApiError } from "../core/api.js";
 import { div, h } from "../core/dom.js";
-import { link, name } from "./parts.js";
+import { link, muted, name } from "./parts.js";
 
 /** @import { Content } from "../core/dom.js" */
 
 /**
  * @typedef {object} Heading
  * @property {string} title
+ * @property {string} [kind] What the title names.
  * @property {[text: string, href?: string | false][]} [trail] The pages above this one.
  * @property {Content} [badges]
  * @property {Content} [actions]
@@ -28,13 +29,13 @@ import { link, name } from "./parts.js";
 export const noSuchPage = () => new ApiError(404, "the console has no page at this address");
 
 /** @param {Heading} heading @param {Content} tabs @param {Content} content */
-function frame({ title, trail = [], badges, actions }, tabs, content) {
+function frame({ title, kind, trail = [], badges, actions }, tabs, content) {
   const crumbs = trail.map(([text, href]) => h("li", {}, href ? link(href, name(text)) : name(text)));
   const header = h(
     "header",
     { class: "page-head" },
     crumbs.length > 0 && h("nav", { "aria-label": "Breadcrumbs" }, h("ol", { class: "trail" }, crumbs)),
-    div("title-row", div("title", h("h1", { tabindex: -1 }, name(title)), badges), div("actions", actions)),
+    div("title-row", div("title", h("h1", { tabindex: -1 }, name(title)), kind && muted(kind), badges), div("actions", actions)),
     tabs,
   );
   return div("", header, div("stack", content));

@@ -2,7 +2,6 @@
 
 import { call, withQuery } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { rate } from "../../core/format.js";
 import { Namespace, segment } from "../../core/names.js";
 import { ask } from "../../ui/dialog.js";
 import { selectField } from "../../ui/fields.js";
@@ -10,7 +9,6 @@ import { menuButton } from "../../ui/menu.js";
 import { card, emptyState, link, name } from "../../ui/parts.js";
 import { figure, listing } from "../../ui/table.js";
 import { view } from "../../ui/view.js";
-import { addressOf } from "./health.js";
 
 /** @import { Page } from "../../core/page.js" */
 /** @import { Bundle, Owner } from "../../core/types.js" */
@@ -73,9 +71,9 @@ export async function bundlesPage(page) {
   const columns = [
     { title: "Namespace", kind: "wide", cell: ({ namespace }) => link(namespace.link, name(namespace.name)) },
     { title: "Hashes", kind: "wide", cell: (row) => h("code", {}, row.range) },
-    { title: "Owner", cell: (row) => name(addressOf(row.owner)) },
+    { title: "Owner", cell: (row) => name(row.owner.address) },
     figure("Loaded topics", (row) => row.topics ?? 0),
-    figure("Load", (row) => row.load ?? 0, rate),
+    figure("Load score", (row) => row.load ?? 0),
     {
       title: "Actions",
       kind: "actions",

@@ -9,13 +9,10 @@ import { plural, sentence } from "../../core/format.js";
 
 const FREE_SHARE_MIN = 0.1;
 
-/** A standalone's services have no address. @param {{address: string}} member */
-export const addressOf = ({ address }) => address || "This process";
-
 /** @param {StorageNode} node @returns {(Finding | false)[]} */
 function nodeFindings(node) {
   const { state, trouble, damagedLedgers, freeBytes, storedBytes } = node;
-  const subject = node.address ? `Storage node ${node.address}` : "The storage node";
+  const subject = `Storage node ${node.address}`;
   if (state === "replaced") return [];
   return [
     Boolean(trouble) && { tone: "bad", title: `${subject} takes no messages.`, advice: sentence(trouble ?? "") },

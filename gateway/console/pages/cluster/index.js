@@ -2,20 +2,24 @@
 
 import { ifFound, request, withQuery } from "../../core/api.js";
 import { render, slot } from "../../core/dom.js";
-import { bytes, count, millis, plural, rate, sum } from "../../core/format.js";
+import { byteRate, bytes, count, millis, plural, rate, sum } from "../../core/format.js";
+import { Tenant } from "../../core/names.js";
 import { record } from "../../core/samples.js";
 import { charts } from "../../ui/chart.js";
 import { badge, button, card, emptyState, link, name, notice, tiles } from "../../ui/parts.js";
 import { figure, listing } from "../../ui/table.js";
 import { attempt } from "../../ui/toast.js";
 import { view } from "../../ui/view.js";
-import { addressOf, findingsOf } from "./health.js";
+import { findingsOf } from "./health.js";
 import { nodeListing, scrub } from "./nodes.js";
 
 /** @import { Page } from "../../core/page.js" */
-/** @import { Owner } from "../../core/types.js" */
+/** @import { Owner, Usage } from "../../core/types.js" */
 /** @import { Column } from "../../ui/table.js" */
 /** @import { Cluster } from "./health.js" */
+
+/** Traffic takes a request for each tenant. With more of them, the owners' load stands in for it. */
+const TENANTS_SUMMED_MAX = 12;
 
 /** @param {Owner} owner */
 const loadOf = (owner) => sum(owner.bundles, (bundle) => bundle.load ?? 0);
@@ -37,11 +41,11 @@ const bundlesLink = ({ address, bundles }) => link(withQuery("#/bundles", { sear
 
 /** @type {Column<Owner>[]} */
 const OWNER_COLUMNS = [
-  { title: "Owner", kind: "wide", cell: (owner) => name(addressOf(owner)) },
+  { title: "Owner", kind: "wide", cell: (owner) => name(owner.address) },
   { title: "State", cell: (owner) => (owner.isDraining ? badge("Draining", "info") : badge("Serving", "good")) },
   { title: "Bundles", kind: "number", weight: (owner) => owner.bundles.length, cell: bundlesLink },
   reported("Loaded topics", topicsOf, count),
-  reported("Load", loadOf, rate),
+  reported("Load score", loadOf, count),
 ];
 
 /** @param {Page} page @returns {Promise<Cluster>} */
@@ -52,6 +56,12 @@ async function loadCluster(page) {
     ifFound(page.get("/admin/v2/brokers/leaderBroker")),
   ]);
   return { owners, storage, hasController: leader !== null };
+}
+
+/** @param {Page} page @returns {Promise<Usage[]>} */
+async function loadUsages(page) {
+  const asked = page.session.tenants.map((tenant) => ifFound(page.get(`${new Tenant(tenant).api}/usage`)));
+  return (await Promise.all(asked)).filter((usage) => usage !== null);
 }
 
 const testRoundTrip = () =>
@@ -77,9 +87,11 @@ function summaryOf({ owners, storage }) {
 /** @param {Page} page */
 export async function clusterPage(page) {
   const [verdict, summary] = [slot(), slot()];
+  const showsTraffic = page.session.tenants.length <= TENANTS_SUMMED_MAX;
   const graphs = charts([
-    { title: "Load", lines: { load: "Messages" }, format: rate, idle: "The owners have not reported" },
-    { title: "Topics", lines: { topics: "Loaded" }, format: count, idle: "The owners have not reported" },
+    showsTraffic && { title: "Messages", lines: { published: "In" }, format: rate },
+    showsTraffic && { title: "Throughput", lines: { bytesIn: "In", bytesOut: "Out" }, format: byteRate },
+    !showsTraffic && { title: "Load", lines: { load: "Score" }, format: count, idle: "The owners have not reported" },
     { title: "Storage", lines: { stored: "All copies" }, format: bytes },
   ]);
   const nodes = nodeListing(page);
@@ -93,8 +105,8 @@ export async function clusterPage(page) {
   });
 
   await page.live(
-    () => loadCluster(page),
-    (cluster) => {
+    () => Promise.all([loadCluster(page), showsTraffic ? loadUsages(page) : []]),
+    ([cluster, usages]) => {
       const findings = findingsOf(cluster);
       const isHealthy = findings.every((finding) => finding.tone === "info");
       render(verdict, isHealthy ? badge("Healthy", "good") : badge("Needs attention", "bad"));
@@ -103,11 +115,12 @@ export async function clusterPage(page) {
         findings.map(({ tone, title, advice }) => notice(tone, title, advice)),
         summaryOf(cluster),
       );
-      const isKnown = haveReported(cluster.owners);
       graphs.show(
         record("cluster", {
-          load: isKnown ? sum(cluster.owners, loadOf) : null,
-          topics: isKnown ? sum(cluster.owners, topicsOf) : null,
+          published: sum(usages, (usage) => usage.publishMessagesPerSecond),
+          bytesIn: sum(usages, (usage) => usage.publishBytesPerSecond),
+          bytesOut: sum(usages, (usage) => usage.dispatchBytesPerSecond),
+          load: haveReported(cluster.owners) ? sum(cluster.owners, loadOf) : null,
           stored: sum(cluster.storage.nodes, (node) => node.storedBytes),
         }),
       );
@@ -116,11 +129,12 @@ export async function clusterPage(page) {
     },
   );
 
+  const help = "The load score weighs traffic and loaded topics. The controller balances bundles by it.";
   const actions = button("Test a round trip", testRoundTrip, { icon: "pulse" });
   return view({ title: "Cluster", badges: verdict, actions }, [
     summary,
     graphs.element,
-    card({ title: "Topic owners", actions: owners.search }, owners.body),
+    card({ title: "Topic owners", help, actions: owners.search }, owners.body),
     card({ title: "Storage nodes", actions: [nodes.search, button("Scrub…", () => scrub(page))] }, nodes.body),
   ]);
 }

@@ -7,7 +7,6 @@ import { ask } from "../../ui/dialog.js";
 import { menuButton } from "../../ui/menu.js";
 import { badge, emptyState, meter, muted, name } from "../../ui/parts.js";
 import { listing } from "../../ui/table.js";
-import { addressOf } from "./health.js";
 
 /** @import { Page } from "../../core/page.js" */
 /** @import { StorageNode } from "../../core/types.js" */
@@ -20,7 +19,7 @@ function changeService(page, node) {
     ask({
       title: "Decommission this storage node?",
       text: [
-        name(addressOf(node)),
+        name(node.address),
         " gets no new ledgers, and its copies are made elsewhere. Keep it running meanwhile.",
       ],
       verb: "Decommission",
@@ -31,7 +30,7 @@ function changeService(page, node) {
   const keep = () =>
     ask({
       title: "Keep this storage node?",
-      text: [name(addressOf(node)), " will get new ledgers again."],
+      text: [name(node.address), " will get new ledgers again."],
       verb: "Keep it",
       page,
       run: () => call("DELETE", path).then(() => "The node stays in service."),
@@ -64,7 +63,7 @@ const size = (title, field) => ({
 export function nodeListing(page) {
   /** @type {Column<StorageNode>[]} */
   const columns = [
-    { title: "Node", kind: "wide", cell: (node) => name(addressOf(node)) },
+    { title: "Node", kind: "wide", cell: (node) => name(node.address) },
     { title: "State", cell: stateOf },
     { title: "Rack", cell: (node) => (node.rack ? name(node.rack) : muted(NOTHING)) },
     { title: "Group", cell: (node) => name(node.group) },
@@ -80,7 +79,7 @@ export function nodeListing(page) {
       kind: "actions",
       cell: (node) =>
         node.state !== "replaced" &&
-        menuButton(`Actions for ${addressOf(node)}`, () => [changeService(page, node)], { kind: "quiet" }),
+        menuButton(`Actions for ${node.address}`, () => [changeService(page, node)], { kind: "quiet" }),
     },
   ];
   return listing(page, {

@@ -42,7 +42,7 @@ const TABS = [
 function backlogTab(subject) {
   return backlogCard(subject, {
     title: "Waiting messages",
-    help: "Oldest first. Peeking delivers and acknowledges nothing.",
+    help: "Oldest first, and a batch counts as one. Peeking acknowledges nothing.",
     none: ["Nothing is waiting", "Its consumers have acknowledged every message."],
   });
 }
@@ -91,5 +91,6 @@ export async function subscriptionPage(page, topic, title, tab) {
   ];
   const trail = trailOf(page, topic);
   trail.push([topic.local, topic.link]);
-  return tabbedView({ title, link: topic.subscription(title).link, trail, badges, actions }, TABS, subject, tab);
+  const heading = { title, kind: "Subscription", link: topic.subscription(title).link, trail, badges, actions };
+  return tabbedView(heading, TABS, subject, tab);
 }

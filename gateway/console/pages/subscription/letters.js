@@ -49,7 +49,7 @@ export async function deadLettersTab(subject) {
   const letters = await backlogCard(source, {
     title: "Dead letters",
     help: place,
-    none: ["No dead letters", "No message of this subscription has been given up on."],
+    none: ["No dead letters", "No message has failed too often."],
     actions: (waiting) => waiting > 0 && button("Replay…", () => replay(subject, waiting), { kind: "primary" }),
   });
   return [advice, letters];

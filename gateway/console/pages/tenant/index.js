@@ -55,7 +55,5 @@ export function tenantPage(page, tenant, tab) {
         { text: "Delete tenant…", run: () => deleteTenant(subject), isDangerous: true },
       ]),
   ];
-  /** @type {[string, string][]} */
-  const trail = [["Tenants", "#/tenants"]];
-  return tabbedView({ title: tenant.name, link: tenant.link, trail, actions }, TABS, subject, tab);
+  return tabbedView({ title: tenant.name, kind: "Tenant", link: tenant.link, actions }, TABS, subject, tab);
 }

@@ -65,6 +65,7 @@ export async function topicPage(page, topic, tab) {
     button("Publish", () => publish(subject), { kind: "primary", icon: "send" }),
     menuButton("More actions", () => topicActions(subject, isAdmin(subject))),
   ];
-  const heading = { title: topic.local, link: topic.link, trail: trailOf(page, topic), badges, actions };
+  const kind = topic.whole ? "Partition" : "Topic";
+  const heading = { title: topic.local, kind, link: topic.link, trail: trailOf(page, topic), badges, actions };
   return tabbedView(heading, TABS, subject, tab);
 }
