@@ -8,6 +8,7 @@ import { failureView } from "./shell/failure.js";
 import { showPages } from "./shell/navigation.js";
 import { signInForm } from "./shell/signin.js";
 import { closeDialogs } from "./ui/dialog.js";
+import { clearToasts } from "./ui/toast.js";
 
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 let life = new AbortController();
@@ -17,6 +18,7 @@ function endSession() {
   life.abort();
   life = new AbortController();
   closeDialogs();
+  clearToasts();
   return life.signal;
 }
 
@@ -35,7 +37,10 @@ function askForToken(why) {
  */
 function watchToken(signal) {
   const check = async () => {
-    const failure = await Session.identify(storedToken()).then(() => null, (error) => error);
+    const failure = await Session.identify(storedToken()).then(
+      () => null,
+      (error) => error,
+    );
     // Any other failure is the page's to report, which meets it too.
     if (hasStatus(failure, 401) && !signal.aborted) askForToken(reasonOf(failure));
     else watchToken(signal);

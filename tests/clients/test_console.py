@@ -1,14 +1,14 @@
 """The web console's main tasks, in headless Chromium."""
 
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
 from broker import standalone
 from console import MARKUP, watched
-from program import token_for
+from program import token_for, wait_until
 from servers import reserved_port
 
 
@@ -95,7 +95,10 @@ def test_quotas_and_grants_are_set_and_hold(console, guarded_broker, key, tenant
     assert {field: limit for field, limit in quota.items() if limit} == {"storageBytes": 3 << 29, "topics": 10}
     expect(console.column("Limit")).to_contain_text(["1.5 GiB", "10"])
 
-    topic, headers = guarded_broker.topic("orders", f"{tenant}/shop"), {"Authorization": f"Bearer {token_for(key, MARKUP)}"}
+    topic, headers = (
+        guarded_broker.topic("orders", f"{tenant}/shop"),
+        {"Authorization": f"Bearer {token_for(key, MARKUP)}"},
+    )
     console.open(guarded_broker, f"/namespaces/{tenant}/shop/grants")
     console.press("New grant")
     console.submit("Grant", {"Role": MARKUP, "produce": True})
@@ -204,15 +207,16 @@ def test_charts_follow_a_topic_and_a_subscription_lists_its_consumers(console, b
     expect(console.column("Unacked")).to_have_text(["3"])
 
 
-def test_a_backlog_is_peeked_skipped_and_reset(console, broker, topic):
+def test_a_backlog_is_peeked_skipped_and_reset(console, broker, topic, connect):
     subscription = f"50% {MARKUP}"
     broker.write("PUT", topic.path)
     console.open(broker, f"/topics{topic.path}")
     console.press("New subscription")
     console.submit("Create", {"Name": subscription})
-    payloads = [f"{number} {MARKUP}" for number in range(12)]
-    for payload in payloads:
+    payloads = [f"{number} {MARKUP}" for number in range(13)]
+    for payload in payloads[:11]:
         topic.call("POST", "messages", payload.encode()).json()
+    connect("python", broker.pulsar_url).publish(topic, *[payload.encode() for payload in payloads[11:]], batch=2)
     console.follow(subscription)
     console.follow("Backlog")
     expect(console.messages()).to_have_text(payloads[:10])
@@ -226,10 +230,10 @@ def test_a_backlog_is_peeked_skipped_and_reset(console, broker, topic):
     console.submit("Reset", {"Reset to": "The earliest message that is kept"})
     console.press("Next")
     expect(console.messages()).to_have_text(payloads[10:])
-    console.messages().last.click()
-    last_id = console.main.get_by_role("definition").first.inner_text()
+    console.messages().nth(1).click()
+    batched_id = console.main.get_by_role("definition").first.inner_text()
     console.press("Reset…")
-    console.submit("Reset", {"Reset to": "A message, by its id", "Message id": last_id})
+    console.submit("Reset", {"Reset to": "A message, by its id", "Message id": batched_id})
     expect(console.messages()).to_have_text(payloads[11:])
     console.choose("Delete subscription")
     console.submit("Delete subscription")
@@ -247,10 +251,7 @@ def test_dead_letters_are_shown_and_replayed(console, broker, partitioned):
     for _ in range(2):
         [message] = partitioned.call("POST", receive).json()["messages"]
         partitioned.call("POST", "subscriptions/work/nack", {"messageId": message["messageId"]})
-    letters = broker.topic(f"{partitioned.local}-work-DLQ")
-    letters.subscribe("other")
-    with closing(letters.reader(messageId="earliest")) as reader:
-        reader.payloads(1)
+    wait_until(lambda: broker.read(f"{partitioned.path}/partitioned-stats")["subscriptions"]["work"]["msgBacklog"] == 0)
     console.press("Refresh")
     expect(console.messages()).to_have_text([MARKUP])
     console.press("Replay…")

@@ -111,7 +111,10 @@ export async function topicsCard(page, tenant, namespace) {
     const search = page.query.get("search");
     const rows = found.topics.map((it) => ({ topic: Topic.parse(it.name), partitions: it.partitions }));
     figures.follow(rows);
-    render(total, found.total > 0 && muted(search ? `${plural(found.total, "topic")} found` : plural(found.total, "topic")));
+    render(
+      total,
+      found.total > 0 && muted(search ? `${plural(found.total, "topic")} found` : plural(found.total, "topic")),
+    );
     box.hidden = found.total === 0 && !search && document.activeElement?.parentElement !== box;
     if (found.total === 0) return render(body, search ? noMatches("topics", search) : noTopics(namespace));
     const list = table(

@@ -81,7 +81,11 @@ export function emptyState(symbol, title, advice, ...extras) {
 
 /** A line for a shell, which wraps between words and not at a flag's hyphens. @param {string} text */
 export const command = (text) =>
-  h("code", { class: "command" }, text.split(/(\s)/).map((part) => (part.trim() ? span("", part) : part)));
+  h(
+    "code",
+    { class: "command" },
+    text.split(/(\s)/).map((part) => (part.trim() ? span("", part) : part)),
+  );
 
 /** Quotes a word for a shell if it needs that. @param {string} word */
 export const shellWord = (word) => (/^[\w./:=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

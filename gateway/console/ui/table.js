@@ -25,12 +25,14 @@ const SEARCHED_FROM = 6;
  * A column of figures that can be sorted.
  * @template R
  * @param {string} title
- * @param {(row: R) => number} weight
+ * @param {(row: R) => number} weight Not a number if it is unknown.
  * @param {(value: number) => string} [format]
  * @returns {Column<R>}
  */
 export function figure(title, weight, format = count) {
-  return { title, kind: "number", weight, cell: (row) => span(weight(row) ? "" : "muted", format(weight(row))) };
+  const show = (/** @type {number} */ value) =>
+    span(value ? "" : "muted", Number.isNaN(value) ? "Unknown" : format(value));
+  return { title, kind: "number", weight: (row) => weight(row) || 0, cell: (row) => show(weight(row)) };
 }
 
 /**

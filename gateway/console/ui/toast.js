@@ -8,12 +8,19 @@ import { button } from "./parts.js";
 const SHOWN_MS = 5000;
 const TOASTS_MAX = 3;
 
-/** A failure stays until it is dismissed. @param {string} text @param {"good" | "bad"} [tone] */
+export const clearToasts = () => document.getElementById("toasts")?.replaceChildren();
+
+/**
+ * A failure stays until it is dismissed, and a success only until the next word.
+ * @param {string} text
+ * @param {"good" | "bad"} [tone]
+ */
 export function toast(text, tone = "good") {
   const list = /** @type {HTMLElement} */ (document.getElementById("toasts"));
   const dismiss = button("", () => element.remove(), { kind: "quiet", icon: "close", label: "Dismiss" });
   /** @type {HTMLElement} */
   const element = div(`toast ${tone}`, icon(tone === "good" ? "check" : "alert"), span("", text), dismiss);
+  list.querySelector(".good")?.remove();
   list.append(element);
   if (list.childElementCount > TOASTS_MAX) list.firstElementChild?.remove();
   if (tone === "good") setTimeout(() => element.remove(), SHOWN_MS);

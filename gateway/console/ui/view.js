@@ -35,7 +35,11 @@ function frame({ title, kind, trail = [], badges, actions }, tabs, content) {
     "header",
     { class: "page-head" },
     crumbs.length > 0 && h("nav", { "aria-label": "Breadcrumbs" }, h("ol", { class: "trail" }, crumbs)),
-    div("title-row", div("title", h("h1", { tabindex: -1 }, name(title)), kind && muted(kind), badges), div("actions", actions)),
+    div(
+      "title-row",
+      div("title", h("h1", { tabindex: -1 }, name(title)), kind && muted(kind), badges),
+      div("actions", actions),
+    ),
     tabs,
   );
   return div("", header, div("stack", content));

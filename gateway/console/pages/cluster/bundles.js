@@ -72,8 +72,8 @@ export async function bundlesPage(page) {
     { title: "Namespace", kind: "wide", cell: ({ namespace }) => link(namespace.link, name(namespace.name)) },
     { title: "Hashes", kind: "wide", cell: (row) => h("code", {}, row.range) },
     { title: "Owner", cell: (row) => name(row.owner.address) },
-    figure("Loaded topics", (row) => row.topics ?? 0),
-    figure("Load score", (row) => row.load ?? 0),
+    figure("Loaded topics", (row) => row.topics ?? NaN),
+    figure("Load score", (row) => row.load ?? NaN),
     {
       title: "Actions",
       kind: "actions",

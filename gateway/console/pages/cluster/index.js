@@ -11,7 +11,7 @@ import { figure, listing } from "../../ui/table.js";
 import { attempt } from "../../ui/toast.js";
 import { view } from "../../ui/view.js";
 import { findingsOf } from "./health.js";
-import { nodeListing, scrub } from "./nodes.js";
+import { hasReported, nodeListing, scrub } from "./nodes.js";
 
 /** @import { Page } from "../../core/page.js" */
 /** @import { Owner, Usage } from "../../core/types.js" */
@@ -21,20 +21,11 @@ import { nodeListing, scrub } from "./nodes.js";
 /** Traffic takes a request for each tenant. With more of them, the owners' load stands in for it. */
 const TENANTS_SUMMED_MAX = 12;
 
-/** @param {Owner} owner */
-const loadOf = (owner) => sum(owner.bundles, (bundle) => bundle.load ?? 0);
+/** Not a number while the owner has no report on the load board. @param {Owner} owner */
+const loadOf = (owner) => sum(owner.bundles, (bundle) => bundle.load ?? NaN);
 
 /** @param {Owner} owner */
-const topicsOf = (owner) => sum(owner.bundles, (bundle) => bundle.topics ?? 0);
-
-/** Without the load board, figures are unknown and not zero. @param {Owner[]} owners */
-const haveReported = (owners) => owners.every(({ bundles }) => bundles.every(({ load }) => typeof load === "number"));
-
-/** @param {string} title @param {(owner: Owner) => number} weight @param {(value: number) => string} format */
-function reported(title, weight, format) {
-  const column = figure(title, weight, format);
-  return { ...column, cell: (/** @type {Owner} */ it) => (haveReported([it]) ? column.cell(it) : "Unknown") };
-}
+const topicsOf = (owner) => sum(owner.bundles, (bundle) => bundle.topics ?? NaN);
 
 /** @param {Owner} owner */
 const bundlesLink = ({ address, bundles }) => link(withQuery("#/bundles", { search: address }), count(bundles.length));
@@ -44,8 +35,8 @@ const OWNER_COLUMNS = [
   { title: "Owner", kind: "wide", cell: (owner) => name(owner.address) },
   { title: "State", cell: (owner) => (owner.isDraining ? badge("Draining", "info") : badge("Serving", "good")) },
   { title: "Bundles", kind: "number", weight: (owner) => owner.bundles.length, cell: bundlesLink },
-  reported("Loaded topics", topicsOf, count),
-  reported("Load score", loadOf, count),
+  figure("Loaded topics", topicsOf),
+  figure("Load score", loadOf),
 ];
 
 /** @param {Page} page @returns {Promise<Cluster>} */
@@ -70,6 +61,12 @@ const testRoundTrip = () =>
     await request("GET", "/admin/v2/brokers/health");
     return `A message was stored and read back in ${millis(performance.now() - start)}.`;
   });
+
+/** Null while a node is silent, since a chart would show its share as lost. @param {Cluster} cluster */
+function storedIn({ storage }) {
+  const nodes = storage.nodes.filter((node) => node.state !== "replaced");
+  return nodes.every(hasReported) ? sum(nodes, (node) => node.storedBytes) : null;
+}
 
 /** @param {Cluster} cluster */
 function summaryOf({ owners, storage }) {
@@ -115,13 +112,14 @@ export async function clusterPage(page) {
         findings.map(({ tone, title, advice }) => notice(tone, title, advice)),
         summaryOf(cluster),
       );
+      const load = sum(cluster.owners, loadOf);
       graphs.show(
         record("cluster", {
           published: sum(usages, (usage) => usage.publishMessagesPerSecond),
           bytesIn: sum(usages, (usage) => usage.publishBytesPerSecond),
           bytesOut: sum(usages, (usage) => usage.dispatchBytesPerSecond),
-          load: haveReported(cluster.owners) ? sum(cluster.owners, loadOf) : null,
-          stored: sum(cluster.storage.nodes, (node) => node.storedBytes),
+          load: Number.isNaN(load) ? null : load,
+          stored: storedIn(cluster),
         }),
       );
       owners.show(cluster.owners);

@@ -18,10 +18,7 @@ function changeService(page, node) {
   const decommission = () =>
     ask({
       title: "Decommission this storage node?",
-      text: [
-        name(node.address),
-        " gets no new ledgers, and its copies are made elsewhere. Keep it running meanwhile.",
-      ],
+      text: [name(node.address), " gets no new ledgers, and its copies are made elsewhere. Keep it running meanwhile."],
       verb: "Decommission",
       isDangerous: true,
       page,
@@ -49,7 +46,7 @@ function stateOf({ state, trouble, damagedLedgers }) {
 }
 
 /** A node that does not answer reports zeros. @param {StorageNode} node */
-const hasReported = (node) => node.storedBytes + node.freeBytes > 0;
+export const hasReported = (node) => node.storedBytes + node.freeBytes > 0;
 
 /** @param {string} title @param {"storedBytes" | "freeBytes"} field @returns {Column<StorageNode>} */
 const size = (title, field) => ({

@@ -53,8 +53,8 @@ export function reset({ page, topic, partitions, title }) {
   const path = `${topic.subscription(title).admin}/resetcursor`;
   /** @type {[string, string][]} */
   const choices = [
-    ["time", "A time"],
     ["earliest", "The earliest message that is kept"],
+    ["time", "A time"],
   ];
   if (partitions === 0) choices.push(["id", "A message, by its id"]);
   const target = selectField("Reset to", choices, { help: partitions > 0 && PARTITIONS_HELP });
