@@ -162,7 +162,7 @@ def test_topics_are_searched_and_paged_by_keyboard_and_each_view_has_a_link(cons
     expect(console.main.get_by_role("heading", level=1)).to_be_focused()
 
 
-def test_what_is_published_is_tailed_as_text(console, broker, topic):
+def test_what_is_published_is_tailed_as_text_until_the_topic_is_deleted(console, broker, topic):
     topic.publish(b"\x00\xff", b'{"id":12345678901234567890}')
     console.open(broker, f"/topics{topic.path}/messages")
     expect(console.messages()).to_have_text(['{"id":12345678901234567890}', "00 ff"])
@@ -184,9 +184,10 @@ def test_what_is_published_is_tailed_as_text(console, broker, topic):
     console.main.get_by_label("Filter").fill("region = 'eu'")
     console.press("Apply")
     expect(console.messages()).to_have_text([MARKUP])
-    console.main.get_by_label("Filter").fill("region ==")
-    console.press("Apply")
-    expect(console.card("Messages")).to_contain_text("The messages cannot be read")
+
+    broker.write("DELETE", f"{topic.path}?force=true")
+    expect(console.card("Messages")).to_contain_text("does not exist")
+    assert broker.refusal("GET", f"{topic.path}/stats") == 404
 
 
 def test_charts_follow_a_topic_and_a_subscription_lists_its_consumers(console, broker, topic):

@@ -13,7 +13,7 @@ export function segment(name) {
 }
 
 /** As in Pulsar, the admin API decodes a subscription's name twice. @param {string} name */
-export const subscriptionSegment = (name) => segment(segment(name));
+const subscriptionSegment = (name) => segment(segment(name));
 
 export class Tenant {
   /** @param {string} name */

@@ -1,6 +1,6 @@
 // Follows a topic as a reader: it keeps its place over pauses and lost connections, and never floods the page.
 
-import { hasStatus } from "../core/api.js";
+import { get, hasStatus } from "../core/api.js";
 import { reasonOf } from "../core/format.js";
 import { sleep } from "../core/page.js";
 import { recentStart } from "./peek.js";
@@ -72,6 +72,8 @@ export class Tail {
   /** @param {AbortSignal} signal @param {() => void} onOpen */
   async #read(signal, onOpen) {
     const { topic, partitions, filter, onMessage, onState } = this.#options;
+    // Reading creates a topic that is missing, so a tail left open would bring back one that was deleted.
+    await get(`${topic.admin}/partitions`, signal);
     if (this.#from === "recent") this.#from = await recentStart(topic, partitions, signal);
     let recent = null;
     for await (const { place, data } of events(topic, { from: this.#from, filter, place: this.#place }, signal)) {

@@ -51,7 +51,7 @@ function addPartitions({ page, topic, partitions }) {
 
 /** @param {TopicSubject} subject */
 function deleteTopic({ topic, partitions }) {
-  const help = "Otherwise it is not deleted while it has any. A client that comes back may create it again.";
+  const help = "Otherwise any client, even an open tail, stops the deletion. One that returns may create it again.";
   const force = checkField("Disconnect its clients", false, help);
   return ask({
     title: "Delete this topic?",
