@@ -239,6 +239,8 @@ components:
           eventTime: { $ref: "#/components/schemas/Time" }
           deliverAt: { type: integer, description: Milliseconds since 1970. }
           deliverAfterMs: { type: integer }
+          replicationClusters: { type: array, items: { type: string }, description: The only other clusters that get it. }
+          disableReplication: { type: boolean }
           partition: { type: integer, minimum: 0 }
           sequenceId: { type: integer, minimum: 0, description: Later messages count on from it. }
           encryptionParam: { type: string, description: "The nonce of a payload that the client encrypted, in base64." }
@@ -356,6 +358,7 @@ components:
           key: { type: string }
           orderingKey: { type: string }
           producerName: { type: string }
+          replicatedFrom: { type: string, description: "The cluster where it was published, if that is another." }
           sequenceId: { type: integer, minimum: 0 }
           topic: { type: string, description: "On a partitioned topic, the partition." }
           redeliveryCount: { type: integer, minimum: 0 }
@@ -461,6 +464,7 @@ components:
       type: object
       allOf: [{ $ref: "#/components/schemas/ReceivingQuery" }]
       properties:
+        replicateSubscriptionState: { type: boolean, default: false }
         subscriptionType: { enum: [Exclusive, Failover, Shared, Key_Shared, Broadcast], default: Exclusive }
         subscriptionInitialPosition: { enum: [Latest, Earliest], default: Latest }
         subscriptionMode: { enum: [Durable, NonDurable], default: Durable }

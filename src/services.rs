@@ -7,6 +7,7 @@ use geminga_controller::Controller;
 use geminga_ledger::{LedgerClient, LedgerConfig};
 use geminga_metadata::{Catalogue, CatalogueError, LoadBoard};
 use geminga_protocol::{MemberId, NodeId, SessionId};
+use geminga_replication::SettingsExchange;
 use geminga_routing::{Owners, Router, RouterConfig};
 use geminga_rpc::{Dial, OwnerService, StorageService};
 use geminga_topic_owner::{OwnerConfig, TopicOwner};
@@ -74,6 +75,10 @@ impl Services {
         self.spawn(owner.clone().collect_objects());
         self.spawn(owner.clone().report_load(self.board.clone()));
         owner
+    }
+
+    pub(crate) fn share_settings(&mut self, controller: MemberId, router: Router) {
+        self.spawn(SettingsExchange::new(self.catalogue.clone(), router).run(controller));
     }
 
     pub(crate) fn controller(owners: Owners, ledgers: LedgerClient) -> Controller {

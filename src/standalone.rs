@@ -102,6 +102,7 @@ impl Standalone {
             ..services.metrics("standalone", &shares)
         };
         let controller = Services::controller(owners, ledgers);
+        services.share_settings(MemberId(2), for_dead_letters.clone());
         services.spawn(owner.clone().publish_through(for_dead_letters));
         services.spawn(async move { controller.act().await });
         let backend = Backend {

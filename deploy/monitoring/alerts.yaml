@@ -165,6 +165,17 @@ groups:
             `readError` in the topic's stats gives the cause. It is mostly the tier, which `geminga doctor --tier
             URL` checks, or storage nodes that are away. Reading goes on by itself once they are back.
 
+      - alert: GemingaReplicationBehind
+        expr: >-
+          max by (remote_cluster) (max_over_time(geminga_replication_lag_seconds[1m])) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Replication to {{ $labels.remote_cluster }} is over five minutes behind"
+          description: >-
+            `geminga admin topics stats TOPIC` shows the last error. Check that cluster, the way to it, and that its
+            token has not expired. With no error, look at replicatorDispatchRate and at that cluster's quotas.
+
       - alert: GemingaRedisDown
         expr: geminga_load_board_up == 0
         for: 10m

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const BODY_BYTES_MAX: usize = 1 << 20;
+/// Only other clusters send these.
+const RAW_BODY_BYTES_MAX: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const QUOTED_CHARACTERS_MAX: usize = 60;
 
@@ -123,6 +125,16 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
         Ok(Self::read(request, BODY_BYTES_MAX).await?.0)
+    }
+}
+
+pub(crate) struct RawBody(pub(crate) Vec<u8>);
+
+impl<S: Send + Sync> FromRequest<S> for RawBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        Ok(Self(read_body(request, RAW_BODY_BYTES_MAX).await?.0))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     Gateway, access,
     api::Api,
     error::{ApiError, ApiResult},
-    legacy, pages, plain, rest,
+    legacy, pages, plain, replication, rest,
     server::{Peer, Stream},
     websocket,
 };
@@ -35,6 +35,7 @@ fn api() -> Api {
     rest::add_routes(&mut api);
     plain::add_routes(&mut api);
     websocket::add_routes(&mut api);
+    replication::add_routes(&mut api);
     api
 }
 

@@ -15,6 +15,7 @@ mod plain;
 mod policies;
 mod pulsar;
 mod quotas;
+mod replication;
 mod rest;
 mod server;
 mod subscribing;

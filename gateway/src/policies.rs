@@ -127,3 +127,8 @@ impl Context {
         Ok(())
     }
 }
+
+/// The clusters that a message names. None stands for all of its topic's.
+pub(crate) fn replicate_to(clusters: Option<Vec<String>>, is_disabled: Option<bool>) -> Vec<String> {
+    if is_disabled == Some(true) { vec![geminga_protocol::LOCAL_ONLY.into()] } else { clusters.unwrap_or_default() }
+}

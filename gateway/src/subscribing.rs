@@ -22,6 +22,8 @@ pub(crate) enum Unfit {
     Rule(#[from] RuleError),
     #[error("a non-persistent topic sends each message once, so it has no dead letters and no back-off")]
     NotPersistent,
+    #[error("only a durable subscription of a persistent topic can be replicated")]
+    NotReplicable,
     #[error("only Exclusive, Failover and Broadcast consumers can read compacted")]
     SharesCompacted,
     #[error("a topic cannot be its own deadLetterTopic")]
@@ -44,6 +46,12 @@ pub(crate) fn rules_in(query: &Query) -> Properties {
         (key != keys::REDELIVERIES_MAX || text != "0").then(|| (key.to_owned(), text.to_owned()))
     };
     keys::PARAMETERS.into_iter().filter_map(given).collect()
+}
+
+/// Not asking for it leaves a subscription as it is.
+pub(crate) fn with_replication(mut properties: Properties, is_asked: bool) -> Properties {
+    properties.extend(is_asked.then(|| (keys::REPLICATED.into(), true.to_string())));
+    properties
 }
 
 pub(crate) fn describe_rules(route: &mut Route) -> &mut Route {
@@ -104,6 +112,9 @@ impl Context {
         if !topic.is_persistent() && rules.redelivers() {
             return Err(Unfit::NotPersistent);
         }
+        if !topic.is_persistent() && rules.is_replicated {
+            return Err(Unfit::NotReplicable);
+        }
         if let Some(DeadLetters { topic: destination, .. }) = &rules.dead_letters {
             if destination.whole() == topic.whole() {
                 return Err(Unfit::OwnDeadLetters);
@@ -145,7 +156,11 @@ impl Context {
         if spec.kind == SubscriptionType::Broadcast {
             spec.properties.insert(keys::BROADCAST.into(), true.to_string());
         }
-        if self.check_rules(caller, topic, &spec.subscription, &mut spec.properties).await?.is_broadcast {
+        let rules = self.check_rules(caller, topic, &spec.subscription, &mut spec.properties).await?;
+        if rules.is_replicated && !spec.durable {
+            return Err(Unfit::NotReplicable);
+        }
+        if rules.is_broadcast {
             let own = format!("{}/{}", spec.subscription, spec.name).parse().map_err(Unfit::MemberName)?;
             let head = std::mem::replace(&mut spec.subscription, own);
             spec.properties.insert(keys::BROADCAST_OF.into(), head.to_string());

@@ -97,6 +97,7 @@ CREATE TABLE topics (
     sweep_at   BIGINT
 );
 CREATE INDEX topics_by_namespace ON topics (namespace, name);
+CREATE INDEX partitioned_topics ON topics (namespace, name) WHERE partitions > 0;
 CREATE INDEX topics_by_parent ON topics (parent) WHERE parent IS NOT NULL;
 CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
 
@@ -227,3 +228,19 @@ CREATE TABLE audit (
 );
 CREATE INDEX audit_by_tenant ON audit (tenant, is_refusal, time);
 CREATE INDEX audit_by_time ON audit (time);
+
+-- The settings that this cluster agrees on with those that it replicates with.
+CREATE TABLE shared_settings (
+    name     TEXT   PRIMARY KEY,
+    -- JSON, and null for what is not set.
+    value    TEXT   NOT NULL,
+    -- Of the change, and a number for its cluster. The highest pair wins everywhere.
+    time     BIGINT NOT NULL,
+    author   BIGINT NOT NULL,
+    -- What this cluster's own tables had when they were last compared. NULL if they have not been.
+    applied  TEXT,
+    -- It has arrived since then.
+    is_fresh BIGINT NOT NULL,
+    -- For a list of clusters: those that it has named before, which must hear that it no longer does.
+    owed     TEXT   NOT NULL
+);

@@ -81,6 +81,7 @@ CREATE TABLE topics (
     sweep_at   BIGINT
 );
 CREATE INDEX topics_by_namespace ON topics (namespace, name);
+CREATE INDEX partitioned_topics ON topics (namespace, name) WHERE partitions > 0;
 CREATE INDEX topics_by_parent ON topics (parent) WHERE parent IS NOT NULL;
 CREATE INDEX topics_to_sweep ON topics (sweep_at) WHERE sweep_at IS NOT NULL;
 
@@ -196,3 +197,13 @@ CREATE TABLE audit (
 );
 CREATE INDEX audit_by_tenant ON audit (tenant, is_refusal, time);
 CREATE INDEX audit_by_time ON audit (time);
+
+CREATE TABLE shared_settings (
+    name     TEXT   PRIMARY KEY,
+    value    TEXT   NOT NULL,
+    time     BIGINT NOT NULL,
+    author   BIGINT NOT NULL,
+    applied  TEXT,
+    is_fresh BIGINT NOT NULL,
+    owed     TEXT   NOT NULL
+);

@@ -2,7 +2,7 @@ import { closed } from "./errors.js";
 import { Inbox, PREFETCH_RULES } from "./inbox.js";
 import { Link } from "./link.js";
 import { ConsumerMessage } from "./message.js";
-import { MILLISECONDS, NAME, TEXT, check, checkOptions, integer, oneOf } from "./options.js";
+import { BOOLEAN, MILLISECONDS, NAME, TEXT, check, checkOptions, integer, oneOf } from "./options.js";
 import { Replier } from "./requester.js";
 import { Settlements } from "./settlements.js";
 import { Topic } from "./topic.js";
@@ -20,6 +20,7 @@ const CLOSE_TIMEOUT_MS = 5000;
  *   Without it, one comes again a minute after its `nack`.
  * @property {number} [maxRedeliveries] A message that fails once more than this becomes a dead letter.
  * @property {string} [deadLetterTopic] `TOPIC-SUBSCRIPTION-DLQ` by default.
+ * @property {boolean} [replicated] Has the subscription and its acks follow the topic to its other clusters.
  * @property {number} [prefetch] How many messages may wait for the application. 100 by default.
  * @property {number} [prefetchBytes] And about how many bytes. 8 MiB by default.
  */
@@ -33,6 +34,7 @@ const RULES = {
   backoffMs: MILLISECONDS,
   maxRedeliveries: integer(1),
   deadLetterTopic: NAME,
+  replicated: BOOLEAN,
   ...PREFETCH_RULES,
 };
 
@@ -52,6 +54,7 @@ function queryOf(options) {
     redeliveryBackoffMillis: options.backoffMs,
     maxRedeliverCount: options.maxRedeliveries,
     deadLetterTopic: options.deadLetterTopic && new Topic(options.deadLetterTopic).name,
+    replicateSubscriptionState: options.replicated,
   };
 }
 

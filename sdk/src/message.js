@@ -16,6 +16,7 @@ import { fromBase64 } from "./payload.js";
  * @property {string} [eventTime]
  * @property {string} [producerName]
  * @property {number} [sequenceId]
+ * @property {string} [replicatedFrom]
  * @property {string} [bookmark]
  * @property {boolean} [gap]
  */
@@ -58,6 +59,8 @@ export class Message {
     this.producerName = delivery.producerName;
     /** @readonly */
     this.sequenceId = delivery.sequenceId;
+    /** @readonly The cluster where it was published, if that is another. */
+    this.replicatedFrom = delivery.replicatedFrom;
   }
 
   bytes() {

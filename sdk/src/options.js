@@ -12,6 +12,10 @@ export const NAME = [
 /** @type {Rule} */
 export const DATE = ["a Date from 1970 on", (value) => value instanceof Date && value.getTime() >= 0];
 /** @type {Rule} */
+export const NAMES = ["an array of names", (value) => Array.isArray(value) && value.every(NAME[1])];
+/** @type {Rule} */
+export const BOOLEAN = ["true or false", (value) => typeof value === "boolean"];
+/** @type {Rule} */
 export const FUNCTION = ["a function", (value) => typeof value === "function"];
 /** @type {Rule} */
 export const PROPERTIES = [

@@ -1,7 +1,7 @@
 // Turns a payload and its options into a producer's frame.
 
 import { refusal } from "./errors.js";
-import { DATE, PROPERTIES, TEXT, checkOptions, integer } from "./options.js";
+import { BOOLEAN, DATE, NAMES, PROPERTIES, TEXT, checkOptions, integer } from "./options.js";
 import { toBase64, toBytes } from "./payload.js";
 
 /** The broker takes less. This only keeps out what it would close the socket for, again and again. */
@@ -18,6 +18,8 @@ const METADATA_CHARACTERS_MAX = 80 << 10;
  * @property {number} [partition]
  * @property {number} [sequenceId] A rising number from your own data. With the producer's `name`, it keeps a program
  *   that starts again from storing a message twice.
+ * @property {string[]} [replicationClusters] The only other clusters that get it, of those that the topic has.
+ * @property {boolean} [disableReplication] Keeps it in this cluster.
  */
 
 export const SEND_RULES = {
@@ -29,6 +31,8 @@ export const SEND_RULES = {
   deliverAt: DATE,
   partition: integer(0, 1023),
   sequenceId: integer(0),
+  replicationClusters: NAMES,
+  disableReplication: BOOLEAN,
 };
 
 /**
@@ -46,7 +50,8 @@ export function publishFrame(payload, options, bytesMax) {
     throw refusal("send the message", 413, `it has ${bytes.length} bytes, and the broker takes ${bytesMax}`);
   }
   const delay = { deliverAfterMs: delayMs, deliverAt: deliverAt?.getTime() };
-  const metadata = JSON.stringify({ key, orderingKey, properties, eventTime, partition, ...delay });
+  const reach = { replicationClusters: options.replicationClusters, disableReplication: options.disableReplication };
+  const metadata = JSON.stringify({ key, orderingKey, properties, eventTime, partition, ...delay, ...reach });
   if (metadata.length > METADATA_CHARACTERS_MAX) {
     throw refusal("send the message", 413, "its keys and properties take over 64 KiB", "Move some into the payload");
   }

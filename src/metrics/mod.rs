@@ -14,7 +14,7 @@ use geminga_metadata::{Catalogue, LoadBoard, Role};
 use geminga_protocol::{MemberId, Timestamp};
 use geminga_rpc::StorageService;
 use geminga_storage_node::StorageNode;
-use geminga_topic_owner::{OwnerFigures, TopicFigures, TopicOwner};
+use geminga_topic_owner::{OwnerFigures, PeerFigures, TopicFigures, TopicOwner};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::timeout;
 
@@ -108,6 +108,13 @@ fn add_owner(sheet: &mut Sheet, figures: OwnerFigures) {
         "Ledgers that failed, and their publishes too",
         figures.write_failures as f64,
     );
+
+    let mut add = |name, help, read: fn(&PeerFigures) -> u64| {
+        sheet.gauges((name, "remote_cluster"), help, figures.peers.iter().map(|(cluster, sums)| (cluster, read(sums))));
+    };
+    add("replication_backlog_entries", "Entries that the cluster has not confirmed", |it| it.backlog_entries);
+    add("replication_lag_seconds", "How long the oldest of those has waited", |it| it.lag_seconds);
+    add("replication_failing_topics", "Topics whose messages or acks do not get there", |it| it.failing_topics);
 
     let mut namespaces = Vec::from_iter(figures.namespaces.into_iter().map(|(name, sums)| (name.to_string(), sums)));
     if namespaces.len() > NAMESPACES_MAX {

@@ -119,14 +119,7 @@ async fn every_route_and_socket_lets_in_exactly_those_that_its_row_names() {
     let unmatched = &BTreeSet::from_iter(documented) ^ &listed;
     assert!(unmatched.is_empty(), "these are routes with no row in access_matrix.txt, or the reverse: {unmatched:#?}");
 
-    let unbuilt =
-        ["/admin/v2/namespaces/shop/eu/replication", "/admin/v2/persistent/shop/eu/orders/replicatorDispatchRate"];
-    let mut routes = Vec::from_iter(
-        rows()
-            .into_iter()
-            .chain(unbuilt.map(|path| ("GET", path, "admin")))
-            .map(|(method, path, word)| (method, filled(path), word)),
-    );
+    let mut routes = Vec::from_iter(rows().into_iter().map(|(method, path, word)| (method, filled(path), word)));
     let twins = routes.iter().filter(|(_, path, _)| path.contains("/persistent/"));
     routes.extend(Vec::from_iter(
         twins.map(|(method, path, word)| (*method, path.replacen("/persistent/", "/non-persistent/", 1), *word)),

@@ -16,6 +16,7 @@ from browsers import browser, page  # noqa: E402, F401
 from cluster import Cluster  # noqa: E402
 from libraries import LANGUAGES, TIMEOUT, Client, driver_command  # noqa: E402
 from program import output_of, token_for  # noqa: E402
+from regions import StandaloneRegion, World  # noqa: E402
 from relay import Relay  # noqa: E402
 from remote import driver_root  # noqa: E402
 from servers import Database  # noqa: E402
@@ -188,3 +189,15 @@ def relay():
     """Has no target yet."""
     with Relay() as relay:
         yield relay
+
+
+@pytest.fixture
+def world():
+    with World() as world:
+        yield world
+
+
+@pytest.fixture
+def regions(world, tmp_path):
+    """Starts standalones of these names that replicate a namespace."""
+    return lambda *names, flags=(), **options: world.join(*(StandaloneRegion(tmp_path, it, *flags) for it in names), **options)

@@ -72,7 +72,8 @@ class Pipe(Passage):
         with suppress(OSError):
             while data := source.read1():
                 self.server.is_flowing.wait()
-                destination.sendall(data)
+                if not (self.server.drops_answers and destination is self.connection):
+                    destination.sendall(data)
         hang_up(destination)
 
 
@@ -80,6 +81,7 @@ class Link(Relay):
     """Stands before a server of any protocol, and can make it seem hung or gone."""
 
     passage = Pipe
+    drops_answers = False
 
     def __init__(self, server):
         self.server, self.is_flowing = server, Event()

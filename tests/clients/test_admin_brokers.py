@@ -93,7 +93,7 @@ def test_the_description_piped_into_a_reader_that_leaves_ends_quietly():
         ("PUT", "/tenants/a%20b", {"allowedClusters": ["standalone"]}, 412),
         ("PUT", "/namespaces/public/a%2Fb", None, 412),
         ("POST", "/namespaces/public/default/deduplicationSnapshotInterval", -1, 412),
-        ("POST", "/namespaces/public/default/replicatorDispatchRate", {"dispatchThrottlingRateInMsg": 1}, 501),
+        ("POST", "/namespaces/public/default/clusterDispatchRate", {"dispatchThrottlingRateInMsg": 1}, 501),
     ],
     ids=str,
 )

@@ -14,8 +14,8 @@ from program import ROOT, output_of, wait_until
 from sockets import encoded
 
 SOURCE = yaml.safe_load((ROOT / "openapi/websocket.yaml").read_text())
-# A gap needs a ledger to have been deleted, which takes too long here.
-NOT_PROVOKED = {("Delivery", "gap"), ("Undeliverable", "gap")}
+# A gap needs a ledger to have been deleted, which takes too long here. So does a second cluster.
+NOT_PROVOKED = {("Delivery", "gap"), ("Undeliverable", "gap"), ("Delivery", "replicatedFrom")}
 
 
 def resolved(node):
@@ -115,7 +115,7 @@ def publish_every_kind(open_socket, token):
     about = {"key": "a", "orderingKey": "b", "properties": {"c": "d"}, "eventTime": "2026-01-31T09:30:00Z"}
     producer.ask("Receipt", payload=encoded(b"text"), context="1", sequenceId=7, deliverAt=1, **about)
     producer.ask("Receipt", payload=encoded(b"text"), sequenceId=7)
-    producer.ask("Receipt", payload=encoded(b"\xff"), deliverAfterMs=0)
+    producer.ask("Receipt", payload=encoded(b"\xff"), deliverAfterMs=0, replicationClusters=[], disableReplication=True)
     producer.ask("Error", payload="", partition=9, context="2")
     producer.ask("Confirmation", type="refreshToken", token=token, context="3")
     keys = encoded(json.dumps({"one": {"keyValue": encoded(b"sealed")}}).encode())

@@ -130,10 +130,6 @@ def test_a_name_that_holds_this_cluster_is_the_same_topic(broker, client, name):
 
 @pytest.mark.geminga_only("Pulsar has these features")
 class TestWhatIsNotBuiltIsRefusedByName:
-    def test_a_replicated_subscription(self, java, topic):
-        with refused("(?i)replicated"):
-            java.consumer(topic, is_replicated=True)
-
     def test_transactions(self, connect, broker):
         with refused("(?i)transaction"):
             connect("java", broker.pulsar_url, transactions=True)

@@ -38,9 +38,16 @@ def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(clu
     topic = gateway.topic("secret-name")
     topic.subscribe()
     topic.publish(b"a", b"b")
+    admin = AdminCommands(gateway)
+    admin.do(
+        f"clusters create away --service-url http://{cluster.address('away')}",
+        f"tenants update public -c {cluster.name},away",
+        f"namespaces set-clusters public/default -c {cluster.name},away",
+    )
     node, owner, controller = (Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], "topic-owner", "controller"])
     eventually(lambda: scrape(owner).get('namespace_backlog_entries{namespace="public/default"}') == 2)
     eventually(lambda: scrape(controller)['cluster_storage_nodes{health="up"}'] == 4)
+    eventually(lambda: scrape(owner).get('replication_failing_topics{remote_cluster="away"}') == 1)
     assert scrape(gateway)['tenant_published_messages_total{tenant="public"}'] == 2
     assert scrape(owner)["owner_write_seconds_count"] > 0
 
@@ -56,7 +63,6 @@ def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(clu
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
     assert {re.sub(r"_(bucket|sum|count)$", "", name) for name in exported} <= documented
 
-    admin = AdminCommands(gateway)
     admin.do(f"topics unload {topic.name}", "bookies scrub -w", f"bookies decommission {nodes[0].address} -w")
     assert nodes[0].address not in admin.text("bookies status")
     nodes[1].process.kill()

@@ -12,7 +12,7 @@ from program import ROOT, output_of, run, token_for
 from servers import reserved_port
 
 # They carry messages or are scraped, or a verb has the same answer from another route.
-NO_VERB = re.compile(r"/ws/|^POST /topics/|/(events|messages|ack|nack|receive|metrics)$|^GET /admin/v2/tenants$")
+NO_VERB = re.compile(r"/ws/|/replication/|^POST /topics/|/(events|messages|ack|nack|receive|metrics)$|^GET /admin/v2/tenants$")
 POLICIES = [
     ("retention", "-t 2d -s 1G", {"retentionTimeInMinutes": 2880, "retentionSizeInMB": 1024}),
     ("retention", "-t -1 -s -1", {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}),

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from broker import standalone
 from console import MARKUP, watched
 from program import token_for, wait_until
+from regions import topic_in
 from servers import reserved_port
 
 
@@ -295,3 +296,15 @@ def test_a_phone_shows_long_names_within_its_width_and_the_theme_is_kept(console
     page.get_by_role("menuitemradio", name="Dark").click()
     page.reload()
     expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+def test_a_replicated_topic_shows_each_cluster_s_backlog_and_why_it_waits(console, world, regions):
+    east, west = regions("east", "west")
+    world.cut_off(west)
+    topic_in(east).publish(b"a", b"b", b"c")
+    console.open(east.broker, "/topics/persistent/shop/live/orders")
+    expect(console.main).to_contain_text("Replication to west waits")
+    backlog = console.card("Replication").get_by_role("cell").nth(1)
+    expect(backlog).to_have_text("3")
+    world.mend()
+    expect(backlog).to_have_text("0")

@@ -11,6 +11,7 @@ from threading import Thread
 import pytest
 
 from program import PATIENCE, ROOT, environment, token_for
+from regions import wait_for_backlog
 from relay import Passage, hang_up
 
 FILES = sorted(path.name for path in (ROOT / "sdk/test").glob("*.test.js"))
@@ -89,13 +90,37 @@ class Request(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.mark.parametrize("file", FILES)
-def test_in_node(file, tmp_path, start_broker, relay, key):
-    # A copy, so that its packages can lie beside it.
+@pytest.fixture
+def folder(tmp_path):
+    """A copy, so that its packages can lie beside it."""
     folder = shutil.copytree(ROOT / "sdk", tmp_path / "sdk", ignore=shutil.ignore_patterns("node_modules"))
     (folder / "node_modules").symlink_to(os.environ["TEST_SDK_PACKAGES"])
+    return folder
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_in_node(file, folder, start_broker, relay, key):
     with Stage(start_broker, relay, key) as stage:
         urls = {"TEST_STAGE": f"http://127.0.0.1:{stage.server_port}", "TEST_RELAY": f"http://{relay.address}"}
         # That it ends by itself shows that a closed client leaves no timer or socket behind.
         command = ["node", "--test-reporter=spec", folder / "test" / file]
         assert subprocess.run(command, env=environment(urls), timeout=3 * PATIENCE).returncode == 0
+
+
+def test_it_chooses_what_is_replicated(folder, regions):
+    east, west = regions("east", "west")
+    script = """
+        import { Client } from "geminga";
+        const [east, west] = process.argv.slice(1).map((url) => new Client({ url }));
+        await east.consumer("shop/live/orders", "billing", { replicated: true });
+        const producer = await east.producer("shop/live/orders");
+        await producer.send("kept", { disableReplication: true });
+        await producer.send("listed", { replicationClusters: ["east"] });
+        await producer.send("sent");
+        const first = await (await west.reader("shop/live/orders", { from: "earliest" })).receive();
+        console.log(first.text(), first.replicatedFrom);
+        await Promise.all([east.close(), west.close()]);
+    """
+    command = ["node", "--input-type=module", "--eval", script, east.broker.url, west.broker.url]
+    assert subprocess.check_output(command, cwd=folder, text=True, timeout=PATIENCE) == "sent east\n"
+    wait_for_backlog(west, 1, "billing")

@@ -290,6 +290,10 @@ impl Arbiter for Connection {
         Ok(())
     }
 
+    async fn schemas(&self, _: &TopicName) -> Result<geminga_metadata::SchemaHistory> {
+        unreachable!("no simulated topic is replicated")
+    }
+
     async fn dead_objects(&self, _: Timestamp) -> Result<Vec<Object>> {
         unreachable!("no simulated owner collects objects")
     }

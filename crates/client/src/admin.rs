@@ -5,12 +5,13 @@ use std::{error::Error, time::Duration};
 use bytes::Bytes;
 use geminga_protocol::TopicName;
 use reqwest::{
-    Method,
+    Method, RequestBuilder,
     header::{AUTHORIZATION, HeaderMap, HeaderValue},
     redirect::Policy,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_rustls::rustls::ClientConfig;
 
 use crate::{
     ClientError,
@@ -27,11 +28,19 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub(crate) fn new(url: String, authorization: Option<HeaderValue>) -> Result<Self, ClientError> {
+    pub(crate) fn new(
+        url: String,
+        authorization: Option<HeaderValue>,
+        tls: Option<&ClientConfig>,
+    ) -> Result<Self, ClientError> {
         let headers = HeaderMap::from_iter(authorization.map(|value| (AUTHORIZATION, value)));
         let builder = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
-        // Plain HTTP must work on a machine that has no certificates.
-        let builder = if url.starts_with("https") { builder } else { builder.tls_certs_only([]) };
+        let builder = match tls {
+            Some(config) => builder.tls_backend_preconfigured(config.clone()),
+            None if url.starts_with("https") => builder,
+            // Plain HTTP must work on a machine that has no certificates.
+            None => builder.tls_certs_only([]),
+        };
         let http = builder.default_headers(headers).build().map_err(|error| unreachable(&url, &error))?;
         Ok(Self { http, url })
     }
@@ -55,8 +64,16 @@ impl Admin {
 
     pub async fn fetch(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, ClientError> {
         let request = self.http.request(method, format!("{}{path}", self.url));
+        self.send(if let Some(body) = body { request.json(body) } else { request }).await
+    }
+
+    pub async fn post_bytes(&self, path: &str, body: Vec<u8>) -> Result<Answer, ClientError> {
+        self.send(self.http.post(format!("{}{path}", self.url)).body(body)).await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Answer, ClientError> {
         let exchange = async {
-            let response = if let Some(body) = body { request.json(body) } else { request }.send().await?;
+            let response = request.send().await?;
             reqwest::Result::Ok((
                 response.status(),
                 Answer { headers: response.headers().clone(), body: response.bytes().await? },

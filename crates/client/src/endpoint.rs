@@ -1,11 +1,17 @@
 //! Where a broker is, and the handshake with it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use geminga_protocol::{SubscriptionName, TopicName};
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tokio_tungstenite::{
-    connect_async_with_config,
+    Connector, MaybeTlsStream, WebSocketStream, connect_async_tls_with_config,
     tungstenite::{
         Error,
         client::IntoClientRequest,
@@ -30,7 +36,11 @@ pub struct Endpoint {
     url: String,
     socket_url: String,
     authorization: Option<HeaderValue>,
+    /// In place of the system's authorities.
+    tls: Option<Arc<ClientConfig>>,
 }
+
+pub type Stream = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 /// For a path or a query.
 pub fn encoded(text: &str) -> PercentEncode<'_> {
@@ -59,18 +69,37 @@ impl Endpoint {
         Ok(Self {
             url: url.into(),
             socket_url,
+            tls: None,
             authorization: authorization.transpose().map_err(|_| ClientError::Token)?,
         })
     }
 
+    /// Trusts only the authorities in this PEM.
+    pub fn trusting(self, pem: &str) -> Result<Self, ClientError> {
+        fn unfit(cause: impl ToString) -> ClientError {
+            ClientError::Certificates(cause.to_string())
+        }
+        let mut roots = RootCertStore::empty();
+        for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+            roots.add(certificate.map_err(unfit)?).map_err(unfit)?;
+        }
+        if roots.is_empty() {
+            return Err(unfit("there is none in PEM"));
+        }
+        let builder =
+            ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let config = builder.map_err(unfit)?.with_root_certificates(roots).with_no_client_auth();
+        Ok(Self { tls: Some(config.into()), ..self })
+    }
+
     pub fn admin(&self) -> Result<Admin, ClientError> {
-        Admin::new(self.socket_url.replacen("ws", "http", 1), self.authorization.clone())
+        Admin::new(self.socket_url.replacen("ws", "http", 1), self.authorization.clone(), self.tls.as_deref())
     }
 
     pub async fn producer(&self, topic: &TopicName, query: &[(&str, &str)]) -> Result<Producer, ClientError> {
-        let (socket, response) = self.handshake(&target("producer", topic, None, query)).await?;
+        let (stream, response) = self.handshake(&target("producer", topic, None, query)).await?;
         let limit = response.headers().get("geminga-max-message-size").and_then(|it| it.to_str().ok()?.parse().ok());
-        Ok(Producer::new(socket, limit.unwrap_or(USUAL_MESSAGE_BYTES_MAX)))
+        Ok(Producer::new(Socket::new(stream), limit.unwrap_or(USUAL_MESSAGE_BYTES_MAX)))
     }
 
     pub async fn consumer(
@@ -88,10 +117,15 @@ impl Endpoint {
 
     /// Opens any socket. `target` is its path and query, already encoded.
     pub async fn socket(&self, target: &str) -> Result<Socket, ClientError> {
+        self.stream(target).await.map(Socket::new)
+    }
+
+    /// The same, for a caller that has its own frames.
+    pub async fn stream(&self, target: &str) -> Result<Stream, ClientError> {
         Ok(self.handshake(target).await?.0)
     }
 
-    async fn handshake(&self, target: &str) -> Result<(Socket, Response), ClientError> {
+    async fn handshake(&self, target: &str) -> Result<(Stream, Response), ClientError> {
         let mut request = format!("{}{target}", self.socket_url).into_client_request().map_err(|_| ClientError::Url)?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
         let config = WebSocketConfig::default()
@@ -99,8 +133,10 @@ impl Endpoint {
             .max_frame_size(Some(FRAME_BYTES_MAX))
             .max_message_size(Some(FRAME_BYTES_MAX));
         let unreachable = |cause: String| ClientError::Unreachable { url: self.url.clone(), cause };
-        match tokio::time::timeout(HANDSHAKE_TIMEOUT, connect_async_with_config(request, Some(config), true)).await {
-            Ok(Ok((stream, response))) => Ok((Socket::new(stream), response)),
+        let connect =
+            connect_async_tls_with_config(request, Some(config), true, self.tls.clone().map(Connector::Rustls));
+        match tokio::time::timeout(HANDSHAKE_TIMEOUT, connect).await {
+            Ok(Ok(opened)) => Ok(opened),
             Ok(Err(Error::Http(response))) => {
                 Err(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
             }

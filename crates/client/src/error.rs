@@ -8,6 +8,8 @@ pub enum ClientError {
     Url,
     #[error("the token holds characters that no token has")]
     Token,
+    #[error("the trusted certificates cannot be used: {0}")]
+    Certificates(String),
     #[error("cannot reach a broker at {url}: {cause}")]
     Unreachable { url: String, cause: String },
     #[error("the broker refused with status {status}: {reason}")]

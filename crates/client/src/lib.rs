@@ -1,4 +1,4 @@
-//! A client of the WebSocket API, for the command line and the tests.
+//! A client of the WebSocket API, for the command line, replication and the tests.
 //!
 //! Sending only queues a frame. The queue is written while the caller waits for the broker, so the caller bounds it
 //! by how much it leaves unanswered, and neither side can block the other.
@@ -12,7 +12,7 @@ mod socket;
 
 pub use admin::{Admin, Answer};
 pub use consumer::{Consumer, Event, Message};
-pub use endpoint::{Endpoint, encoded};
+pub use endpoint::{Endpoint, Stream, encoded};
 pub use error::ClientError;
 pub use producer::{Outgoing, Producer, Receipt};
 pub use reqwest::Method;

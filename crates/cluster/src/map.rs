@@ -1,12 +1,19 @@
 //! This process's copy of the cluster's state. It outlasts an outage of the catalogue.
 
-use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use geminga_metadata::{
     Arbiter, Bundle, CatalogueError, ClusterState, Member, Revision, Role, StorageNodeRecord, TenantRecord, TopicLimits,
 };
 use geminga_protocol::{
-    Affinity, MemberId, NamespaceName, NodeId, Pause, Policies, Policy, Properties, TenantName, TopicName, limit,
+    Affinity, ClusterData, MemberId, NamespaceName, NodeId, Pause, Policies, Policy, Properties, TenantName, TopicName,
+    limit, peers_in,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -19,6 +26,9 @@ const WENT_BACKWARDS: &str = "the catalogue went backwards while the cluster ran
 
 #[derive(Debug)]
 pub struct View {
+    /// This cluster's name, and all that it knows of.
+    pub name: String,
+    pub clusters: BTreeMap<String, ClusterData>,
     pub version: i64,
     pub partitions_version: i64,
     /// Why no ledger may be opened or collected.
@@ -45,11 +55,13 @@ impl View {
             bundles.entry(bundle.name.namespace.clone()).or_default().push(bundle);
         }
         let Revision { version, partitions_version, halted, .. } = revision;
-        let ClusterState { members, nodes, policies, tenants, settings, isolation, .. } = state;
+        let ClusterState { name, clusters, members, nodes, policies, tenants, settings, isolation, .. } = state;
         let compiled = isolation.into_iter().map(|(name, policy)| Isolation::new(policy).map(|it| (name, it)));
         let isolation = compiled.collect::<Result<_, _>>().map_err(|it| CatalogueError::Unreadable(it.to_string()))?;
         let defaults = Policies::of_settings(&settings);
         Ok(Self {
+            name,
+            clusters,
             version,
             partitions_version,
             halted,
@@ -109,7 +121,7 @@ impl View {
         let (group, mut counts) = (group_of(namespace), BTreeMap::new());
         let others = self.bundles.iter().take_while(|_| group.is_some()).filter(|(other, _)| *other != namespace);
         for (_, bundles) in others.filter(|(other, _)| group_of(other) == group) {
-            let owners = std::collections::BTreeSet::from_iter(bundles.iter().filter_map(|it| it.owner));
+            let owners = BTreeSet::from_iter(bundles.iter().filter_map(|it| it.owner));
             owners.into_iter().for_each(|owner| *counts.entry(owner).or_default() += 1);
         }
         counts
@@ -137,6 +149,16 @@ impl View {
     /// What was set on this very namespace, topic or owner.
     pub fn policies_set_on(&self, name: &str) -> Option<&Policies> {
         self.policies.get(name)
+    }
+
+    /// Each list of replication clusters, with the name of the namespace or topic that it is set on.
+    pub fn replication_lists(&self) -> impl Iterator<Item = (&str, &BTreeSet<String>)> {
+        self.policies.iter().filter_map(|(scope, own)| Some((scope.as_str(), own.replication.as_ref()?)))
+    }
+
+    pub fn replicates_with(&self, topic: &TopicName, cluster: &str) -> bool {
+        let clusters = self.policy_of(topic, &Policies::REPLICATION).filter(|_| topic.is_persistent());
+        peers_in(&clusters.unwrap_or_default(), &self.name).any(|peer| peer == cluster)
     }
 
     /// Each set of groups that ledgers may go to, with the largest ensemble that a policy asks for there.

@@ -6,7 +6,7 @@ use geminga_protocol::{LedgerId, MemberId, NamespaceName, NodeId, Object, Placem
 
 use crate::{
     Bundle, Catalogue, Claim, ClaimedTopic, ClusterState, Garbage, LedgerChoice, LedgerRecord, Member, Revision,
-    SweepChoice, TopicEdit, TopicLimits, TopicRecord, error::Result,
+    SchemaHistory, SweepChoice, TopicEdit, TopicLimits, TopicRecord, error::Result,
 };
 
 macro_rules! arbiter {
@@ -49,6 +49,7 @@ arbiter! {
     fn create_partitions(parent: &TopicName, count: u32, limits: TopicLimits) -> Result<()>;
     fn raise_partition_count(parent: &TopicName, count: u32) -> Result<()>;
     fn topics_to_sweep(choice: SweepChoice, after: Option<&TopicName>) -> Result<Vec<TopicName>>;
+    fn schemas(topic: &TopicName) -> Result<SchemaHistory>;
     fn review_topics(version: i64) -> Result<()>;
 
     fn claim_topic(name: &TopicName, owner: MemberId) -> Result<ClaimedTopic>;

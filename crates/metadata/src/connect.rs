@@ -25,7 +25,7 @@ const POSTGRES_SESSION: &str = "SET statement_timeout = '10s'; SET lock_timeout 
      SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
 /// Anything less can lose a commit with the power.
 const SQLITE_SESSION: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
-     PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 256";
+     PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 256; PRAGMA cache_size = -8192";
 
 /// Has no `Debug`, because a URL may hold a password.
 #[derive(Clone)]

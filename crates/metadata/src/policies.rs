@@ -32,15 +32,16 @@ impl Catalogue {
     ) -> Result<()> {
         let mut statements = Vec::new();
         for (policy, value) in changes {
-            statements.push(match value {
-                Some(value) => setting(scope, policy.name.into(), serde_json::to_string(&value)?),
-                None => clearing(scope.name().to_owned(), policy.name),
-            });
-            statements.extend(Policies::ON_IDLE_TOPICS.contains(&policy.name).then(|| review_of(scope.name())));
-            let is_of_access = policy.name == Policies::SUBSCRIPTION_AUTH_MODE.name;
-            statements.extend(is_of_access.then(|| access_change(&scope.namespace().tenant())));
+            statements.extend(changing(scope, policy.name, value.map(|it| serde_json::to_string(&it)).transpose()?));
         }
         self.reconfigure(statements).await.map(drop)
+    }
+
+    /// For one that is known only by its name. Null clears it.
+    pub async fn set_policy_value(&self, scope: Scope<'_>, name: &str, value: &Value) -> Result<()> {
+        // Every process reads all policies, and would fail on this one.
+        serde_json::from_value::<Policies>(serde_json::json!({name: value}))?;
+        self.reconfigure(changing(scope, name, (!value.is_null()).then(|| value.to_string()))).await.map(drop)
     }
 
     /// It goes when the owner does.
@@ -68,8 +69,15 @@ impl Catalogue {
     }
 }
 
-fn clearing(scope: String, name: &'static str) -> Statement {
-    query("DELETE FROM policies WHERE scope = $1 AND name = $2").bind(scope).bind(name)
+fn changing(scope: Scope<'_>, name: &str, value: Option<String>) -> Vec<Statement> {
+    let change = value.map_or_else(|| clearing(scope.name().to_owned(), name), |it| setting(scope, name.into(), it));
+    let review = Policies::ON_IDLE_TOPICS.contains(&name).then(|| review_of(scope.name()));
+    let access = (name == Policies::SUBSCRIPTION_AUTH_MODE.name).then(|| access_change(&scope.namespace().tenant()));
+    [change].into_iter().chain(review).chain(access).collect()
+}
+
+fn clearing(scope: String, name: &str) -> Statement {
+    query("DELETE FROM policies WHERE scope = $1 AND name = $2").bind(scope).bind(name.to_owned())
 }
 
 fn setting(scope: Scope<'_>, name: String, value: String) -> Statement {

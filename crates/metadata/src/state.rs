@@ -6,7 +6,7 @@ use std::{
 };
 
 use geminga_protocol::{
-    IsolationPolicy, LedgerId, MemberId, NodeId, Policies, Properties, TenantInfo, TenantName, TenantQuota,
+    ClusterData, IsolationPolicy, LedgerId, MemberId, NodeId, Policies, Properties, TenantInfo, TenantName, TenantQuota,
 };
 use sqlx::{query, query_as};
 
@@ -31,6 +31,9 @@ pub struct Revision {
 
 #[derive(Debug, Clone, Default)]
 pub struct ClusterState {
+    /// This cluster's name, and all that it knows of.
+    pub name: String,
+    pub clusters: BTreeMap<String, ClusterData>,
     /// In the order of joining.
     pub members: Vec<Member>,
     pub nodes: Vec<StorageNodeRecord>,
@@ -80,7 +83,11 @@ impl Catalogue {
             let nodes = query_as(sql).fetch_all(&self.pool).await?;
             let sql = "SELECT name, info, quota, origins, access_version FROM tenants";
             let (tenants, (settings, isolation)) = (query_as(sql).fetch_all(&self.pool).await?, self.settings().await?);
+            let clusters: Vec<(String, String)> = query_as("SELECT name, data FROM clusters").fetch_all(&self.pool).await?;
+            let clusters = clusters.into_iter().map(|(name, data)| Ok((name, serde_json::from_str(&data)?)));
             Ok(ClusterState {
+                name: self.cluster().into(),
+                clusters: clusters.collect::<Result<_>>()?,
                 tenants: tenants.into_iter().map(tenant).collect::<Result<_>>()?,
                 settings,
                 isolation,

@@ -15,6 +15,8 @@ use crate::{
     },
 };
 
+const SET_INFO: &str = "UPDATE tenants SET info = $2 WHERE name = $1";
+
 impl Catalogue {
     /// Sorted here, because the two databases collate differently.
     pub(crate) async fn names(&self, sql: &'static str, parent: Option<&str>) -> Result<Vec<String>> {
@@ -44,13 +46,14 @@ impl Catalogue {
 
     pub async fn create_cluster(&self, name: &str, data: &ClusterData) -> Result<()> {
         let sql = "INSERT INTO clusters (name, data) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        changed_or(self.execute(sql, &[name, &serde_json::to_string(data)?]).await?, Exists(format!("cluster {name}")))
+        let insert = query(sql).bind(name).bind(serde_json::to_string(data)?);
+        changed_or(self.reconfigure(vec![insert]).await?, Exists(format!("cluster {name}")))
     }
 
     pub async fn update_cluster(&self, name: &str, data: &ClusterData) -> Result<()> {
         let sql = "UPDATE clusters SET data = $2 WHERE name = $1";
         changed_or(
-            self.execute(sql, &[name, &serde_json::to_string(data)?]).await?,
+            self.reconfigure(vec![query(sql).bind(name).bind(serde_json::to_string(data)?)]).await?,
             NotFound(format!("cluster {name}")),
         )
     }
@@ -67,7 +70,7 @@ impl Catalogue {
             }
         }
         changed_or(
-            self.execute("DELETE FROM clusters WHERE name = $1", &[name]).await?,
+            self.reconfigure(vec![query("DELETE FROM clusters WHERE name = $1").bind(name)]).await?,
             NotFound(format!("cluster {name}")),
         )
     }
@@ -82,15 +85,27 @@ impl Catalogue {
     }
 
     pub async fn create_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
+        self.insert_tenant(name, self.checked(info).await?).await
+    }
+
+    /// As another cluster has it, which may know of clusters that this one does not.
+    pub async fn adopt_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
+        let info = serde_json::to_string(info)?;
+        match self.insert_tenant(name, info.clone()).await {
+            Err(Exists(_)) => self.edit_tenant(name, SET_INFO, info).await,
+            inserted => inserted,
+        }
+    }
+
+    async fn insert_tenant(&self, name: &TenantName, info: String) -> Result<()> {
         let sql = "INSERT INTO tenants (name, info, created, access_version) SELECT $1, $2, $3, config_version FROM catalogue \
                    WHERE true ON CONFLICT DO NOTHING";
-        let insert =
-            query(sql).bind(name.as_str()).bind(self.checked(info).await?).bind(Timestamp::now().0.cast_signed());
+        let insert = query(sql).bind(name.as_str()).bind(info).bind(Timestamp::now().0.cast_signed());
         changed_or(self.reconfigure(vec![insert]).await?, Exists(format!("tenant {name}")))
     }
 
     pub async fn update_tenant(&self, name: &TenantName, info: &TenantInfo) -> Result<()> {
-        self.edit_tenant(name, "UPDATE tenants SET info = $2 WHERE name = $1", self.checked(info).await?).await
+        self.edit_tenant(name, SET_INFO, self.checked(info).await?).await
     }
 
     pub async fn set_origins(&self, name: &TenantName, origins: &BTreeSet<String>) -> Result<()> {

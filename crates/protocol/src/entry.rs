@@ -9,12 +9,14 @@ use crate::{
     BASE64, CompressionError, KeySlot, Timestamp,
     batch::{BATCH_SIZE_MAX, BATCHED_BYTES_MIN},
     compression, crc32c,
-    proto::{ChunkOrigin, CompressionType, MessageMetadata, Numbering, Outline, RoutingKeys},
+    proto::{ChunkOrigin, CompressionType, MessageMetadata, Numbering, Outline, Provenance, RoutingKeys},
 };
 
 pub(crate) const MAGIC: u16 = 0x0e01;
 pub(crate) const CHECKSUM_END: usize = 6;
 const METADATA_BYTES_MAX: usize = 1 << 20;
+/// What replication may add to that.
+const PROVENANCE_BYTES_MAX: usize = 1024;
 /// The most that the broker expands a payload to, or joins chunks into, for a client that cannot.
 pub const EXPANDED_BYTES_MAX: usize = 64 << 20;
 
@@ -129,10 +131,19 @@ impl Entry {
     }
 
     /// Its highest sequence id, and whether it completes that message, as all but a message's earlier chunks do.
+    /// One that was replicated counts by its offset at its source, since its run mixes many producers' ids.
     pub fn sequence(&self) -> Option<(u64, bool)> {
         let numbering = Numbering::decode(self.split()?.0).ok()?;
+        if let Some(offset) = numbering.source_offset {
+            return Some((offset, true));
+        }
         let highest = numbering.sequence_id.max(numbering.highest_sequence_id)?.try_into().ok()?;
         Some((highest, numbering.chunk_index() >= numbering.chunk_count().saturating_sub(1)))
+    }
+
+    /// Empty if the entry is malformed.
+    pub fn provenance(&self) -> Provenance {
+        self.split().and_then(|(metadata, _)| Provenance::decode(metadata).ok()).unwrap_or_default()
     }
 
     fn part<M: Message + Default>(&self) -> Option<M> {
@@ -178,11 +189,15 @@ impl<'a> CheckedEntry<'a> {
         self.covered.len().saturating_sub(size_of::<u32>() + metadata_bytes)
     }
 
-    /// The same as a client would send it with no delay. In protobuf, the last value of a field counts.
+    /// The same as a client would send it with no delay.
     pub fn undelayed(&self) -> Vec<u8> {
-        let (metadata, payload) = split_sized(self.covered).unwrap_or_default();
-        let at_once = Outline { deliver_at: Some(0), ..Outline::default() }.encode_to_vec();
-        [&((metadata.len() + at_once.len()) as u32).to_be_bytes(), metadata, &at_once, payload].concat()
+        self.amended(&Outline { deliver_at: Some(0), ..Outline::default() })
+    }
+
+    /// The same as a client would send it with these fields. In protobuf, the last value of a field counts.
+    pub fn amended(&self, fields: &impl Message) -> Vec<u8> {
+        let ((metadata, payload), fields) = (split_sized(self.covered).unwrap_or_default(), fields.encode_to_vec());
+        [&((metadata.len() + fields.len()) as u32).to_be_bytes(), metadata, &fields, payload].concat()
     }
 
     /// Old clients leave out the magic and the checksum.
@@ -195,8 +210,13 @@ impl<'a> CheckedEntry<'a> {
         if claimed.is_some_and(|claimed| claimed != checksum) {
             return Err(EntryError::Checksum);
         }
-        let (metadata, payload) = split_metadata(covered).ok_or(EntryError::Malformed)?;
-        let outline = Outline::decode(metadata).map_err(|_| EntryError::Malformed)?;
+        let (metadata, payload) = split_sized(covered).ok_or(EntryError::Malformed)?;
+        let fits = |slack| (metadata.len() <= METADATA_BYTES_MAX + slack).then_some(()).ok_or(EntryError::Malformed);
+        let outline =
+            fits(PROVENANCE_BYTES_MAX).and_then(|()| Outline::decode(metadata).map_err(|_| EntryError::Malformed))?;
+        if outline.source_offset.is_none() {
+            fits(0)?;
+        }
         let plain_bytes = if outline.compression() == 0 { payload.len() } else { outline.uncompressed_size() as usize };
         let possible = 1..=(plain_bytes / BATCHED_BYTES_MIN).min(BATCH_SIZE_MAX as usize) as i32;
         match (outline.batch_size, outline.chunk_count) {

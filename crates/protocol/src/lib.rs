@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 mod bundles;
+mod clusters;
 mod compression;
 mod entry;
 mod frame;
@@ -36,6 +37,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurposeConfig};
 pub use batch::{Batch, BatchAcks};
 pub use block::{Block, BlockError, BlockHeader, BlockStart};
 pub use bundles::{BundleName, HashRange, HashRangeError};
+pub use clusters::{ClusterData, LOCAL_ONLY, Secret, peers_in};
 pub use compression::{CompressionError, compress};
 pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, Shape, expand};
 pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
@@ -55,9 +57,7 @@ pub use names::{
 };
 pub use object::{Object, ObjectLayout};
 pub use placement::{Fragment, Persistence, PersistenceError, PersistencePolicy, Placement, WriteSet};
-pub use policies::{
-    AccessMode, Action, ClusterData, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo,
-};
+pub use policies::{AccessMode, Action, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo};
 pub use run::{EntryRun, EntryRunBuilder};
 pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
 pub use settings::{PARTITIONS_MAX, SETTINGS, Setting};

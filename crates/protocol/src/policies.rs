@@ -79,11 +79,14 @@ policies! {
     SUBSCRIPTION_AUTH_MODE, subscription_auth_mode: SubscriptionAuthMode = "subscription_auth_mode";
     AFFINITY, affinity: Affinity = "bookieAffinityGroup";
     ANTI_AFFINITY, anti_affinity: String = "antiAffinityGroup";
+    REPLICATION, replication: BTreeSet<String> = "replication_clusters";
+    REPLICATOR_DISPATCH_RATE, replicator_dispatch_rate: DispatchRate = "replicatorDispatchRate";
 }
 
 impl Policies {
     /// The names of those that act on a topic even while it is not loaded.
-    pub const ON_IDLE_TOPICS: [&str; 10] = [
+    pub const ON_IDLE_TOPICS: [&str; 11] = [
+        Self::REPLICATION.name,
         Self::RETENTION.name,
         Self::TTL.name,
         Self::SUBSCRIPTION_EXPIRY.name,
@@ -91,6 +94,17 @@ impl Policies {
         Self::SIZE_QUOTA.name,
         Self::AGE_QUOTA.name,
         Self::COMPACTION_THRESHOLD.name,
+        Self::OFFLOAD_THRESHOLD.name,
+        Self::OFFLOAD_SECONDS.name,
+        Self::OFFLOAD_LAG.name,
+    ];
+
+    /// The names of those that rest on one cluster's machines, and so are not replicated.
+    pub const LOCAL: [&str; 7] = [
+        Self::PERSISTENCE.name,
+        Self::AFFINITY.name,
+        Self::ANTI_AFFINITY.name,
+        Self::PAUSE.name,
         Self::OFFLOAD_THRESHOLD.name,
         Self::OFFLOAD_SECONDS.name,
         Self::OFFLOAD_LAG.name,
@@ -170,21 +184,6 @@ pub struct TenantInfo {
     pub admin_roles: BTreeSet<String>,
     #[serde(deserialize_with = "null_as_empty")]
     pub allowed_clusters: BTreeSet<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct ClusterData {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_url_tls: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub broker_service_url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub broker_service_url_tls: Option<String>,
-    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeSet::is_empty")]
-    pub peer_cluster_names: BTreeSet<String>,
 }
 
 /// How far a ledger reaches.

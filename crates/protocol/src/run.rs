@@ -10,6 +10,7 @@ use crate::{
     proto::MessageMetadata,
 };
 
+const LARGE_ENTRY_BYTES: usize = 16 << 10;
 const LENGTH_BYTES: usize = 4;
 
 /// Consecutive entries in one buffer, each behind its length: the unit in which producers send.
@@ -105,7 +106,10 @@ impl EntryRunBuilder {
     /// Answers with where the checksum goes.
     fn begin_entry(&mut self, covered_bytes: usize, checksum: u32) -> usize {
         let entry_bytes = CHECKSUM_END + covered_bytes;
-        self.bytes.reserve((LENGTH_BYTES + entry_bytes).max(if self.count == 1 { self.last_size } else { 0 }));
+        // A small first entry is cheap to copy, and may well stay alone.
+        let expects_more = self.count == u32::from(entry_bytes < LARGE_ENTRY_BYTES);
+        let expected = if expects_more { self.last_size + self.last_size / 16 } else { 0 };
+        self.bytes.reserve((LENGTH_BYTES + entry_bytes).max(expected));
         self.bytes.put_u32_le(entry_bytes as u32);
         self.bytes.put_u16(MAGIC);
         self.bytes.put_u32(checksum);

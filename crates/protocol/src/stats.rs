@@ -24,7 +24,7 @@ pub struct TopicStats {
     pub subscriptions: BTreeMap<String, SubscriptionStats>,
     /// Replicators, by remote cluster.
     #[schema(value_type = Object)]
-    pub replication: BTreeMap<String, ()>,
+    pub replication: BTreeMap<String, ReplicatorStats>,
     pub deduplication_status: String,
     pub topic_creation_time_stamp: u64,
     /// 0 if the topic holds no message, and has had none since it was loaded.
@@ -89,6 +89,36 @@ impl JobStatus {
 pub struct Dropped {
     pub msg_drop_rate: f64,
     pub msg_drop_counter: u64,
+}
+
+/// How replication between a topic and one other cluster stands.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicatorStats {
+    /// False while it is failing. It connects only when there is something to send.
+    pub connected: bool,
+    /// Entries that the other cluster has not confirmed.
+    pub replication_backlog: u64,
+    /// How long the oldest of those has waited.
+    pub replication_delay_in_seconds: u64,
+    #[serde(flatten)]
+    pub inbound: Inbound,
+    #[serde(flatten)]
+    pub outbound: Outbound,
+    /// Why messages or acknowledgements do not get there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl ReplicatorStats {
+    fn add(&mut self, other: Self) {
+        self.connected &= other.connected;
+        self.replication_backlog += other.replication_backlog;
+        self.replication_delay_in_seconds = self.replication_delay_in_seconds.max(other.replication_delay_in_seconds);
+        self.inbound.add(other.inbound);
+        self.outbound.add(other.outbound);
+        self.error = self.error.take().or(other.error);
+    }
 }
 
 /// Where one consumer of a broadcast is, whether or not it is connected.
@@ -194,6 +224,9 @@ pub struct SubscriptionStats {
     pub is_durable: bool,
     /// The same as `isDurable`; clients differ in which they read.
     pub durable: bool,
+    pub is_replicated: bool,
+    /// The same as `isReplicated`.
+    pub replicated: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -303,6 +336,12 @@ impl TopicStats {
         self.last_publish_time_stamp = self.last_publish_time_stamp.max(partition.last_publish_time_stamp);
         self.publishers.extend(partition.publishers);
         self.deduplication_status = partition.deduplication_status;
+        for (cluster, replicator) in partition.replication {
+            self.replication
+                .entry(cluster)
+                .or_insert_with(|| ReplicatorStats { connected: true, ..Default::default() })
+                .add(replicator);
+        }
         for (name, subscription) in partition.subscriptions {
             self.subscriptions.entry(name).or_default().add(subscription);
         }
@@ -337,5 +376,7 @@ impl SubscriptionStats {
         self.consumers.extend(partition.consumers);
         self.is_durable = partition.is_durable;
         self.durable = partition.durable;
+        self.is_replicated |= partition.is_replicated;
+        self.replicated = self.is_replicated;
     }
 }

@@ -4,7 +4,9 @@ use std::{collections::VecDeque, time::Duration};
 
 use futures_util::future::OptionFuture;
 use geminga_protocol::{CheckedEntry, HashingScheme, MessageId, Policies, Position, TopicName, proto::MessageMetadata};
-use geminga_rpc::{DetachReason, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+use geminga_rpc::{
+    DetachReason, OwnerError, ProducerCommand, ProducerEvent, ProducerSpec, PublishError, is_replicator_name,
+};
 use geminga_sharing::{Loan, Place, Room};
 use tokio::time::Instant;
 
@@ -39,6 +41,8 @@ pub enum Deduplication {
     Never,
     ByPolicy,
     Always,
+    /// For a replicator, whose entries count by their offsets at their source.
+    BySource,
 }
 
 #[derive(Debug, Clone)]
@@ -112,6 +116,9 @@ impl Unanswered {
 
 impl<T> Producer<T> {
     pub async fn open(router: &Router, topic: &TopicName, options: ProducerOptions) -> Result<Self, RoutingError> {
+        if is_replicator_name(&options.spec.name) && options.deduplication != Deduplication::BySource {
+            return Err(OwnerError::NotAllowed("producer names that begin so are kept for replication".into()).into());
+        }
         let seat = router.account(topic.tenant()).take_seat()?;
         if let Some(refusal) = seat.account.storage_refusal().filter(|_| topic.is_persistent()) {
             return Err(refusal.into());
@@ -149,7 +156,8 @@ impl<T> Producer<T> {
             for lane in &mut self.lanes.all {
                 let is_policy =
                     lane.topic.is_persistent() && view.policy_of(&lane.topic, &Policies::DEDUPLICATION) == Some(true);
-                lane.role.deduplicates = wish == Deduplication::Always || wish == Deduplication::ByPolicy && is_policy;
+                lane.role.deduplicates = matches!(wish, Deduplication::Always | Deduplication::BySource)
+                    || wish == Deduplication::ByPolicy && is_policy;
                 lane.role.is_paused = view.pause_of(&lane.topic).writes;
             }
             self.deduplicates = (self.lanes.all.iter().any(|lane| lane.role.deduplicates), known_for);

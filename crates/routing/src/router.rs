@@ -140,6 +140,25 @@ impl Router {
         self.shared.catalogue.create_topic(topic, record, self.owners().map().view().topic_limits(topic)).await
     }
 
+    /// Makes a topic as another cluster has it, with at least its partitions, whatever the policy on first use.
+    pub async fn provide(&self, topic: &TopicName, partitions: u32) -> Result<(), RoutingError> {
+        let known = match self.shared.catalogue.topic(topic).await {
+            Err(CatalogueError::NotFound(_)) => {
+                match self.create(topic, &TopicRecord { partitions, ..TopicRecord::default() }).await {
+                    Err(CatalogueError::Exists(_)) => self.shared.catalogue.topic(topic).await?.partitions,
+                    created => return Ok(created?),
+                }
+            }
+            found => found?.partitions,
+        };
+        if (known == 0) != (partitions == 0) {
+            let reason =
+                format!("{topic} is partitioned in one cluster and not in the other; delete it in one of them");
+            return Err(OwnerError::Conflict(reason).into());
+        }
+        if known < partitions { self.grow(topic, partitions).await } else { Ok(()) }
+    }
+
     /// Zero for a plain topic. While the catalogue is away, it answers as it last did.
     pub async fn count_partitions(&self, topic: &TopicName, may_create: bool) -> Result<u32, CatalogueError> {
         let count = async {

@@ -5,6 +5,7 @@ mod attachment;
 mod consuming;
 mod owner;
 mod producing;
+mod replicating;
 mod requests;
 pub mod socket;
 mod storage;
@@ -16,6 +17,7 @@ pub use consuming::{
 };
 pub use owner::{Attached, Greeting, OwnerError, OwnerService, Probe};
 pub use producing::{ONCE_PREFIX, ProducerCommand, ProducerEvent, ProducerSpec, PublishError};
+pub use replicating::{LogId, Shipment, ShipmentReceipt, is_replicator_name, replicator_name, source_of_replicator};
 pub use requests::{Locator, Settlement, TopicReply, TopicRequest};
 pub use storage::{AppendKind, NodeStatus, ReadOutcome, ReadRequest, StorageError, StorageService, Survey};
 

@@ -8,7 +8,7 @@ use geminga_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::StartPosition;
+use crate::{Shipment, ShipmentReceipt, StartPosition};
 
 /// Names one entry. Counts start at zero, and take in only what the topic still holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +82,8 @@ pub enum TopicRequest {
         ids: Vec<MessageId>,
         settlement: Settlement,
     },
+    /// From another cluster.
+    Ship(Vec<Shipment>),
     /// No subscription gets this delayed message.
     Cancel(Position),
     /// The topic takes no more messages, for good.
@@ -105,12 +107,26 @@ pub enum TopicRequest {
 }
 
 impl TopicRequest {
+    /// The subscription that it changes or shows.
+    pub fn subscription(&self) -> Option<&SubscriptionName> {
+        match self {
+            Self::CreateSubscription { name, .. }
+            | Self::DeleteSubscription { name, .. }
+            | Self::SetSubscriptionProperties { name, .. }
+            | Self::Skip { name, .. }
+            | Self::Expire { name, .. }
+            | Self::Reset { name, .. }
+            | Self::Settle { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
     /// Whether it may be made again when its outcome is unknown.
     pub(crate) fn is_repeatable(&self) -> bool {
         use TopicRequest::{Cancel, Fetch, InternalStats, Last, Settle, SizeFrom, Stats, Subscriptions};
         matches!(self, Stats | InternalStats | Subscriptions | Fetch(_) | SizeFrom(_) | Last { .. } | Cancel(_))
             || matches!(self, Self::Terminate | Self::Unload | Self::Sweep | Self::Trim)
-            || matches!(self, Self::CompactionStatus | Self::OffloadStatus)
+            || matches!(self, Self::CompactionStatus | Self::OffloadStatus | Self::Ship(_))
             || matches!(self, Settle { settlement: Settlement::Acknowledge, .. })
     }
 }
@@ -127,6 +143,7 @@ pub enum TopicReply {
     /// For an offload, with the first entry that is not in the tier.
     Status(JobStatus, Option<Position>),
     Unknown(Vec<usize>),
+    Shipped(ShipmentReceipt),
     Last {
         /// `None` if the topic holds nothing.
         entry: Option<(Position, Shape)>,

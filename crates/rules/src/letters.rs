@@ -36,7 +36,7 @@ fn rename_chunks(metadata: &mut MessageMetadata, subscription: &SubscriptionName
 
 pub fn stamp(metadata: &mut MessageMetadata, origin: &Origin<'_>) {
     rename_chunks(metadata, origin.subscription);
-    (metadata.deliver_at, metadata.only_for) = (None, None);
+    (metadata.deliver_at, metadata.only_for, metadata.replicated_from) = (None, None, None);
     let stamps = [
         (TOPIC, Some(origin.topic.to_string())),
         (SUBSCRIPTION, Some(origin.subscription.to_string())),

@@ -17,6 +17,7 @@ pub mod keys {
     pub const BACKOFF_FACTOR: &str = "geminga.redeliveryBackoffMultiplier";
     pub const BROADCAST: &str = "geminga.broadcast";
     pub const BROADCAST_EXPIRY: &str = "geminga.broadcastExpirySeconds";
+    pub const REPLICATED: &str = "geminga.replicated";
     /// Set by the broker, on the subscription of one consumer of a broadcast.
     pub const BROADCAST_OF: &str = "geminga.broadcastOf";
 
@@ -59,6 +60,8 @@ pub struct Rules {
     pub dead_letters: Option<DeadLetters>,
     backoff: Option<Backoff>,
     pub is_broadcast: bool,
+    /// Other clusters learn what it acknowledges.
+    pub is_replicated: bool,
     /// The broadcast in which this is one consumer's subscription.
     pub member_of: Option<SubscriptionName>,
     expiry: Option<Duration>,
@@ -80,6 +83,11 @@ fn number<T: FromStr + PartialOrd + Display>(
 fn name<T: FromStr<Err = NameError>>(properties: &Properties, key: &'static str) -> Result<Option<T>, RuleError> {
     let text = given(properties, key).and(properties.get(key));
     text.map(|text| text.parse()).transpose().map_err(|error| RuleError::Value(key, format!("is wrong: {error}")))
+}
+
+fn flag(properties: &Properties, key: &'static str) -> Result<bool, RuleError> {
+    let flag = given(properties, key).map_or(Ok(false), |text| text.to_lowercase().parse());
+    flag.map_err(|_| RuleError::Value(key, "must be true or false".into()))
 }
 
 fn needs(key: &'static str, other: &str) -> RuleError {
@@ -143,14 +151,16 @@ impl Rules {
     }
 
     pub fn read(properties: &Properties) -> Result<Self, RuleError> {
-        let is_known =
-            |key: &str| keys::PARAMETERS.contains(&key) || [keys::BROADCAST, keys::BROADCAST_OF].contains(&key);
+        let is_known = |key: &str| {
+            keys::PARAMETERS.contains(&key) || [keys::BROADCAST, keys::BROADCAST_OF, keys::REPLICATED].contains(&key)
+        };
         if let Some(key) = properties.keys().find(|key| key.starts_with(keys::PREFIX) && !is_known(key)) {
             return Err(RuleError::Unknown(key.clone()));
         }
-        let is_broadcast = given(properties, keys::BROADCAST).map_or(Ok(false), |text| text.to_lowercase().parse());
-        let is_broadcast =
-            is_broadcast.map_err(|_| RuleError::Value(keys::BROADCAST, "must be true or false".into()))?;
+        let (is_broadcast, is_replicated) = (flag(properties, keys::BROADCAST)?, flag(properties, keys::REPLICATED)?);
+        if is_broadcast && is_replicated {
+            return Err(RuleError::Value(keys::REPLICATED, "is not for Broadcast subscriptions".into()));
+        }
         let expiry = number(properties, keys::BROADCAST_EXPIRY, 1..=u64::from(INT_MAX))?.map(Duration::from_secs);
         if expiry.is_some() && !is_broadcast {
             return Err(RuleError::Value(keys::BROADCAST_EXPIRY, "is for Broadcast subscriptions".into()));
@@ -161,6 +171,7 @@ impl Rules {
             dead_letters: DeadLetters::read(properties)?,
             backoff: Backoff::read(properties)?,
             is_broadcast,
+            is_replicated,
             member_of: name(properties, keys::BROADCAST_OF)?,
             expiry,
         })

@@ -24,8 +24,18 @@
  * @property {Histogram} [writeLatency]
  * @property {ProducerStats[]} publishers
  * @property {Record<string, SubscriptionStats>} subscriptions
+ * @property {Record<string, ReplicatorStats>} replication
  * @property {Record<string, TopicStats>} [partitions]
  * @property {{partitions: number}} [metadata]
+ */
+
+/**
+ * @typedef {object} ReplicatorStats
+ * @property {number} replicationBacklog
+ * @property {number} replicationDelayInSeconds
+ * @property {number} msgRateIn
+ * @property {number} msgRateOut
+ * @property {string} [error]
  */
 
 /**

@@ -143,6 +143,7 @@ impl Presenter {
         push_field(frame, "eventTime", metadata.event_time.map(|time| Timestamp(time).to_string()).as_deref());
         push_field(frame, "key", metadata.partition_key.as_deref());
         push_field(frame, "orderingKey", metadata.ordering_key.as_deref().map(String::from_utf8_lossy).as_deref());
+        push_field(frame, "replicatedFrom", metadata.replicated_from.as_deref());
         push_field(frame, "producerName", Some(&metadata.producer_name));
         push_number(frame, ",\"sequenceId\":", metadata.sequence_id);
         if !metadata.encryption_keys.is_empty() {

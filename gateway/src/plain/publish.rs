@@ -21,13 +21,24 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{quoted, read_body},
+    policies::replicate_to,
     policies::{Demands, ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
     rest::Last,
 };
 
 const PROPERTY: &str = "property.";
-const PARAMETERS: [&str; 8] =
-    ["key", "orderingKey", PROPERTY, "properties", "eventTime", "deliverAt", "deliverAfterMs", "partition"];
+const PARAMETERS: [&str; 10] = [
+    "key",
+    "orderingKey",
+    PROPERTY,
+    "properties",
+    "eventTime",
+    "deliverAt",
+    "deliverAfterMs",
+    "partition",
+    "replicationClusters",
+    "disableReplication",
+];
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const KEY_BYTES_MAX: usize = 255;
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -55,6 +66,8 @@ pub(super) fn add_routes(api: &mut Api) {
         .query::<String>("deliverAt", TIME)
         .query::<u64>("deliverAfterMs", "A delay.")
         .query::<u32>("partition", "In place of the one that the key decides.")
+        .query::<String>("replicationClusters", "The only other clusters that get it, with commas between.")
+        .query::<bool>("disableReplication", "No other cluster gets it.")
         .takes_raw("application/octet-stream")
         .gives::<Published>();
     api.delete(format!("{TOPIC}/messages/{{*id}}"), Produce, "Cancel a delayed message", cancel)
@@ -82,7 +95,12 @@ impl Call {
         );
         let at = query.time("deliverAt")?.map(|time| time.0.try_into().unwrap_or(i64::MAX));
         let due = demands.due_time(at, query.number("deliverAfterMs", 0..=i64::MAX)?, now);
+        let clusters = query
+            .text("replicationClusters")
+            .filter(|it| !it.is_empty())
+            .map(|it| it.split(',').map(|name| name.trim().into()).collect());
         Ok(MessageMetadata {
+            replicate_to: replicate_to(clusters, Some(query.flag("disableReplication")?)),
             producer_name: "http".into(),
             publish_time: now.0,
             partition_key: query.text("key").map(Into::into),

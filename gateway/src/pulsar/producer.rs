@@ -320,6 +320,9 @@ fn check<'a>(
     match entry.outline {
         outline if outline.transaction.or(publish.transaction).is_some() => Err(Refusal::unbuilt("transactions")),
         outline if outline.marker.is_some() => Err(Refusal::not_allowed("only a broker writes markers")),
+        outline if outline.source_offset.is_some() => {
+            Err(Refusal::not_allowed("only a broker says where an entry is from"))
+        }
         outline if demands.needs_encryption && outline.encryption_keys.is_none() => {
             Err(Refusal::new(ErrorCode::Metadata, ENCRYPTION_REQUIRED))
         }

@@ -14,7 +14,7 @@ use super::{
     refusal::Refusal,
     schemas,
 };
-use crate::access::Caller;
+use crate::{access::Caller, subscribing::with_replication};
 
 pub(super) struct Wish {
     pub(super) topic: TopicName,
@@ -52,9 +52,6 @@ pub(super) async fn read(client: &Client, caller: &Caller, asked: Subscribe) -> 
         Kind::Failover => SubscriptionType::Failover,
         Kind::KeyShared => SubscriptionType::KeyShared,
     };
-    if asked.replicated() {
-        return Err(Refusal::unbuilt("replicated subscriptions"));
-    }
     // Go's client sends ranges with any type, and what a filter leaves out is acknowledged.
     let is_reader = kind == SubscriptionType::Exclusive && !asked.durable();
     let sticky =
@@ -62,7 +59,7 @@ pub(super) async fn read(client: &Client, caller: &Caller, asked: Subscribe) -> 
     let keys = sticky.map(|keys| KeyRanges::new(keys.ranges.iter().map(|range| (range.first, range.last))));
     let mut keys = keys.transpose().map_err(|error| Refusal::new(ErrorCode::ConsumerAssign, error))?;
     let (only_keys, may_create) = (keys.take_if(|_| is_reader), asked.may_create());
-    let is_named = !asked.name().is_empty();
+    let (is_named, is_replicated) = (!asked.name().is_empty(), asked.replicated());
     let mut spec = ConsumerSpec {
         subscription,
         kind,
@@ -77,7 +74,7 @@ pub(super) async fn read(client: &Client, caller: &Caller, asked: Subscribe) -> 
         name: name(asked.name, "consumer")?,
         client: client.described(asked.properties)?,
         keys,
-        properties: properties(asked.subscription_properties)?,
+        properties: with_replication(properties(asked.subscription_properties)?, is_replicated),
         ends_on_reset: true,
         is_returning: false,
     };

@@ -55,6 +55,7 @@ fn headers(
         ("publish-time", text(Some(Timestamp(metadata.publish_time)))),
         ("event-time", text(metadata.event_time.map(Timestamp))),
         ("producer-name", text(Some(&metadata.producer_name))),
+        ("replicated-from", metadata.replicated_from.clone()),
         ("sequence-id", text(Some(metadata.sequence_id))),
         ("highest-sequence-id", text(metadata.highest_sequence_id)),
         ("partition-key", metadata.partition_key.clone()),

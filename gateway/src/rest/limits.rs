@@ -117,6 +117,12 @@ pub(super) fn add_routes(api: &mut Api) {
             "dispatch rate per subscription",
             "For each subscription, on each partition.",
         ),
+        (
+            "replicatorDispatchRate",
+            &Policies::REPLICATOR_DISPATCH_RATE,
+            "replication rate",
+            "For each other cluster, on each partition.",
+        ),
     ] {
         on_both(
             api,
@@ -197,6 +203,7 @@ pub(super) fn check_all(gateway: &Gateway, policies: &Policies) -> ApiResult<()>
         .chain([&TOPICS, &MESSAGE_SIZE])
         .try_for_each(|it| check(policies, it.policy, it.check))?;
     check(policies, &Policies::DISPATCH_RATE, check_dispatch_rate)?;
+    check(policies, &Policies::REPLICATOR_DISPATCH_RATE, check_dispatch_rate)?;
     check(policies, &Policies::SUBSCRIPTION_DISPATCH_RATE, check_dispatch_rate)?;
     check(policies, &Policies::SUBSCRIBE_RATE, check_subscribe_rate)?;
     check(policies, &Policies::DELAYS, check_delays)?;

@@ -25,6 +25,7 @@ mod policy_routes;
 mod produce;
 mod properties;
 mod quotas;
+mod replication;
 mod schema_policies;
 mod schemas;
 mod search;
@@ -91,6 +92,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     messages::add_routes(api);
     produce::add_routes(api);
     schemas::add_routes(api);
+    replication::add_routes(api);
 }
 
 /// The last parameter of the path, where that is no name that the guard has checked.

@@ -19,7 +19,7 @@ use super::{
     limits,
     offload_policies::OffloadPolicies,
     permissions::check_enforced,
-    persistence,
+    persistence, replication,
 };
 use crate::{
     Gateway,
@@ -29,10 +29,10 @@ use crate::{
 };
 
 /// How the names of Pulsar's other policies begin. As in Pulsar, a field that is no policy is ignored.
-const UNBUILT_POLICIES: &str =
-    "allowed_ clusterDispatch dispatcher entryFilters latency_ migrated pause replicat resource_";
+const UNBUILT_POLICIES: &str = "allowed_ clusterDispatch dispatcher entryFilters latency_ migrated pause resource_";
 /// Each of these is a map from the name of a cluster.
-const BY_CLUSTER: [&str; 4] = [
+const BY_CLUSTER: [&str; 5] = [
+    Policies::REPLICATOR_DISPATCH_RATE.name,
     Policies::PUBLISH_RATE.name,
     Policies::DISPATCH_RATE.name,
     Policies::SUBSCRIPTION_DISPATCH_RATE.name,
@@ -42,7 +42,7 @@ const BY_CLUSTER: [&str; 4] = [
 #[derive(Serialize, ToSchema)]
 pub(super) struct NamespacePolicies {
     auth_policies: AuthPolicies,
-    replication_clusters: Vec<String>,
+    replication_clusters: BTreeSet<String>,
     bundles: BundlesData,
     #[schema(value_type = BTreeMap<String, geminga_protocol::BacklogQuota>)]
     backlog_quota_map: QuotaMap,
@@ -63,6 +63,7 @@ struct Rates {
     publish_max_message_rate: BTreeMap<String, PublishRate>,
     topic_dispatch_rate: BTreeMap<String, DispatchRate>,
     subscription_dispatch_rate: BTreeMap<String, DispatchRate>,
+    replicator_dispatch_rate: BTreeMap<String, DispatchRate>,
     cluster_subscribe_rate: BTreeMap<String, SubscribeRate>,
 }
 
@@ -76,6 +77,7 @@ impl Rates {
             publish_max_message_rate: take(&mut policies.publish_rate, cluster),
             topic_dispatch_rate: take(&mut policies.dispatch_rate, cluster),
             subscription_dispatch_rate: take(&mut policies.subscription_dispatch_rate, cluster),
+            replicator_dispatch_rate: take(&mut policies.replicator_dispatch_rate, cluster),
             cluster_subscribe_rate: take(&mut policies.subscribe_rate, cluster),
         }
     }
@@ -127,8 +129,8 @@ pub(super) async fn show(
     let auth_policies =
         AuthPolicies { namespace_auth: own, destination_auth: topics, subscription_auth_roles: subscriptions };
     let (bundles, view) = (BundlesData::of(&gateway, &namespace).await?, gateway.map().refresh().await?);
-    let (set, replication_clusters) =
-        (view.policies_set_on(namespace.as_str()).cloned().unwrap_or_default(), vec![catalogue.cluster().to_owned()]);
+    let mut set = view.policies_set_on(namespace.as_str()).cloned().unwrap_or_default();
+    let replication_clusters = set.replication.take().unwrap_or_else(|| [view.name.clone()].into());
     let (backlog_quota_map, offload_policies) = (quota_map(&set), OffloadPolicies::of(&set));
     let mut set = Policies { size_quota: None, age_quota: None, ..set };
     Ok(Json(NamespacePolicies {
@@ -221,6 +223,9 @@ pub(super) async fn create(
     check_together(&policies)?;
     limits::check_all(&gateway, &policies)?;
     policies.anti_affinity.iter().try_for_each(|group| check_label("group", group))?;
+    if let Some(clusters) = &policies.replication {
+        replication::check(&gateway, &namespace, clusters).await?;
+    }
     if let Some(policy) = &policies.persistence {
         persistence::check(&gateway, policy, &Affinity::default()).await?;
     }

@@ -29,6 +29,7 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Body, number, time},
+    policies::replicate_to,
     policies::{Demands, ENCRYPTION_REQUIRED},
     server::Peer,
 };
@@ -207,10 +208,7 @@ fn encode_one<E: Fn(&str) -> Result<Vec<u8>, String>>(
     metadata.sequence_id = message.sequence_id.unwrap_or(0).max(0).cast_unsigned();
     metadata.properties =
         message.properties.into_iter().flatten().map(|(key, value)| KeyValue { key, value }).collect();
-    metadata.replicate_to = match message.disable_replication {
-        Some(true) => vec!["__local__".into()],
-        _ => message.replication_clusters.unwrap_or_default(),
-    };
+    metadata.replicate_to = replicate_to(message.replication_clusters, message.disable_replication);
     Ok(payload)
 }
 

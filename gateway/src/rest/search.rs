@@ -3,7 +3,7 @@
 use axum::{Json, extract::State};
 use geminga_auth::Need::TenantAdmin;
 use geminga_metadata::{TopicPage, TopicSearch};
-use geminga_protocol::{NamespaceName, TenantName, TopicName, check_label};
+use geminga_protocol::{NamespaceName, TenantName, TopicName};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -56,7 +56,9 @@ async fn search(
     let namespace = given("namespace").map(|local| NamespaceName::new(&tenant, local)).transpose();
     let after = given("after").map(str::parse::<TopicName>).transpose();
     let (namespace, after) = (namespace.map_err(ApiError::bad_request)?, after.map_err(ApiError::bad_request)?);
-    given("search").map_or(Ok(()), |text| check_label("search", text)).map_err(ApiError::bad_request)?;
+    if given("search").is_some_and(|text| text.contains(char::is_control)) {
+        return Err(ApiError::bad_request("search holds a control character, which no name does"));
+    }
     let search = TopicSearch {
         tenant: &tenant,
         namespace: namespace.as_ref(),

@@ -19,6 +19,7 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Body, Query, number},
+    subscribing::with_replication,
 };
 
 const PROPERTIES_BYTES_MAX: usize = 16 << 10;
@@ -66,6 +67,7 @@ pub(super) fn add_routes(api: &mut Api) {
     api.get(format!("{TOPIC}/subscriptions"), Consume, "List subscriptions", list).gives::<Vec<String>>();
     api.put(SUBSCRIPTION, Consume, "Create a subscription", create)
         .details("With no body it starts at the latest message. Creates the topic if need be.")
+        .query::<bool>("replicated", "The topic's other clusters learn what it acknowledges.")
         .may_take::<CursorPlace>();
     api.delete(SUBSCRIPTION, Consume, "Delete a subscription", delete)
         .query::<bool>("force", "Disconnect its consumers.");
@@ -161,9 +163,10 @@ async fn create(
     query: Query,
     Body(place): Body<Option<CursorPlace>>,
 ) -> ApiResult<StatusCode> {
-    query.refuse("replicated", "replicated subscriptions")?;
     let start = place.as_ref().map_or(Ok(StartPosition::Latest), CursorPlace::start)?;
-    let properties = target.checked(&caller, place.and_then(|place| place.properties)).await?;
+    let given =
+        with_replication(place.and_then(|place| place.properties).unwrap_or_default(), query.flag("replicated")?);
+    let properties = target.checked(&caller, Some(given)).await?;
     target.gateway.router.find_or_create(&target.topic).await?;
     target.check_start(start).await?;
     target.change(|name| TopicRequest::CreateSubscription { name, start, properties }).await

@@ -113,6 +113,7 @@ async fn update(
     Named(tenant): Named<TenantName>,
     Body(info): Body<TenantInfo>,
 ) -> ApiResult<StatusCode> {
+    super::replication::check_allowed(&gateway, &tenant, &info).await?;
     gateway.catalogue.update_tenant(&tenant, &checked(info)?).await?;
     DONE
 }

@@ -16,7 +16,7 @@ mod wire;
 use axum::http::StatusCode;
 use geminga_auth::Need::{AnyRole, Consume, Produce};
 
-pub(crate) use self::greeting::refuse_in_a_frame;
+pub(crate) use self::{greeting::refuse_in_a_frame, upgrade::Handshake};
 use crate::{
     api::{Api, Route},
     subscribing::{FILTER_HELP, describe_rules},
@@ -91,6 +91,7 @@ fn consuming(route: &mut Route) -> &mut Route {
             "It decides a Key_Shared consumer's keys, and keeps a Broadcast consumer's place.",
         )
         .query::<bool>("readCompacted", COMPACTED)
+        .query::<bool>("replicateSubscriptionState", "The topic's other clusters learn what it acknowledges.")
         .query::<u32>("priorityLevel", "Lower is served first.")
         .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")
         .query::<bool>("pullMode", "Send only what `permit` frames ask for.")

@@ -17,7 +17,7 @@ use crate::{
     error::{ApiError, ApiResult},
     extract::Query,
     json::{CryptoAction, PayloadEncoding, encryption},
-    subscribing::{reader_spec, rules_in},
+    subscribing::{reader_spec, rules_in, with_replication},
 };
 
 const WINDOW_MAX: u32 = 1000;
@@ -125,7 +125,7 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
         durable: query.choice("subscriptionMode", &[("Durable", true), ("NonDurable", false)])?,
         start: query.choice("subscriptionInitialPosition", &starts)?,
         priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
-        properties: rules_in(query),
+        properties: with_replication(rules_in(query), query.flag("replicateSubscriptionState")?),
         reads_compacted: query.flag("readCompacted")?,
         ..ConsumerSpec::new(subscription, kind, name(query, "consumerName", "consumer")?, Client::at(address))
     };

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     json::{Code, PayloadEncoding, Refusal},
+    policies::replicate_to,
     policies::{Demands, ENCRYPTION_REQUIRED},
 };
 
@@ -40,6 +41,7 @@ struct PublishFrame<'a, P> {
     sequence_id: Option<i64>,
     partition: Option<u32>,
     replication_clusters: Option<Vec<String>>,
+    disable_replication: Option<bool>,
     deliver_at: Option<i64>,
     deliver_after_ms: Option<i64>,
     /// These three describe a payload that the client has encrypted.
@@ -207,7 +209,7 @@ impl Publisher {
         self.metadata.deliver_at = due.map_err(|reason| Code::Broker.because(reason))?;
         self.describe_encryption(&frame)?;
         let (properties, clusters) =
-            (frame.properties.unwrap_or_default(), frame.replication_clusters.unwrap_or_default());
+            (frame.properties.unwrap_or_default(), replicate_to(frame.replication_clusters, frame.disable_replication));
         let bytes = properties.iter().map(|(key, value)| key.0.len() + value.0.len() + PROPERTY_OVERHEAD_BYTES);
         let bytes = bytes.chain(clusters.iter().map(|cluster| cluster.len() + PROPERTY_OVERHEAD_BYTES));
         if bytes.chain(frame.key.iter().chain(&frame.ordering_key).map(|key| key.0.len())).sum::<usize>()

@@ -39,10 +39,10 @@ pub(super) struct Upgrade {
     handshake: Handshake,
 }
 
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     accept_key: String,
     names_protocol: bool,
-    pub(super) upgraded: OnUpgrade,
+    pub(crate) upgraded: OnUpgrade,
 }
 
 impl FromRequestParts<Gateway> for Upgrade {
@@ -89,7 +89,7 @@ impl Upgrade {
 }
 
 impl Handshake {
-    pub(super) fn of(parts: &Parts) -> ApiResult<Self> {
+    pub(crate) fn of(parts: &Parts) -> ApiResult<Self> {
         let (headers, upgraded) = (&parts.headers, parts.extensions.get().cloned());
         let says = |name: HeaderName, word: &str| {
             headers.get(name).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
@@ -110,7 +110,7 @@ impl Handshake {
         Ok(Self { accept_key: derive_accept_key(key.as_bytes()), names_protocol, upgraded })
     }
 
-    pub(super) fn response(&self, gateway: &Gateway) -> ApiResult<Response> {
+    pub(crate) fn response(&self, gateway: &Gateway) -> ApiResult<Response> {
         let mut response = Response::builder()
             .status(StatusCode::SWITCHING_PROTOCOLS)
             .header(header::CONNECTION, "Upgrade")

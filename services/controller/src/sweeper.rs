@@ -19,8 +19,17 @@ impl Controller {
         let mut complaint = Complaint::default();
         tokio::time::sleep(FIRST_DELAY).await;
         loop {
+            let mut view = self.map().view();
+            let owners = view.active_owners();
             complaint.note("sweeping claimed topics", self.sweep_all(SweepChoice::Claimed).await);
-            tokio::time::sleep(CLAIMED_INTERVAL).await;
+            // The topics of an owner that has died may have replication to resume.
+            let other_owners = async {
+                while view.active_owners() == owners {
+                    view = self.map().changed(&view).await;
+                }
+                tokio::time::sleep(FIRST_DELAY).await;
+            };
+            tokio::time::timeout(CLAIMED_INTERVAL, other_owners).await.ok();
         }
     }
 

@@ -166,6 +166,15 @@ impl Cursor {
         self.parts.get(&offset)
     }
 
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (Offset, &BatchAcks)> {
+        self.parts.iter().map(|(offset, part)| (*offset, part))
+    }
+
+    /// What this has acknowledged, and the other has not.
+    pub(crate) fn ahead_of(&self, other: &Self) -> RoaringTreemap {
+        other.unacked_among(offsets::spanning(other.mark.min(self.mark)..self.mark) | &self.acked)
+    }
+
     pub(crate) fn forget_part(&mut self, offset: Offset) {
         self.parts.remove(&offset);
     }

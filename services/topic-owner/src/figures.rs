@@ -34,7 +34,17 @@ impl TopicFigures {
     }
 }
 
+/// Of replication to one other cluster, by one topic or by many.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PeerFigures {
+    pub backlog_entries: u64,
+    /// The longest.
+    pub lag_seconds: u64,
+    pub failing_topics: u64,
+}
+
 pub struct OwnerFigures {
+    pub peers: BTreeMap<String, PeerFigures>,
     pub bundles: usize,
     pub has_lease: bool,
     pub write_times: Latencies,
@@ -45,7 +55,14 @@ pub struct OwnerFigures {
 impl TopicOwner {
     pub fn figures(&self) -> OwnerFigures {
         let (services, mut namespaces) = (&self.services, BTreeMap::<_, TopicFigures>::new());
+        let mut peers = BTreeMap::<String, PeerFigures>::new();
         for (topic, handle) in self.handles() {
+            for (cluster, posted) in handle.vitals.peers.lock().iter() {
+                let sums = peers.entry(cluster.clone()).or_default();
+                sums.backlog_entries += posted.backlog_entries;
+                sums.lag_seconds = sums.lag_seconds.max(posted.lag_seconds);
+                sums.failing_topics += posted.failing_topics;
+            }
             let posted = *handle.vitals.figures.lock();
             namespaces.entry(topic.namespace()).or_default().add(TopicFigures { topics: 1, ..posted });
         }
@@ -55,6 +72,7 @@ impl TopicOwner {
             write_times: *services.write_times.lock(),
             write_failures: services.write_failures.load(Relaxed),
             namespaces,
+            peers,
         }
     }
 }

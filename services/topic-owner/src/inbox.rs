@@ -80,6 +80,15 @@ pub(crate) struct Arrival {
 pub(crate) type Sink<E> = std::sync::Arc<parking_lot::Mutex<Option<EventSink<E>>>>;
 
 impl Call {
+    /// The subscription that it would attach to, or change.
+    pub(crate) fn subscription(&self) -> Option<&SubscriptionName> {
+        match self {
+            Self::AttachConsumer(arrival) => Some(&arrival.spec.subscription),
+            Self::Request(request, _) => request.subscription(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn refuse(self, error: OwnerError) {
         match self {
             Self::AttachProducer(arrival) => answer(arrival.reply, Err(error)),

@@ -24,6 +24,7 @@ mod offsets;
 mod owner;
 mod reader;
 mod registry;
+mod replication;
 mod retention;
 mod sequences;
 mod share;
@@ -32,7 +33,7 @@ mod subscription;
 mod topic;
 
 pub use dispatch::KeyAssignment;
-pub use figures::{OwnerFigures, TopicFigures};
+pub use figures::{OwnerFigures, PeerFigures, TopicFigures};
 pub use owner::{OwnerConfig, TopicOwner};
 
 /// Counts a topic's entries from zero, across its ledgers and without gaps.

@@ -82,6 +82,7 @@ impl TopicOwner {
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
             tier,
             router: Mutex::default(),
+            peers: Default::default(),
             write_times: Mutex::default(),
             write_failures: AtomicU64::new(0),
             config,
@@ -162,6 +163,7 @@ impl TopicOwner {
                 work: AtomicU64::new(0),
                 idle_since: Mutex::default(),
                 figures: Mutex::default(),
+                peers: Mutex::default(),
                 open_bytes: AtomicU64::new(0),
                 share: self.services.shares.of(topic.tenant()),
             });

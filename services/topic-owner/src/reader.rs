@@ -106,6 +106,19 @@ impl Reader {
         }
     }
 
+    /// The same for work that must go on. It passes over what is damaged everywhere, and then gives no blocks.
+    pub(crate) async fn take_sound_blocks(&self, extent: &mut Extent) -> Result<Vec<Block>, ReadError> {
+        let (end, blocks) = match self.read(extent, extent.entries.start, READ_BYTES_MAX).await? {
+            Stretch::Blocks(blocks) => (blocks.last().map_or(extent.entries.end, |it| it.header().end_entry()), blocks),
+            Stretch::Damaged(entries) => {
+                tracing::error!(ledger = %extent.ledger, ?entries, "every copy of these entries is damaged");
+                (entries.end, Vec::new())
+            }
+        };
+        extent.entries.start = end.min(extent.entries.end);
+        Ok(blocks)
+    }
+
     /// Reads the start of an extent, for a buffer of this capacity.
     pub(crate) async fn pages(&self, extent: &Extent, capacity: usize) -> Result<Vec<Arc<Page>>, ReadError> {
         self.pages_within(extent, capacity, READ_BYTES_MAX).await

@@ -10,7 +10,7 @@ use std::{
 };
 
 use geminga_protocol::{EntryRun, Position, Timestamp};
-use geminga_rpc::ONCE_PREFIX;
+use geminga_rpc::{LogId, ONCE_PREFIX, is_replicator_name, source_of_replicator};
 use prost::Message;
 
 const SILENCE_MAX: Duration = Duration::from_hours(6);
@@ -63,6 +63,14 @@ impl Sequences {
     pub(crate) fn last_confirmed(&self, name: &str) -> Option<(u64, Option<Position>)> {
         let before = self.unconfirmed.iter().find_map(|undo| undo.get(name).copied());
         before.unwrap_or_else(|| self.marks.get(name).copied()).map(|mark| (mark.sequence_id, mark.position))
+    }
+
+    /// Each log of another cluster that has entries here, with its cluster and the offset after the last of those.
+    pub(crate) fn replicated(&self) -> impl Iterator<Item = (&str, LogId, u64)> {
+        self.marks.keys().filter_map(|name| {
+            let (cluster, log) = source_of_replicator(name)?;
+            Some((cluster, log, self.last_confirmed(name)?.0 + 1))
+        })
     }
 
     fn put(&mut self, name: Name, mark: Option<Mark>) -> Option<Mark> {
@@ -150,11 +158,14 @@ impl Sequences {
         }
     }
 
-    /// Forgets the names that have long been silent, and the most silent of too many.
+    /// Forgets the names that have long been silent, and the most silent of too many. A replicator is never
+    /// forgotten, since it may send again after any outage.
     pub(crate) fn forget_silent(&mut self, now: Timestamp) {
-        self.marks.retain(|_, mark| now.since(mark.time) <= SILENCE_MAX);
+        self.marks.retain(|name, mark| is_replicator_name(name) || now.since(mark.time) <= SILENCE_MAX);
         for (is_once, most) in [(false, NAMES_MAX), (true, ONCE_NAMES_MAX)] {
-            let alike = || self.marks.iter().filter(|(_, mark)| mark.position.is_some() == is_once);
+            let alike = || {
+                self.marks.iter().filter(|(name, mark)| mark.position.is_some() == is_once && !is_replicator_name(name))
+            };
             if let Some(surplus @ 1..) = alike().count().checked_sub(most) {
                 let mut names = Vec::from_iter(alike().map(|(name, mark)| (mark.time, name.clone())));
                 names.select_nth_unstable(surplus).0.iter().for_each(|(_, name)| _ = self.marks.remove(name));
@@ -191,6 +202,17 @@ mod tests {
         );
         sequences.roll_back();
         assert_eq!(sequences.count_duplicates("p", &run(&[2, 3, 5, 6])), 1);
+    }
+
+    #[test]
+    fn a_replicator_s_mark_outlasts_any_silence_and_any_crowd() {
+        let (mut sequences, name) = (Sequences::default(), Name::from(geminga_rpc::replicator_name("east", -5)));
+        sequences.admit(&name, &run(&[7]), 1, Position::NOWHERE, Timestamp(0));
+        (0..=NAMES_MAX)
+            .for_each(|n| _ = sequences.admit(&n.to_string().into(), &run(&[7]), 1, Position::NOWHERE, Timestamp(1)));
+        sequences.forget_silent(Timestamp(1));
+        sequences.forget_silent(Timestamp(0).after(1000 * SILENCE_MAX));
+        assert_eq!(Vec::from_iter(sequences.replicated()), [("east", -5, 8)]);
     }
 
     #[test]

@@ -50,6 +50,7 @@ enum Kind {
     Moment,
     MessageId,
     Pairs,
+    TextFile,
     JsonFile,
 }
 
@@ -66,7 +67,7 @@ impl Flag {
             Kind::Millis | Kind::Seconds | Kind::Minutes | Kind::Moment => "TIME",
             Kind::MessageId => "ID",
             Kind::Pairs => "NAME=VALUE",
-            Kind::JsonFile => "FILE",
+            Kind::TextFile | Kind::JsonFile => "FILE",
         };
         let argument = argument
             .value_name(value_name)
@@ -107,15 +108,14 @@ impl Kind {
         };
         let size = |unit, units| whole(values::size_in(0..=i64::MAX as u64)(&binary_units(text))?.into(), unit, units);
         let time = |unit, units| whole(values::duration(text)?.as_millis(), unit, units);
+        let file = || text_files::read(Path::new(text)).map_err(|error| error.to_string());
         match (self, text.parse::<i64>()) {
             (Self::Text | Self::Switch | Self::Off, _) => Ok(text.into()),
             (Self::Moment, _) => moment(text).map(|Timestamp(millis)| millis.into()),
             (Self::MessageId, _) => message_id(text),
             (Self::Pairs, _) => Ok(values::property(text).map(|(name, value)| json!({name: value}))?),
-            (Self::JsonFile, _) => {
-                let text = text_files::read(Path::new(text)).map_err(|error| error.to_string())?;
-                serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))
-            }
+            (Self::TextFile, _) => Ok(file()?.trim().into()),
+            (Self::JsonFile, _) => serde_json::from_str(&file()?).map_err(|error| format!("it is not JSON: {error}")),
             _ if text == "none" => Ok(Value::Null),
             // Routes give 0 and -1 meanings of their own.
             (Self::Number, Ok(number)) | (_, Ok(number @ -1..=0)) => Ok(number.into()),

@@ -147,6 +147,8 @@ impl Controller {
             let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
             let (ledgers, shares) =
                 (services.ledgers(dialer.storage_nodes()), Shares::of(self.cluster.server.memory()?));
+            let router = services.router(owners.clone(), &shares);
+            services.share_settings(id, router);
             services.spawn(Services::controller(owners, ledgers.clone()).run(id));
             let controller = Some((id, catalogue.clone(), ledgers));
             health.set_ready(Metrics { controller, ..services.metrics("controller", &shares) });

@@ -7,6 +7,7 @@ mod delivery;
 mod flood;
 mod limits;
 mod load;
+mod replication;
 mod servers;
 mod sharing;
 mod storage;
@@ -77,6 +78,8 @@ enum Command {
     Storage(storage::Flags),
     /// Start a cluster, and measure quotas over two gateways, and what one tenant's flood costs another
     Sharing(sharing::Flags),
+    /// Start two clusters, and measure replication between them with and without a delay
+    Replication(replication::Flags),
     #[command(hide = true)]
     Flood(flood::Flags),
     #[command(hide = true)]
@@ -143,6 +146,7 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         Some(Command::Delivery(flags)) => delivery::run(flags).await,
         Some(Command::Storage(flags)) => storage::run(flags).await,
         Some(Command::Sharing(flags)) => sharing::run(flags).await,
+        Some(Command::Replication(flags)) => replication::run(flags).await,
         Some(Command::Flood(flags)) => flood::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, parameter, load, extent, broker }) => {

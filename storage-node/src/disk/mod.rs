@@ -5,9 +5,10 @@ pub(crate) mod folder;
 pub(crate) mod simulated;
 pub(crate) mod split;
 
-use std::{io, sync::Arc};
+use std::{io, ops::RangeInclusive, sync::Arc};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 /// Direct I/O moves whole pages, to and from aligned memory.
 pub(crate) const PAGE: usize = 4096;
@@ -83,11 +84,44 @@ impl AlignedBuffer {
     }
 }
 
+/// Buffers of large reads that are done with. A new one must be cleared, and its pages found, which costs as much as the
+/// checksums do.
+static SPENT_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+const SPENT_BUFFERS_MAX: usize = 4;
+const REUSED_BYTES: RangeInclusive<usize> = 256 << 10..=2 << 20;
+
+struct ReadBuffer(AlignedBuffer);
+
+impl ReadBuffer {
+    /// Memory is accounted for by what was read, so it takes none that is much larger.
+    fn of(length: usize) -> Self {
+        let fits = |spent: &mut Vec<u8>| (length + PAGE..=length + length / 4).contains(&spent.len());
+        Self(AlignedBuffer(SPENT_BUFFERS.lock().extract_if(.., fits).next().unwrap_or_default()))
+    }
+}
+
+impl AsRef<[u8]> for ReadBuffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.0
+    }
+}
+
+impl Drop for ReadBuffer {
+    fn drop(&mut self) {
+        if REUSED_BYTES.contains(&self.0.size()) {
+            let mut spent = SPENT_BUFFERS.lock();
+            spent.insert(0, std::mem::take(&mut self.0.0));
+            spent.truncate(SPENT_BUFFERS_MAX);
+        }
+    }
+}
+
 /// Reads any range of a direct file. The result is shorter where the file ends.
 pub(crate) fn read_range(file: &dyn DiskFile, offset: u64, length: usize) -> io::Result<Bytes> {
     let lead = offset as usize % PAGE;
-    let mut buffer = AlignedBuffer::default();
-    let filled = file.read_at(offset - lead as u64, buffer.slice((lead + length).next_multiple_of(PAGE)))?;
-    let start = buffer.start();
-    Ok(Bytes::from(buffer.0).slice(start + lead.min(filled)..start + (lead + length).min(filled)))
+    let padded = (lead + length).next_multiple_of(PAGE);
+    let mut buffer = ReadBuffer::of(padded);
+    let filled = file.read_at(offset - lead as u64, buffer.0.slice(padded))?;
+    let start = buffer.0.start();
+    Ok(Bytes::from_owner(buffer).slice(start + lead.min(filled)..start + (lead + length).min(filled)))
 }

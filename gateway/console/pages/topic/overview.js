@@ -7,6 +7,7 @@ import { difference, quantile, record } from "../../core/samples.js";
 import { charts } from "../../ui/chart.js";
 import { card, emptyState, link, name, notice, tiles } from "../../ui/parts.js";
 import { figure, listing } from "../../ui/table.js";
+import { replicationCard, replicationTroubles } from "./replication.js";
 import { backlogOf, durableOf, groupsOf, loadStats } from "./stats.js";
 import { subscriptionsCard } from "./subscriptions.js";
 
@@ -74,6 +75,7 @@ function summaryOf(stats, isPersistent) {
 export async function overviewTab(subject) {
   const { page, topic } = subject;
   const summary = slot();
+  const replication = slot();
   const graphs = charts([
     { title: "Messages", lines: { in: "In", out: "Out" }, format: rate },
     topic.isPersistent && { title: "Backlog", lines: { backlog: "Waiting" }, format: count },
@@ -107,7 +109,8 @@ export async function overviewTab(subject) {
     (stats) => {
       const recent = difference(latencies, stats.writeLatency);
       latencies = stats.writeLatency;
-      render(summary, troublesOf(stats), summaryOf(stats, topic.isPersistent));
+      render(summary, troublesOf(stats), replicationTroubles(stats), summaryOf(stats, topic.isPersistent));
+      render(replication, replicationCard(stats));
       graphs.show(
         record(topic.link, {
           in: stats.msgRateIn,
@@ -125,6 +128,7 @@ export async function overviewTab(subject) {
   return [
     summary,
     graphs.element,
+    replication,
     subscriptions.element,
     card({ title: "Producers", actions: producers.search }, producers.body),
     subject.partitions > 0 && card({ title: "Partitions", actions: partitions.search }, partitions.body),

@@ -14,7 +14,7 @@ use crate::{AttachmentId, Offset};
 pub(super) struct Holds<T> {
     pub(super) limits: UnackedLimits,
     entries: BTreeMap<Offset, (AttachmentId, T)>,
-    counts: BTreeMap<AttachmentId, u64>,
+    counts: foldhash::HashMap<AttachmentId, u64>,
     chunks: BTreeMap<Offset, ChunkedId>,
     pins: BTreeMap<ChunkedId, Pin>,
     has_strays: bool,
@@ -85,7 +85,11 @@ impl<T> Holds<T> {
 
     /// Releases the first entry in the range that is held.
     pub(super) fn release_first(&mut self, range: Range<Offset>) -> Option<T> {
-        let (offset, (consumer, note)) = self.entries.extract_if(range, |_, _| true).next()?;
+        let (offset, (consumer, note)) = match range.end.saturating_sub(range.start) {
+            // Most acks are of one entry, and this takes half the time.
+            1 => self.entries.remove_entry(&range.start)?,
+            _ => self.entries.extract_if(range, |_, _| true).next()?,
+        };
         self.unpin(offset);
         self.counts.entry(consumer).and_modify(|count| *count -= 1);
         Some(note)
@@ -93,7 +97,7 @@ impl<T> Holds<T> {
 
     /// Releases what is held by consumers that are gone, oldest first.
     pub(super) fn release_orphans(&mut self, consumers: &Consumers) -> Vec<(Offset, T)> {
-        let orphans: u64 = self.counts.extract_if(.., |id, _| !consumers.contains_key(id)).map(|(_, held)| held).sum();
+        let orphans: u64 = self.counts.extract_if(|id, _| !consumers.contains_key(id)).map(|(_, held)| held).sum();
         let released = self.entries.extract_if(.., |_, (id, _)| !consumers.contains_key(id));
         let released: Vec<_> = released.take(orphans as usize).map(|(offset, (_, note))| (offset, note)).collect();
         released.iter().for_each(|(offset, _)| self.unpin(*offset));

@@ -26,7 +26,7 @@ pub(super) struct KeyShared {
     ring: Ring,
     holds: Holds<KeySlot>,
     /// Who holds a slot's entries, and how many.
-    slot_holders: HashMap<KeySlot, (AttachmentId, u32)>,
+    slot_holders: foldhash::HashMap<KeySlot, (AttachmentId, u32)>,
     waiting: BTreeMap<AttachmentId, RoaringTreemap>,
     moving: HashMap<KeySlot, RoaringTreemap>,
     set_aside: u64,
@@ -42,7 +42,7 @@ impl KeyShared {
         Self {
             ring: Ring::new(assignment),
             holds: Holds::new(limits),
-            slot_holders: HashMap::new(),
+            slot_holders: Default::default(),
             waiting: BTreeMap::new(),
             moving: HashMap::new(),
             set_aside: 0,
@@ -213,8 +213,11 @@ impl Strategy for KeyShared {
     }
 
     fn acknowledge(&mut self, range: Range<Offset>) {
-        self.inherited.extract_if(range.clone(), |_, _| true).for_each(drop);
-        while let Some(slot) = self.holds.release_first(range.clone()) {
+        if !self.inherited.is_empty() {
+            self.inherited.extract_if(range.clone(), |_, _| true).for_each(drop);
+        }
+        for _ in range.clone() {
+            let Some(slot) = self.holds.release_first(range.clone()) else { break };
             self.release_from(slot);
         }
     }

@@ -22,7 +22,8 @@ pub enum KeyAssignment {
 #[derive(Default)]
 pub(super) struct Ring {
     assignment: KeyAssignment,
-    points: BTreeSet<(KeySlot, AttachmentId)>,
+    /// In order.
+    points: Vec<(KeySlot, AttachmentId)>,
     /// Tells apart consumers of one name. A consumer that comes back under its name so gets its keys back.
     ordinals: BTreeMap<AttachmentId, u32>,
     /// By the first slot of each range, with the last.
@@ -65,12 +66,14 @@ impl Ring {
             let point = |index| (KeySlot::of(format!("{}\0{ordinal}\0{index}", consumer.name).as_bytes()), *id);
             self.points.extend((0..POINTS_PER_CONSUMER).map(point));
         }
+        self.points.sort_unstable();
     }
 
     pub(super) fn owner(&self, slot: KeySlot) -> Option<AttachmentId> {
         if let Some((_, (last, id))) = self.chosen.range(..=slot.0).next_back() {
             return (slot.0 <= *last).then_some(*id);
         }
-        self.points.range((slot, AttachmentId(0))..).next().or(self.points.first()).map(|(_, id)| *id)
+        let next = self.points.partition_point(|(point, _)| *point < slot);
+        self.points.get(next).or(self.points.first()).map(|(_, id)| *id)
     }
 }

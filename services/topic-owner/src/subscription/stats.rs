@@ -30,6 +30,8 @@ impl Subscription {
             subscription_properties: self.properties.clone(),
             is_durable: self.durable,
             durable: self.durable,
+            is_replicated: self.rules.is_replicated,
+            replicated: self.rules.is_replicated,
             ..SubscriptionStats::default()
         };
         let Some(Serving { dispatcher, consumers, .. }) = &self.serving else { return stats };

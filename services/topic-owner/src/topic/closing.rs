@@ -172,7 +172,13 @@ impl Topic {
             let time = if it.retries.doomed.is_empty() { it.retries.next_alarm() } else { Some(self.time) };
             time.filter(|_| it.rules().dead_letters.is_some())
         };
-        self.subscriptions.values().filter_map(|it| doom(it)).chain(soon).chain(self.next_review()).min()
+        self.subscriptions
+            .values()
+            .filter_map(|it| doom(it))
+            .chain(soon)
+            .chain(self.next_review())
+            .chain(self.next_replication())
+            .min()
     }
 }
 

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use geminga_metadata::TopicEdit;
 use geminga_protocol::{AccessMode, QuotaAction};
-use geminga_rpc::{DetachReason, OwnerError, ProducerEvent, TopicReply};
+use geminga_rpc::{DetachReason, OwnerError, ProducerEvent, TopicReply, is_replicator_name};
 use tokio::time::Instant;
 
 use super::Topic;
@@ -100,6 +100,10 @@ impl Topic {
         }
         if let Some((earlier, _)) = self.producers.named(&spec.name).filter(|(_, its)| its == session) {
             self.remove_producer(earlier, false);
+        }
+        // Its cluster has connected again, and the last connection may be dead without knowing it.
+        if let Some((earlier, _)) = self.producers.named(&spec.name).filter(|_| is_replicator_name(&spec.name)) {
+            self.evict(earlier);
         }
         // The epoch alone does not prove that it is the same client: a topic made anew counts from zero again.
         if let Some((earlier, _)) = self.producers.named(&spec.name)

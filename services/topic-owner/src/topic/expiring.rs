@@ -16,6 +16,7 @@ use crate::{
     buffer::Page,
     cursor::Cursor,
     offsets,
+    replication::is_internal,
     subscription::{Removal, Subscription, Subscriptions},
 };
 
@@ -130,7 +131,8 @@ impl Topic {
     /// One that has consumers counts as left just now.
     fn expiry_of(&self, name: &SubscriptionName, subscription: &Subscription) -> Option<Timestamp> {
         let has_members = !subscription.has_position() && self.family(name).is_ok_and(|family| family.len() > 1);
-        let by_policy = self.policies.subscription_life().filter(|_| subscription.durable && !has_members);
+        let by_policy =
+            self.policies.subscription_life().filter(|_| subscription.durable && !has_members && !is_internal(name));
         let life = subscription.rules().expiry().into_iter().chain(by_policy).min()?;
         Some(if subscription.roster.is_empty() { subscription.left_at } else { self.time }.after(life))
     }
@@ -144,6 +146,7 @@ impl Topic {
         ) {
             tracing::info!(topic = %self.name, subscription = %name, "a subscription has had no consumer for too long");
             self.subscriptions.remove(&name);
+            self.is_replication_stale = true;
             self.saver.note_replaced(&name, self.now);
         }
     }
@@ -166,7 +169,7 @@ impl Topic {
     pub(super) fn end_of_life(&self) -> Option<Timestamp> {
         let (policy, idle_since) = (self.policies.inactive_topics?, Timestamp(self.door.admission.idle_since?));
         let is_wanted = match policy.inactive_topic_delete_mode {
-            InactiveMode::NoSubscriptions => !self.subscriptions.is_empty(),
+            InactiveMode::NoSubscriptions => self.own_subscriptions().next().is_some() || self.owes_entries(),
             InactiveMode::CaughtUp => durable_cursors(&self.subscriptions).iter().any(|it| it.mark() < self.list.end()),
         };
         let is_empty = self.list.entries() == 0;

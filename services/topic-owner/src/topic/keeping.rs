@@ -52,7 +52,7 @@ macro_rules! holds {
 
 impl Topic {
     pub(super) fn has_durable_subscription(&self) -> bool {
-        self.subscriptions.values().any(|subscription| subscription.durable && subscription.has_position())
+        self.own_subscriptions().any(|(_, subscription)| subscription.durable && subscription.has_position())
     }
 
     /// Where no policy names a limit, it is not worth reading a ledger to find where it could be cut.

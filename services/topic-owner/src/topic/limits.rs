@@ -30,7 +30,8 @@ impl Topic {
 
     pub(super) fn check_new_subscription(&self) -> Result<(), OwnerError> {
         let most = self.policies.subscriptions_max;
-        Ok(Limited::Subscriptions.check(&self.name, "maxSubscriptionsPerTopic", most, || self.subscriptions.len())?)
+        Ok(Limited::Subscriptions
+            .check(&self.name, "maxSubscriptionsPerTopic", most, || self.own_subscriptions().count())?)
     }
 
     pub(super) fn check_new_consumer(&mut self, spec: &ConsumerSpec) -> Result<(), OwnerError> {

@@ -126,6 +126,8 @@ pub(super) async fn load(
         agings,
         quota,
         paces: None,
+        replication: None,
+        is_replication_stale: false,
         subscribers: Default::default(),
         reviews,
         chores,

@@ -19,10 +19,13 @@ mod publishing;
 mod quotas;
 mod rates;
 mod reading;
+mod replicating;
 mod requests;
 mod reviews;
+mod shipping;
 mod stats;
 mod subscribing;
+mod surveying;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -41,6 +44,7 @@ use geminga_ledger::LedgerClient;
 use geminga_protocol::{
     Latencies, MemberId, Pause, Policies, Position, QuotaAction, SubscriptionName, Timestamp, TopicName, limit,
 };
+use geminga_replication::Peers;
 use geminga_routing::Router;
 use geminga_rpc::{Greeting, OwnerError, PublishError, TopicRequest};
 use geminga_tier::Tier;
@@ -66,10 +70,11 @@ use self::{
     quotas::Quota,
     rates::Paces,
     reading::Reads,
+    replicating::Replication,
     reviews::Reviews,
 };
 use crate::{
-    AttachmentId, Offset, OwnerConfig, TopicFigures,
+    AttachmentId, Offset, OwnerConfig, PeerFigures, TopicFigures,
     aging::Aging,
     appender::Appender,
     committer::Committer,
@@ -78,6 +83,7 @@ use crate::{
     ledger_list::LedgerList,
     meter::Meter,
     reader::Reader,
+    replication::refuse_internal,
     share::{Share, Shares},
     state::Saver,
     subscription::Subscriptions,
@@ -101,6 +107,7 @@ pub(crate) struct Services {
     pub(crate) uploads: Semaphore,
     pub(crate) compactions: Semaphore,
     pub(crate) router: Mutex<Weak<Router>>,
+    pub(crate) peers: Peers,
     pub(crate) write_times: Mutex<Latencies>,
     pub(crate) write_failures: AtomicU64,
     pub(crate) config: OwnerConfig,
@@ -115,6 +122,7 @@ pub(crate) struct Vitals {
     /// When it was last used, while it could be unloaded with no harm.
     pub(crate) idle_since: Mutex<Option<Instant>>,
     pub(crate) figures: Mutex<TopicFigures>,
+    pub(crate) peers: Mutex<Vec<(String, PeerFigures)>>,
     pub(crate) share: Arc<Share>,
     /// Replaced only by other ones.
     pub(crate) policies: Mutex<Arc<Policies>>,
@@ -164,6 +172,9 @@ struct Topic {
     agings: [Option<Box<Aging>>; 2],
     quota: Quota,
     paces: Option<Box<Paces>>,
+    replication: Option<Box<Replication>>,
+    /// A subscription has come or gone, or has other properties.
+    is_replication_stale: bool,
     subscribers: Subscribers,
     reviews: Reviews,
     /// Bounded by their callers' patience.
@@ -218,6 +229,7 @@ impl Topic {
                 .chain(gathering)
                 .chain(by_clock.map(|time| self.now + time.since(self.time).min(TIDY_INTERVAL_QUIET)))
                 .chain(self.door.holder_due_by)
+                .chain(self.peers().filter_map(|(_, peer)| peer.shipping.due).filter(|_| self.closing.is_none()))
                 .chain(self.paces.as_ref().and_then(|it| it.alarm).filter(|_| self.closing.is_none()))
                 .fold(self.next_tidy, Instant::min);
             // An alarm that rings early costs one idle turn, which is less than setting it anew for each ack.
@@ -255,6 +267,7 @@ impl Topic {
         took_any |= self.take_in_compaction(context)
             | self.take_in_upload(context)
             | self.appender.window.poll_granted(context).is_ready();
+        took_any |= self.take_in_reports(context) | self.take_in_survey(context) | self.take_in_receipts(context);
         while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(context) {
             self.handle_errand(errand);
             took_any = true;
@@ -278,6 +291,7 @@ impl Topic {
         }
         if took_any {
             self.next_tidy = self.next_tidy.min(self.now + TIDY_INTERVAL_BUSY);
+            self.plan_shipments();
         }
         took_any
     }
@@ -298,6 +312,7 @@ impl Topic {
             Message::MakeWay => return self.close_if_dispensable(),
             Message::CheckFences => return self.check_fences(),
             Message::Call(call) if self.closing.is_some() || self.lost.is_some() => call.refuse(OwnerError::Moved),
+            Message::Call(call) if let Err(refusal) = refuse_internal(call.subscription()) => call.refuse(refusal),
             Message::Call(call) => match *call {
                 Call::AttachProducer(arrival) => self.attach_producer(arrival),
                 Call::AttachConsumer(arrival) => self.attach_consumer(arrival),
@@ -326,6 +341,7 @@ impl Topic {
         self.appender.snapshot_interval = limit(self.policies.snapshot_seconds).map(Duration::from_secs);
         self.saver.ack_delay = self.policies.persistence.and_then(|it| it.save_interval()).unwrap_or_default();
         self.follow_rates();
+        self.follow_replication();
     }
 
     fn pause(&self) -> Pause {
@@ -352,6 +368,9 @@ impl Topic {
     }
 
     fn act(&mut self) {
+        if self.is_replication_stale {
+            self.follow_replication();
+        }
         self.committer.queue(self.appender.switch_ledger(&mut self.list, self.now));
         if self.now >= self.next_tidy {
             self.next_tidy = match self.closing {
@@ -360,6 +379,8 @@ impl Topic {
                 None => self.now + TIDY_INTERVAL_QUIET,
             };
             self.tidy();
+            self.survey();
+            self.follow_replication_rate();
             self.post_figures();
             self.close_if_unused();
         }
@@ -375,6 +396,8 @@ impl Topic {
             self.end_gatherings();
             self.release_due();
             self.dispatch();
+            self.feed_forwarders();
+            self.ship();
         } else {
             self.saver.hurry(self.now);
         }

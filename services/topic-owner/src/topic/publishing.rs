@@ -178,6 +178,7 @@ impl Topic {
                     delays::delayed_in(&block, ledger_offset).for_each(|item| self.delays.add(item, self.time));
                 }
                 self.answer_producers(answers);
+                self.replicate(&block, ledger_offset);
                 if !self.consumers.is_empty() {
                     self.offer(&Arc::new(Page::of_block(&block, ledger_offset)));
                 }

@@ -78,7 +78,7 @@ impl Paces {
 }
 
 impl Topic {
-    fn rates_of(&self, policy: Option<DispatchRate>) -> Rates {
+    pub(super) fn rates_of(&self, policy: Option<DispatchRate>) -> Rates {
         let DispatchRate { messages, bytes, is_relative, period_seconds } = policy.unwrap_or_default();
         let mut rates = per_period(messages, bytes, period_seconds);
         if is_relative {

@@ -26,6 +26,8 @@ use crate::{
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A read that starts this little earlier is waited for, since it may well cover the entry.
 const NEAR_ENTRIES: u64 = 256;
+/// Larger than other reads, so that the disk is seldom idle between two.
+const AHEAD_BYTES_MAX: usize = 2 * READ_BYTES_MAX - (64 << 10);
 
 /// Of a read that is tried again if it fails.
 pub(super) struct Outcome<T>(pub(super) Result<T, String>);
@@ -132,7 +134,7 @@ impl Topic {
         let is_large = pages.iter().map(|page| page.bytes).sum::<usize>() >= READ_BYTES_MAX / 2;
         let follows_on = std::mem::replace(&mut self.reads.last_end, end) == offset;
         if follows_on && is_large && capacity_of(&self.vitals.share.buffers) == BUFFER_BYTES_MAX {
-            let read = self.read_pages(end, BUFFER_BYTES_MAX, READ_BYTES_MAX);
+            let read = self.read_pages(end, BUFFER_BYTES_MAX, AHEAD_BYTES_MAX);
             self.reads.ahead = read.map(|read| (end, AbortOnDropHandle::new(tokio::spawn(read))));
         }
     }

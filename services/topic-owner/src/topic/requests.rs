@@ -9,6 +9,7 @@ use super::{Topic, closing::Purpose, compacting, consuming::Waiter, keeping::Sta
 use crate::{
     inbox::{Last, Reply, answer},
     ledger_list::Extent,
+    replication::is_internal,
     subscription::Subscription,
 };
 
@@ -36,7 +37,7 @@ impl Topic {
                 return answer(reply, Ok(TopicReply::InternalStats(self.internal_stats().into())));
             }
             TopicRequest::Subscriptions => {
-                let durable = self.subscriptions.iter().filter(|(_, subscription)| subscription.durable);
+                let durable = self.own_subscriptions().filter(|(_, subscription)| subscription.durable);
                 let list = durable.map(|(name, subscription)| (name.clone(), subscription.properties().clone()));
                 return answer(reply, Ok(TopicReply::Subscriptions(list.collect())));
             }
@@ -94,6 +95,7 @@ impl Topic {
             TopicRequest::Reset { name, start, acked } => self
                 .family(&name)
                 .and_then(|family| family.iter().try_for_each(|it| self.reset(it, start, acked.as_ref()))),
+            TopicRequest::Ship(shipments) => self.take_shipments(shipments).map(|it| outcome = TopicReply::Shipped(it)),
             TopicRequest::Settle { name, ids, settlement } => {
                 self.settle(name, &ids, settlement).map(|unknown| outcome = TopicReply::Unknown(unknown))
             }
@@ -106,6 +108,11 @@ impl Topic {
 
     fn stores_nothing(&self) -> OwnerError {
         OwnerError::NotAllowed(format!("{} keeps no messages and no positions", self.name))
+    }
+
+    /// Those that clients have made.
+    pub(super) fn own_subscriptions(&self) -> impl Iterator<Item = (&SubscriptionName, &Subscription)> + Clone {
+        self.subscriptions.iter().filter(|(name, _)| !is_internal(name)).map(|(name, it)| (name, &**it))
     }
 
     pub(super) fn subscription(&mut self, name: &SubscriptionName) -> Result<&mut Subscription, OwnerError> {
@@ -170,6 +177,9 @@ impl Topic {
         {
             cursor.acknowledge(offset..offset + 1);
         }
+        for shipped in self.shipped_names(name) {
+            self.edit(&shipped, |subscription| _ = subscription.reset(cursor.clone()))?;
+        }
         let (mut ended, kept_until) = (Vec::new(), Some(self.now + RETURN_TIME_AFTER_RESET));
         self.edit(name, |subscription| {
             ended = subscription.reset(cursor);
@@ -190,6 +200,7 @@ impl Topic {
             self.edit(name, |subscription| subscription.detach_all(&DetachReason::SubscriptionDeleted))?;
             self.subscriptions.remove(name);
         }
+        self.follow_replication();
         self.consumers.retain(|_, subscription| self.subscriptions.contains_key(subscription));
         Ok(())
     }

@@ -90,6 +90,7 @@ impl Topic {
             || self.compactor.is_running()
             || self.offloader.is_running()
             || !self.chores.is_empty()
+            || self.is_replicating()
     }
 
     /// Answers whether any read had finished.

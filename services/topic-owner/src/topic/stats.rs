@@ -6,13 +6,13 @@ use geminga_protocol::{
 };
 
 use super::{Topic, log, quotas::backlog_size};
-use crate::{Offset, TopicFigures, ledger_list::Ledger, subscription::Subscription};
+use crate::{Offset, PeerFigures, TopicFigures, ledger_list::Ledger, subscription::Subscription};
 
 const RANGES_SHOWN: usize = 100;
 
 impl Topic {
     pub(super) fn post_figures(&self) {
-        let cursors = self.subscriptions.values().filter(|it| it.has_backlog()).map(|it| &it.cursor);
+        let cursors = self.own_subscriptions().filter(|(_, it)| it.has_backlog()).map(|(_, it)| &it.cursor);
         *self.vitals.figures.lock() = TopicFigures {
             topics: 1,
             producers: self.producers.len() as u64,
@@ -23,6 +23,11 @@ impl Topic {
             over_quota: self.quota.breach.is_some().into(),
             unreadable: self.reads.obstacle.is_some().into(),
         };
+        let peers = self.replication_stats().into_iter().map(|(cluster, stats)| {
+            let (backlog_entries, lag_seconds) = (stats.replication_backlog, stats.replication_delay_in_seconds);
+            (cluster, PeerFigures { backlog_entries, lag_seconds, failing_topics: (!stats.connected).into() })
+        });
+        *self.vitals.peers.lock() = peers.collect();
     }
 
     pub(super) fn stats(&self) -> TopicStats {
@@ -44,10 +49,11 @@ impl Topic {
             bytes_read_counter: self.reads.bytes,
             write_latency: self.appender.write_times.into(),
             paused: self.pause(),
+            replication: self.replication_stats(),
             ..TopicStats::default()
         };
         // A broadcast's head sorts before its members.
-        for (name, subscription) in &self.subscriptions {
+        for (name, subscription) in self.own_subscriptions() {
             let own = match subscription.has_position() {
                 true => subscription.stats(&log!(self), backlog_size(&self.list, &subscription.cursor)),
                 false => SubscriptionStats {

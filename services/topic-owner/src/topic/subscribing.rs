@@ -43,7 +43,7 @@ impl Topic {
     }
 
     /// Acknowledges what is deleted or cancelled.
-    fn without_void(&self, is_compacted: bool, mut cursor: Cursor) -> Cursor {
+    pub(super) fn without_void(&self, is_compacted: bool, mut cursor: Cursor) -> Cursor {
         let from = if is_compacted { self.compactor.horizon() } else { 0 };
         self.list.gaps_from(from).for_each(|gap| cursor.acknowledge(gap));
         offsets::runs(&cursor.unacked_among(self.delays.cancelled.clone())).for_each(|run| cursor.acknowledge(run));
@@ -58,12 +58,24 @@ impl Topic {
         durable: bool,
     ) -> Result<(), OwnerError> {
         let rules = rules_in(&properties)?;
+        self.add_subscription(name, cursor, properties, rules, durable);
+        Ok(())
+    }
+
+    pub(super) fn add_subscription(
+        &mut self,
+        name: &SubscriptionName,
+        cursor: Cursor,
+        properties: Properties,
+        rules: Rules,
+        durable: bool,
+    ) {
+        self.is_replication_stale |= rules.is_replicated;
         let mut subscription = Subscription::new(cursor, properties, rules, durable);
         if durable {
             subscription.first_save = self.saver.note_replaced(name, self.now);
         }
         self.subscriptions.insert(name.clone(), subscription.into());
-        Ok(())
     }
 
     /// Finds, amends or makes the subscription that a consumer asks for.
@@ -102,6 +114,7 @@ impl Topic {
                     keys::FILTER
                 )));
             }
+            self.is_replication_stale |= rules.is_replicated != subscription.rules().is_replicated;
             subscription.set_properties(properties, rules);
             if subscription.durable {
                 subscription.first_save = self.saver.note_replaced(name, self.now);
@@ -141,6 +154,10 @@ impl Topic {
                 .iter()
                 .filter(|(key, _)| [keys::BROADCAST, keys::BROADCAST_OF].contains(&key.as_str()));
             properties.extend(lasting.map(|(key, value)| (key.clone(), value.clone())));
+            // Tools that replace a subscription's properties know nothing of this one.
+            if let Some((key, value)) = subscription.properties().get_key_value(keys::REPLICATED) {
+                properties.entry(key.clone()).or_insert_with(|| value.clone());
+            }
             let rules = rules_in(&properties)?;
             check_compactable(subscription.compacted_until.is_some(), rules.dead_letters.is_some())?;
             if rules.is_broadcast != subscription.rules().is_broadcast {
@@ -153,6 +170,7 @@ impl Topic {
             }
             changes.push((name, properties, rules));
         }
+        self.is_replication_stale |= self.replication.is_some();
         changes
             .into_iter()
             .try_for_each(|(name, properties, rules)| self.edit(&name, |it| it.set_properties(properties, rules)))

@@ -1,0 +1,98 @@
+//! The settings that replicating clusters agree on, and raw access to those that they are compared with.
+
+use std::collections::BTreeSet;
+
+use geminga_protocol::{NamespaceName, TopicName};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sqlx::{query, query_as};
+
+use crate::{Catalogue, catalogue::timed, error::Result};
+
+/// The later wins. The author is a number, which both databases order alike.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub time: i64,
+    pub author: i64,
+}
+
+/// One version of a setting, as it passes between clusters.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SharedSetting {
+    pub name: String,
+    /// Null for what is not set.
+    pub value: Value,
+    pub stamp: Stamp,
+}
+
+/// The migration explains the fields.
+#[derive(Debug, Clone)]
+pub struct SharedRecord {
+    pub setting: SharedSetting,
+    pub applied: Option<Value>,
+    pub is_fresh: bool,
+    pub owed: BTreeSet<String>,
+}
+
+type Row = (String, String, i64, i64, Option<String>, i64, String);
+
+impl Catalogue {
+    pub async fn shared_settings(&self) -> Result<Vec<SharedRecord>> {
+        let select = query_as("SELECT name, value, time, author, applied, is_fresh, owed FROM shared_settings");
+        let rows: Vec<Row> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        let read = |(name, value, time, author, applied, is_fresh, owed): Row| {
+            Ok(SharedRecord {
+                setting: SharedSetting { name, value: serde_json::from_str(&value)?, stamp: Stamp { time, author } },
+                applied: applied.as_deref().map(serde_json::from_str).transpose()?,
+                is_fresh: is_fresh != 0,
+                owed: serde_json::from_str(&owed)?,
+            })
+        };
+        rows.into_iter().map(read).collect()
+    }
+
+    /// Keeps those that are later than what is known.
+    pub async fn receive_settings(&self, settings: &[SharedSetting]) -> Result<()> {
+        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, 1, '[]') ON CONFLICT (name) DO UPDATE \
+                   SET value = $2, time = $3, author = $4, is_fresh = 1 \
+                   WHERE (shared_settings.time, shared_settings.author) < ($3, $4)";
+        let statements = settings.iter().map(|SharedSetting { name, value, stamp }| {
+            query(sql).bind(name.clone()).bind(value.to_string()).bind(stamp.time).bind(stamp.author)
+        });
+        self.reconfigure(statements.collect()).await.map(drop)
+    }
+
+    /// Saves what comparing found. A version that has arrived since the one with the stamp `seen` stays, and stays fresh.
+    pub async fn settle_setting(&self, record: &SharedRecord, seen: Stamp) -> Result<()> {
+        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, 0, $5) ON CONFLICT (name) DO UPDATE \
+                   SET value = $2, time = $3, author = $4, is_fresh = 0, owed = $5 \
+                   WHERE (shared_settings.time, shared_settings.author) = ($6, $7) \
+                   OR (shared_settings.time, shared_settings.author) < ($3, $4)";
+        let SharedSetting { name, value, stamp } = &record.setting;
+        let agreed = query(sql).bind(name.as_str()).bind(value.to_string()).bind(stamp.time).bind(stamp.author);
+        let agreed = agreed.bind(serde_json::to_string(&record.owed)?).bind(seen.time).bind(seen.author);
+        let applied = query("UPDATE shared_settings SET applied = nullif($2, '') WHERE name = $1").bind(name.as_str());
+        let applied = applied.bind(record.applied.as_ref().map(Value::to_string).unwrap_or_default());
+        timed(async {
+            let mut transaction = self.pool.begin().await?;
+            agreed.execute(&mut *transaction).await?;
+            applied.execute(&mut *transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Each with its namespace or topic and its name, including those that only a later release knows.
+    pub async fn policy_values(&self) -> Result<Vec<(String, String, Value)>> {
+        let select = query_as("SELECT scope, name, value FROM policies WHERE owner IS NULL");
+        let rows: Vec<(String, String, String)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        rows.into_iter().map(|(scope, name, value)| Ok((scope, name, serde_json::from_str(&value)?))).collect()
+    }
+
+    pub async fn partition_counts(&self, namespace: &NamespaceName) -> Result<Vec<(TopicName, u32)>> {
+        let sql = "SELECT name, partitions FROM topics WHERE namespace = $1 AND partitions > 0";
+        let select = query_as(sql).bind(namespace.as_str());
+        let rows: Vec<(String, i64)> = timed(async { Ok(select.fetch_all(&self.pool).await?) }).await?;
+        rows.into_iter().map(|(name, count)| Ok((name.parse()?, count as u32))).collect()
+    }
+}

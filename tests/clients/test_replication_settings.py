@@ -1,0 +1,86 @@
+"""A replicated namespace is configured once."""
+
+from cluster import eventually
+from program import token_for
+from regions import NAMESPACE, shown, topic_in, wait_for
+
+POLICIES = f"/namespaces/{NAMESPACE}"
+TTL, LIMIT = f"{POLICIES}/messageTTL", f"{POLICIES}/maxProducersPerTopic"
+
+
+def test_the_tenant_grants_policies_and_revocations_reach_the_other_cluster(regions, key):
+    east, west = regions("east", "west", flags=["--token-secret-key", key], token=token_for(key, "admin"))
+    here, topic = east.broker, topic_in(east)
+    here.write("PUT", topic.path)
+    changes = [
+        ("POST", "/tenants/shop", {"adminRoles": ["boss"], "allowedClusters": ["east", "west"]}),
+        ("POST", f"{POLICIES}/permissions/till", ["produce"]),
+        ("POST", f"{POLICIES}/permissions/subscription/work", ["clerk"]),
+        ("POST", f"{topic.path}/permissions/clerk", ["consume"]),
+        ("POST", f"{topic.path}/maxConsumers", 3),
+        ("PUT", f"{POLICIES}/properties", {"team": "a"}),
+        ("PUT", f"{POLICIES}/offloadThreshold", 5),
+        ("POST", TTL, 60),
+    ]
+    for change in changes:
+        here.write(*change)
+    assert here.request("PUT", "/api/v1/tenants/shop/quota", {"topics": 9}).status == 204
+    paths = ["/tenants/shop", "/api/v1/tenants/shop/quota", TTL, f"{topic.path}/permissions", f"{topic.path}/maxConsumers"]
+    for path in [*paths, f"{POLICIES}/properties", f"{POLICIES}/permissions/subscription"]:
+        wait_for(west, path, shown(east, path))
+    assert shown(west, f"{POLICIES}/offloadThreshold") == -1
+
+    till = {"Authorization": f"Bearer {token_for(key, 'till')}"}
+    socket = west.broker.socket(f"/producer{topic.path}", till)
+    socket.publish(b"a")
+    assert here.request("POST", "/api/v1/revocations", {"subject": "till"}).status == 204
+    assert socket.closing_code() == 1008
+    west.broker.write("DELETE", f"{POLICIES}/permissions/till")
+    west.broker.write("DELETE", TTL)
+    wait_for(east, f"{POLICIES}/permissions", {})
+    wait_for(east, TTL, None)
+    assert shown(west, "/tenants/public")["allowedClusters"] == ["west"]
+
+
+def test_changes_that_cross_settle_on_the_latest_of_each_everywhere(world, regions):
+    east, west, north = regions("east", "west", "north")
+    world.cut_off(west)
+    west.broker.write("POST", TTL, 1000)
+    west.broker.write("POST", f"{POLICIES}/deduplication", True)
+    east.broker.write("POST", LIMIT, 1)
+    wait_for(north, LIMIT, 1)
+    # By the time that this has gone to and fro, west has noted its own changes.
+    for source, target, seconds in [(north, east, 1500), (east, north, 2000), (north, east, 2500), (east, north, 3000)]:
+        source.broker.write("POST", TTL, seconds)
+        wait_for(target, TTL, seconds)
+    west.broker.write("POST", LIMIT, 2)
+    east.kill()
+    east.start()
+    world.mend()
+    for region in (east, west, north):
+        for path, value in [(TTL, 3000), (LIMIT, 2), (f"{POLICIES}/deduplication", True)]:
+            wait_for(region, path, value)
+
+
+def test_deleting_a_topic_or_a_namespace_takes_nothing_from_the_others(regions):
+    east, west, north = regions("east", "west", "north")
+    retention, kept = f"{topic_in(east).path}/retention", {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
+    topic_in(east).publish(b"a")
+    east.broker.write("POST", retention, kept)
+    east.broker.write("POST", TTL, 600)
+    for region in (west, north):
+        wait_for(region, retention, kept)
+        eventually(lambda it=region: topic_in(it).entries() == 1)
+    east.broker.write("DELETE", f"{topic_in(east).path}?force=true")
+    east.broker.write("POST", LIMIT, 5)
+    wait_for(west, LIMIT, 5)
+    assert shown(east, f"/persistent/{NAMESPACE}") == []
+
+    east.broker.write("DELETE", POLICIES)
+    for region in (west, north):
+        wait_for(region, f"{POLICIES}/replication", ["north", "west"])
+        assert (shown(region, retention), shown(region, TTL), topic_in(region).contents()) == (kept, 600, [b"a"])
+    assert shown(east, "/namespaces/shop") == []
+
+    west.broker.write("POST", f"{POLICIES}/replication", ["east", "north", "west"])
+    wait_for(east, TTL, 600)
