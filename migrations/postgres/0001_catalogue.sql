@@ -239,8 +239,11 @@ CREATE TABLE shared_settings (
     author   BIGINT NOT NULL,
     -- What this cluster's own tables had when they were last compared. NULL if they have not been.
     applied  TEXT,
+    -- The topic that had it, if any. Deleting that clears `applied`, so a new one of its name counts as no change.
+    topic    TEXT,
     -- It has arrived since then.
     is_fresh BIGINT NOT NULL,
     -- For a list of clusters: those that it has named before, which must hear that it no longer does.
     owed     TEXT   NOT NULL
 );
+CREATE INDEX shared_settings_by_topic ON shared_settings (topic);

@@ -204,6 +204,8 @@ CREATE TABLE shared_settings (
     time     BIGINT NOT NULL,
     author   BIGINT NOT NULL,
     applied  TEXT,
+    topic    TEXT,
     is_fresh BIGINT NOT NULL,
     owed     TEXT   NOT NULL
 );
+CREATE INDEX shared_settings_by_topic ON shared_settings (topic);

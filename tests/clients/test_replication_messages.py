@@ -207,18 +207,24 @@ def test_only_a_superuser_s_token_over_trusted_tls_gets_in_and_it_is_never_shown
     tls = ["--https", "127.0.0.1:0", "--tls-cert", files["certificate"], "--tls-key", files["key"]]
     east, west = regions("east", "west", flags=["--token-secret-key", key, *tls], token=token)
     trusted = {"serviceUrlTls": west.broker.listener("https"), "trustedCertificates": authority.file.read_text()}
+    published = []
+
+    def fails_for(cause):
+        # The first may still go out over the connection that was open.
+        published.append(topic_in(east).publish(b"a"))
+        return cause in stats_in(east)["replication"]["west"].get("error", "")
+
     for data, cause in [
-        (trusted, "401"),
-        (trusted | {"authenticationParameters": token_for(key, "nobody")}, "403"),
+        (trusted, "a token is needed"),
+        (trusted | {"authenticationParameters": token_for(key, "nobody")}, "needs a superuser"),
         (trusted | {"trustedCertificates": Authority(tmp_path / "other").file.read_text()}, "certificate"),
         ({"serviceUrl": east.broker.url, "authenticationParameters": token}, 'this is the cluster "east"'),
-        (trusted | {"authenticationParameters": token}, None),
+        (trusted | {"authenticationParameters": token}, ""),
     ]:
         assert east.broker.admin("POST", "/clusters/west", data).status == 200
-        topic_in(east).publish(b"a")
-        eventually(lambda it=cause: not it or it in stats_in(east)["replication"]["west"].get("error", ""))
+        eventually(lambda it=cause: fails_for(it))
     wait_until_forwarded(east, west)
-    assert topic_in(west).contents() == [b"a"] * 5
+    assert topic_in(west).contents() == [b"a"] * len(published)
     seen = [east.broker.read("/clusters/west"), east.broker.show("/audit"), east.broker.log(), west.broker.log()]
     assert token not in json.dumps(seen)
 

@@ -1,15 +1,32 @@
 """A replicated namespace is configured once."""
 
+from itertools import count
+
+import pytest
+
 from cluster import eventually
 from program import token_for
 from regions import NAMESPACE, shown, topic_in, wait_for
 
 POLICIES = f"/namespaces/{NAMESPACE}"
 TTL, LIMIT = f"{POLICIES}/messageTTL", f"{POLICIES}/maxProducersPerTopic"
+LIMITS = count(100)
 
 
-def test_the_tenant_grants_policies_and_revocations_reach_the_other_cluster(regions, key):
-    east, west = regions("east", "west", flags=["--token-secret-key", key], token=token_for(key, "admin"))
+@pytest.fixture
+def guarded(regions, key):
+    return regions("east", "west", flags=["--token-secret-key", key], token=token_for(key, "admin"))
+
+
+def go_to_and_fro(east, west, namespace=POLICIES):
+    """By then, each has acted on what the other had done before."""
+    for source, target in [(east, west), (west, east)] * 2:
+        source.broker.write("POST", f"{namespace}/maxProducersPerTopic", limit := next(LIMITS))
+        wait_for(target, f"{namespace}/maxProducersPerTopic", limit)
+
+
+def test_the_tenant_grants_policies_and_revocations_reach_the_other_cluster(guarded, key):
+    east, west = guarded
     here, topic = east.broker, topic_in(east)
     here.write("PUT", topic.path)
     changes = [
@@ -84,3 +101,68 @@ def test_deleting_a_topic_or_a_namespace_takes_nothing_from_the_others(regions):
 
     west.broker.write("POST", f"{POLICIES}/replication", ["east", "north", "west"])
     wait_for(east, TTL, 600)
+
+
+def test_a_topic_s_settings_last_until_every_cluster_has_deleted_it(guarded):
+    east, west = guarded
+    path = topic_in(east).path
+    grants, granted = f"{path}/permissions", {"clerk": ["consume"]}
+    east.broker.write("PUT", f"{path}/partitions", 4)
+    east.broker.write("POST", f"{grants}/clerk", ["consume"])
+    wait_for(west, grants, granted)
+    east.broker.write("DELETE", f"{path}/partitions")
+    east.broker.write("PUT", f"{path}/partitions", 4)
+    go_to_and_fro(east, west)
+    assert shown(east, grants) == shown(west, grants) == granted
+
+    for region in (east, west):
+        region.broker.write("DELETE", f"{path}/partitions")
+    go_to_and_fro(east, west)
+    east.broker.write("PUT", f"{path}/partitions", 2)
+    go_to_and_fro(east, west)
+    for region in (east, west):
+        assert (shown(region, grants), shown(region, f"{path}/partitions")["partitions"]) == ({}, 2)
+
+
+def test_a_deleted_tenant_stays_so_and_a_new_namespace_inherits_nothing(guarded):
+    east, west = guarded
+    both = ["east", "west"]
+    east.broker.write("PUT", "/tenants/old", {"allowedClusters": both})
+    east.broker.write("PUT", "/namespaces/old/space")
+    east.broker.write("PUT", "/persistent/old/space/topic")
+    east.broker.write("POST", "/persistent/old/space/topic/replication", both)
+    wait_for(west, "/persistent/old/space/topic/replication", both)
+    for path in ["/persistent/old/space/topic?force=true", "/namespaces/old/space", "/tenants/old"]:
+        east.broker.write("DELETE", path)
+    other = "/namespaces/shop/other"
+    east.broker.write("PUT", other, {"replication_clusters": both})
+    east.broker.write("POST", f"{other}/permissions/clerk", ["consume"])
+    wait_for(west, f"{other}/permissions", {"clerk": ["consume"]})
+    for region in (east, west):
+        region.broker.write("DELETE", other)
+    go_to_and_fro(east, west)
+    assert shown(east, "/tenants/old") is None
+
+    east.broker.write("PUT", other, {"replication_clusters": both})
+    go_to_and_fro(east, west)
+    for region in (east, west):
+        assert (shown(region, f"{other}/replication"), shown(region, f"{other}/permissions")) == (both, {})
+
+
+def test_the_later_change_wins_between_clusters_that_were_apart(guarded):
+    east, west = guarded
+    other = "/namespaces/shop/other"
+    east.broker.write("PUT", other, {"replication_clusters": ["east", "west"]})
+    east.broker.write("POST", f"{other}/permissions/clerk", ["consume"])
+    wait_for(west, f"{other}/permissions", {"clerk": ["consume"]})
+    east.broker.write("POST", f"{other}/replication", ["east"])
+    wait_for(west, f"{other}/replication", ["east"])
+    west.broker.write("POST", f"{other}/permissions/clerk", ["produce"])
+    go_to_and_fro(east, west)
+    east.broker.write("DELETE", f"{other}/permissions/clerk")
+    go_to_and_fro(east, west)
+    assert shown(west, f"{other}/permissions") == {"clerk": ["produce"]}
+    west.broker.write("POST", f"{other}/replication", ["east", "west"])
+    wait_for(west, f"{other}/permissions", {})
+    go_to_and_fro(east, west, other)
+    assert shown(east, f"{other}/permissions") == {}

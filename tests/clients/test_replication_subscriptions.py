@@ -4,7 +4,7 @@ import pytest
 
 from cluster import eventually
 from messages import numbered
-from regions import acknowledge, backlog_in, receive, stats_in, topic_in, wait_for_backlog, wait_until_forwarded
+from regions import acknowledge, backlog_in, receive, shown, stats_in, topic_in, wait_for_backlog, wait_until_forwarded
 from sockets import RefusedError
 
 REPLICATED = {"replicateSubscriptionState": "true", "subscriptionType": "Shared"}
@@ -118,3 +118,37 @@ def test_it_is_turned_on_and_off_and_refused_where_it_cannot_work(regions):
     for query in [{"subscriptionMode": "NonDurable"}, {"subscriptionType": "Broadcast"}]:
         with pytest.raises(RefusedError, match=r"400 .*replicated"):
             topic.consumer("third", **REPLICATED | query)
+
+
+def test_acks_wait_while_the_filters_differ_and_hold_up_no_other_subscription(regions):
+    east, west = regions("east", "west")
+    topic_in(west).consumer("picky", filter="colour = 'red'").close()
+    topic_in(east).consumer("picky", filter="colour = 'blue'", **REPLICATED).close()
+    topic_in(east).consumer(**REPLICATED).close()
+    topic_in(east).producer().publish(b"a", properties={"colour": "red"})
+    wait_for_backlog(west, 1)
+    for name in ["picky", "work"]:
+        east.broker.write("POST", f"{topic_in(east).path}/subscription/{name}/skip_all")
+    wait_for_backlog(west, 0)
+    eventually(lambda: "another filter" in stats_in(east)["replication"]["west"].get("error", ""))
+    assert topic_in(west).backlog("picky") == 1
+    west.broker.write("DELETE", f"{topic_in(west).path}/subscription/picky")
+    wait_for_backlog(west, 0, "picky")
+
+
+def test_a_cancellation_does_not_overtake_its_message(regions):
+    east, west = regions("east", "west")
+    topic_in(east).consumer(**REPLICATED).close()
+    wait_for_backlog(west, 0)
+    east.broker.write("POST", f"{topic_in(east).path}/publishRate", {"publishThrottlingRateInMsg": 2})
+    eventually(lambda: shown(west, f"{topic_in(west).path}/publishRate"))
+    # The other cluster takes these as slowly as this one does, behind its own.
+    producer = topic_in(west).producer()
+    for _ in range(6):
+        producer.send({"payload": "", "disableReplication": True})
+    delayed = topic_in(east).producer().publish(b"timeout", deliverAfterMs=3_600_000)
+    assert topic_in(east).call("DELETE", f"messages/{delayed}").status == 204
+    topic_in(east).publish(b"last")
+    assert [producer.receive()["result"] for _ in range(6)] == ["ok"] * 6
+    wait_until_forwarded(east, west)
+    wait_for_backlog(west, 7)

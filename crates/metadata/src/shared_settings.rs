@@ -34,6 +34,8 @@ pub struct SharedRecord {
     pub owed: BTreeSet<String>,
 }
 
+pub(crate) const UNAPPLY_SETTINGS: &str = "UPDATE shared_settings SET applied = NULL WHERE topic = $1";
+
 type Row = (String, String, i64, i64, Option<String>, i64, String);
 
 impl Catalogue {
@@ -53,7 +55,7 @@ impl Catalogue {
 
     /// Keeps those that are later than what is known.
     pub async fn receive_settings(&self, settings: &[SharedSetting]) -> Result<()> {
-        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, 1, '[]') ON CONFLICT (name) DO UPDATE \
+        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, NULL, 1, '[]') ON CONFLICT (name) DO UPDATE \
                    SET value = $2, time = $3, author = $4, is_fresh = 1 \
                    WHERE (shared_settings.time, shared_settings.author) < ($3, $4)";
         let statements = settings.iter().map(|SharedSetting { name, value, stamp }| {
@@ -63,16 +65,18 @@ impl Catalogue {
     }
 
     /// Saves what comparing found. A version that has arrived since the one with the stamp `seen` stays, and stays fresh.
-    pub async fn settle_setting(&self, record: &SharedRecord, seen: Stamp) -> Result<()> {
-        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, 0, $5) ON CONFLICT (name) DO UPDATE \
+    pub async fn settle_setting(&self, record: &SharedRecord, topic: Option<&TopicName>, seen: Stamp) -> Result<()> {
+        let sql = "INSERT INTO shared_settings VALUES ($1, $2, $3, $4, NULL, NULL, 0, $5) ON CONFLICT (name) DO UPDATE \
                    SET value = $2, time = $3, author = $4, is_fresh = 0, owed = $5 \
                    WHERE (shared_settings.time, shared_settings.author) = ($6, $7) \
                    OR (shared_settings.time, shared_settings.author) < ($3, $4)";
         let SharedSetting { name, value, stamp } = &record.setting;
         let agreed = query(sql).bind(name.as_str()).bind(value.to_string()).bind(stamp.time).bind(stamp.author);
         let agreed = agreed.bind(serde_json::to_string(&record.owed)?).bind(seen.time).bind(seen.author);
-        let applied = query("UPDATE shared_settings SET applied = nullif($2, '') WHERE name = $1").bind(name.as_str());
-        let applied = applied.bind(record.applied.as_ref().map(Value::to_string).unwrap_or_default());
+        let applied = query("UPDATE shared_settings SET applied = nullif($2, ''), topic = $3 WHERE name = $1");
+        let applied =
+            applied.bind(name.as_str()).bind(record.applied.as_ref().map(Value::to_string).unwrap_or_default());
+        let applied = applied.bind(topic.map_or("", TopicName::as_str));
         timed(async {
             let mut transaction = self.pool.begin().await?;
             agreed.execute(&mut *transaction).await?;
@@ -80,6 +84,13 @@ impl Catalogue {
             Ok(transaction.commit().await?)
         })
         .await
+    }
+
+    /// Unless a later version has arrived.
+    pub async fn forget_setting(&self, SharedSetting { name, stamp, .. }: &SharedSetting) -> Result<()> {
+        let delete =
+            query("DELETE FROM shared_settings WHERE name = $1 AND time = $2").bind(name.as_str()).bind(stamp.time);
+        timed(async { Ok(delete.execute(&self.pool).await.map(drop)?) }).await
     }
 
     /// Each with its namespace or topic and its name, including those that only a later release knows.

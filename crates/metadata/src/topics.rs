@@ -15,6 +15,7 @@ use crate::{
     },
     grants::access_change,
     schemas::DELETE_SCHEMAS,
+    shared_settings::UNAPPLY_SETTINGS,
 };
 
 const PROPERTIES_BYTES_MAX: usize = 64 << 10;
@@ -112,9 +113,9 @@ impl Catalogue {
     pub async fn delete_partitioned_topic(&self, name: &TopicName) -> Result<()> {
         let delete = query("DELETE FROM topics WHERE name = $1 AND partitions > 0").bind(name.as_str());
         let in_use = NotEmpty(format!("{name} gained partitions while it was being deleted"));
-        let schemas = query(DELETE_SCHEMAS).bind(name.as_str());
+        let [schemas, settings] = [DELETE_SCHEMAS, UNAPPLY_SETTINGS].map(|sql| query(sql).bind(name.as_str()));
         changed_or(
-            self.change_access(&name.namespace().tenant(), vec![delete, schemas], in_use).await?,
+            self.change_access(&name.namespace().tenant(), vec![delete, schemas, settings], in_use).await?,
             NotFound(format!("partitioned topic {name}")),
         )
     }
@@ -144,7 +145,9 @@ impl Catalogue {
             ] {
                 query(bury).bind(id).execute(&mut *transaction).await?;
             }
-            query(DELETE_SCHEMAS).bind(name.as_str()).execute(&mut *transaction).await?;
+            for sql in [DELETE_SCHEMAS, UNAPPLY_SETTINGS] {
+                query(sql).bind(name.as_str()).execute(&mut *transaction).await?;
+            }
             Ok(transaction.commit().await?)
         })
         .await?;

@@ -9,7 +9,7 @@ use crate::{
     BASE64, CompressionError, KeySlot, Timestamp,
     batch::{BATCH_SIZE_MAX, BATCHED_BYTES_MIN},
     compression, crc32c,
-    proto::{ChunkOrigin, CompressionType, MessageMetadata, Numbering, Outline, Provenance, RoutingKeys},
+    proto::{ChunkOrigin, CompressionType, MessageMetadata, Outline, Provenance, RoutingKeys},
 };
 
 pub(crate) const MAGIC: u16 = 0x0e01;
@@ -133,7 +133,7 @@ impl Entry {
     /// Its highest sequence id, and whether it completes that message, as all but a message's earlier chunks do.
     /// One that was replicated counts by its offset at its source, since its run mixes many producers' ids.
     pub fn sequence(&self) -> Option<(u64, bool)> {
-        let numbering = Numbering::decode(self.split()?.0).ok()?;
+        let numbering = self.outline();
         if let Some(offset) = numbering.source_offset {
             return Some((offset, true));
         }
@@ -217,6 +217,8 @@ impl<'a> CheckedEntry<'a> {
         if outline.source_offset.is_none() {
             fits(0)?;
         }
+        // Or another cluster could not see that a copy is one, and would send it back.
+        Provenance::decode(metadata).map_err(|_| EntryError::Malformed)?;
         let plain_bytes = if outline.compression() == 0 { payload.len() } else { outline.uncompressed_size() as usize };
         let possible = 1..=(plain_bytes / BATCHED_BYTES_MIN).min(BATCH_SIZE_MAX as usize) as i32;
         match (outline.batch_size, outline.chunk_count) {
@@ -283,6 +285,16 @@ mod tests {
             assert_eq!(CheckedEntry::check(&batch(size, &[0; 12]).0).unwrap_err(), EntryError::BatchSize(size));
         }
         assert_eq!(CheckedEntry::check(&Entry::damaged().0).unwrap_err(), EntryError::Checksum);
+    }
+
+    #[test]
+    fn an_entry_is_refused_if_replication_could_not_read_its_source_or_its_number() {
+        let sent = |field: &[u8]| [&(field.len() as u32).to_be_bytes(), field].concat();
+        assert!(CheckedEntry::check(&sent(b"\x2a\x01a")).is_ok());
+        // Fields 5 and 7 with no UTF-8; fields 16, 1001, 2 and 24 of another type.
+        for field in [&b"\x2a\x01\xff"[..], b"\x3a\x01\xff", b"\x80\x01\0", b"\xc8\x3e\0", b"\x12\0", b"\xc2\x01\0"] {
+            assert_eq!(CheckedEntry::check(&sent(field)).unwrap_err(), EntryError::Malformed, "{field:?}");
+        }
     }
 
     #[test]

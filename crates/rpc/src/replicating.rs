@@ -29,8 +29,9 @@ pub fn source_of_replicator(name: &str) -> Option<(&str, LogId)> {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Shipment {
     pub subscription: SubscriptionName,
-    /// These two are only for a cluster that lacks the subscription. It has passed all before these offsets.
+    /// A cluster that has the subscription only compares the filter.
     pub properties: Properties,
+    /// Only for a cluster that lacks the subscription. It has passed all before these offsets.
     pub starts: BTreeMap<LogId, u64>,
     pub acked: BTreeMap<LogId, RoaringTreemap>,
     pub parts: Vec<(LogId, u64, BatchAcks)>,
@@ -40,6 +41,8 @@ pub struct Shipment {
 pub struct ShipmentReceipt {
     /// For each shipment, whether it is applied and saved. One that is not is sent again.
     pub applied: Vec<bool>,
+    /// Why one of them is not, unless that will pass by itself.
+    pub obstacle: Option<String>,
     /// Where each other cluster's entries end here. Acknowledgements from there on could not be applied yet.
     pub reach: BTreeMap<LogId, u64>,
 }

@@ -19,6 +19,8 @@ use super::{
 pub(super) struct Comparison<'a> {
     local: &'a Local,
     values: Values,
+    /// Whether each exists here, as far as this round has asked.
+    places: BTreeMap<Place, bool>,
     pub(super) records: BTreeMap<Key, SharedRecord>,
     pub(super) audiences: Audiences,
     /// Why a setting could not be applied. It is tried again in the next round.
@@ -34,8 +36,8 @@ impl<'a> Comparison<'a> {
         // A name that only a later release knows is left as it is.
         let keyed = |record: SharedRecord| Some((serde_json::from_str(&record.setting.name).ok()?, record));
         let records = local.catalogue.shared_settings().await?.into_iter().filter_map(keyed).collect();
-        let (values, (audiences, obstacles)) = (local.policies().await?, Default::default());
-        let mut round = Self { local, values, records, audiences, obstacles };
+        let (values, (places, audiences, obstacles)) = (local.policies().await?, Default::default());
+        let mut round = Self { local, values, places, records, audiences, obstacles };
 
         // The lists say what else is shared.
         for key in round.keys().into_iter().filter(|key| matches!(key, Key::Clusters(_))) {
@@ -44,17 +46,23 @@ impl<'a> Comparison<'a> {
                 round.audiences.add(place, &clusters_in(&record.setting.value), local.catalogue.cluster());
             }
         }
-        local.complete(&mut round.values, &round.audiences).await?;
+        // What was once shared is still stamped while it is not, so that the later change wins when clusters meet again.
+        let mut shared = Vec::from_iter(round.records.keys().cloned());
+        shared.retain(|key| !matches!(key, Key::Clusters(_)) || !round.audiences.of(key).is_empty());
+        local.complete(&mut round.values, &shared).await?;
+        round.note_deleted_topics().await?;
         for key in round.keys() {
-            let is_list = matches!(key, Key::Clusters(_));
-            if is_list || !round.audiences.of(&key).is_empty() {
-                if !is_list {
-                    round.note_own_change(&key).await?;
-                }
+            let (is_list, is_shared) = (matches!(key, Key::Clusters(_)), !round.audiences.of(&key).is_empty());
+            if !is_list && (is_shared || round.records.contains_key(&key)) {
+                round.note_own_change(&key).await?;
+            }
+            if is_list || is_shared {
                 match round.apply(&key).await {
                     Err(RoutingError::Catalogue(error @ CatalogueError::Unavailable(_))) => return Err(error),
                     outcome => round.obstacles.extend(outcome.err().map(|error| (key, error.to_string()))),
                 }
+            } else {
+                round.forget_if_gone(&key).await?;
             }
         }
         Ok(round)
@@ -68,48 +76,106 @@ impl<'a> Comparison<'a> {
         self.values.get(key).unwrap_or(&Value::Null)
     }
 
-    async fn is_without_place(&self, key: &Key) -> Result<bool, CatalogueError> {
-        match key.place().filter(|_| self.value(key).is_null()) {
-            Some(place) => Ok(!self.local.has(&place).await?),
-            None => Ok(false),
+    async fn has(&mut self, place: Place) -> Result<bool, CatalogueError> {
+        if let Some(known) = self.places.get(&place) {
+            return Ok(*known);
         }
+        let exists = self.local.has(&place).await?;
+        self.places.insert(place, exists);
+        Ok(exists)
+    }
+
+    /// Whether the topic, namespace or tenant that it belongs to is missing here.
+    async fn is_without_place(&mut self, key: &Key) -> Result<bool, CatalogueError> {
+        match (key.place(), key.tenant()) {
+            _ if !self.value(key).is_null() => Ok(false),
+            (Some(place), _) => Ok(!self.has(place).await?),
+            (None, tenant) => Ok(tenant.is_some_and(|name| self.value(&Key::Tenant(name)).is_null())),
+        }
+    }
+
+    /// A topic's settings last until every one of its clusters has deleted it.
+    async fn note_deleted_topics(&mut self) -> Result<(), CatalogueError> {
+        let (own, mut topics) = (self.local.catalogue.cluster(), BTreeMap::<_, Vec<Key>>::new());
+        for (key, _) in self.records.iter().filter(|(_, record)| !record.setting.value.is_null()) {
+            key.topic().into_iter().for_each(|topic| topics.entry(topic.whole()).or_default().push(key.clone()));
+        }
+        for (topic, keys) in topics {
+            let settings = Vec::from_iter(keys.iter().filter(|key| !matches!(key, Key::Deleted(..))));
+            let is_settled = !settings.is_empty() && settings.iter().all(|key| !self.records[*key].is_fresh);
+            let count = Key::Partitions(topic.clone());
+            let peers = BTreeSet::from_iter(self.audiences.of(&count).into_iter().cloned());
+            if !is_settled || peers.is_empty() || !self.is_without_place(&count).await? {
+                continue;
+            }
+            if peers.iter().all(|peer| keys.contains(&Key::Deleted(topic.clone(), peer.clone()))) {
+                for key in &keys {
+                    self.stamp(key, Value::Null, None, peers.clone()).await?;
+                }
+            } else {
+                self.values.insert(Key::Deleted(topic, own.into()), true.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// So that something new of the same name does not inherit it.
+    async fn forget_if_gone(&mut self, key: &Key) -> Result<(), CatalogueError> {
+        if self.records.get(key).is_some_and(|it| !it.is_fresh && it.owed.is_empty())
+            && self.is_without_place(key).await?
+            && let Some(record) = self.records.remove(key)
+        {
+            self.local.catalogue.forget_setting(&record.setting).await?;
+        }
+        Ok(())
     }
 
     async fn save(&mut self, key: &Key, record: SharedRecord) -> Result<(), CatalogueError> {
         let seen = self.records.get(key).map(|known| known.setting.stamp).unwrap_or_default();
-        self.local.catalogue.settle_setting(&record, seen).await?;
+        self.local.catalogue.settle_setting(&record, key.topic().as_ref(), seen).await?;
         self.records.insert(key.clone(), record);
         Ok(())
     }
 
     async fn note_own_change(&mut self, key: &Key) -> Result<(), CatalogueError> {
-        let (own, known, mut value) = (self.local.catalogue.cluster(), self.records.get(key), self.value(key).clone());
+        let (own, known, value) = (self.local.catalogue.cluster(), self.records.get(key), self.value(key).clone());
+        let agreed = known.map(|known| known.setting.value.clone()).unwrap_or_default();
         let is_changed = match (key, known) {
-            (_, None) => !value.is_null(),
-            (Key::Partitions(_), Some(known)) => value.as_u64() > known.setting.value.as_u64(),
-            // A tenant that is missing is about to be made, and is no change.
-            (Key::Tenant(_) | Key::Quota(_) | Key::Origins(_), _) if value.is_null() => false,
+            _ if value == agreed => false,
+            (_, None) => true,
+            (Key::Deleted(_, cluster), _) => cluster == own,
+            (Key::Partitions(_), _) => value.as_u64() > agreed.as_u64(),
+            // It is set on something that has been made anew.
+            (_, Some(SharedRecord { applied: None, is_fresh: false, .. })) if key.place().is_some() => !value.is_null(),
             // What has come from a peer wins over what was here before it was shared.
-            (_, Some(known)) => known.applied.as_ref().is_some_and(|it| *it != value) && known.setting.value != value,
+            (_, Some(known)) => known.applied.as_ref().is_some_and(|it| *it != value),
         };
         if !is_changed {
             return Ok(());
         }
-        let mut applied = Some(value.clone());
-        if let (true, Some(known)) = (self.is_without_place(key).await?, known) {
-            // Deleting a topic or a namespace here takes nothing from the others. They only stop sending it here.
-            let Key::Clusters(Place::Namespace(_)) = key else {
-                return Ok(());
-            };
-            (value, applied) = (json!(Vec::from_iter(peers_in(&clusters_in(&known.setting.value), own))), None);
+        let listed = if let Key::Clusters(_) = key { clusters_in(&agreed) } else { BTreeSet::new() };
+        let peers = BTreeSet::from_iter(peers_in(&listed, own).cloned());
+        match (key, self.is_without_place(key).await?) {
+            (Key::Deleted(..), _) | (_, false) => self.stamp(key, value.clone(), Some(value), peers).await,
+            // Deleting something here takes nothing from the others. They only stop sending a namespace here.
+            (Key::Clusters(Place::Namespace(_)), true) => self.stamp(key, json!(peers), None, peers).await,
+            (_, true) => Ok(()),
         }
-        let mut owed = known.map(|known| known.owed.clone()).unwrap_or_default();
-        if let (Key::Clusters(_), Some(known)) = (key, known) {
-            owed.extend(peers_in(&clusters_in(&known.setting.value), own).cloned());
-        }
+    }
+
+    /// Makes a version, which is also sent to those that are `owed` it, though they may be on no list by then.
+    async fn stamp(
+        &mut self,
+        key: &Key,
+        value: Value,
+        applied: Option<Value>,
+        mut owed: BTreeSet<String>,
+    ) -> Result<(), CatalogueError> {
+        let known = self.records.get(key);
+        owed.extend(known.into_iter().flat_map(|known| known.owed.clone()).filter(|_| matches!(key, Key::Clusters(_))));
         // Later than what it replaces, whatever the clocks say.
         let time = Timestamp::now().0.cast_signed().max(known.map_or(0, |it| it.setting.stamp.time.saturating_add(1)));
-        let stamp = Stamp { time, author: crc32c(own.as_bytes()).into() };
+        let stamp = Stamp { time, author: crc32c(self.local.catalogue.cluster().as_bytes()).into() };
         let setting = SharedSetting { name: serde_json::to_string(key)?, value, stamp };
         self.save(key, SharedRecord { setting, applied, is_fresh: false, owed }).await
     }
@@ -117,16 +183,16 @@ impl<'a> Comparison<'a> {
     async fn apply(&mut self, key: &Key) -> Result<(), RoutingError> {
         let Some(record) = self.records.get(key).cloned() else { return Ok(()) };
         let (value, mut applied) = (&record.setting.value, Some(record.setting.value.clone()));
-        if value != self.value(key) {
+        if value != self.value(key) && !matches!(key, Key::Deleted(..)) {
             // Only news brings back what was deleted here.
-            let is_wanted = record.is_fresh && !self.audiences.of(key).is_empty();
-            match (self.is_without_place(key).await?, key.place()) {
-                (true, Some(place)) if is_wanted => {
-                    self.local.create(&place, self.partitions_of(&place)).await?;
-                    self.local.set(key, value).await?;
-                }
-                (true, _) => applied = None,
-                (false, _) => self.local.set(key, value).await?,
+            let (is_shared, is_gone) = (!self.audiences.of(key).is_empty(), self.is_without_place(key).await?);
+            if is_gone && record.is_fresh && is_shared {
+                self.create_place(key).await?;
+                self.local.set(key, value).await?;
+            } else if is_gone || !record.is_fresh && !is_shared {
+                applied = None;
+            } else {
+                self.local.set(key, value).await?;
             }
         }
         if record.is_fresh || record.applied != applied {
@@ -135,9 +201,19 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    fn partitions_of(&self, place: &Place) -> &Value {
-        let record =
-            if let Place::Topic(topic) = place { self.records.get(&Key::Partitions(topic.whole())) } else { None };
-        record.map_or(&Value::Null, |record| &record.setting.value)
+    async fn create_place(&mut self, key: &Key) -> Result<(), RoutingError> {
+        let agreed = |key: &Key| self.records.get(key).map(|it| it.setting.value.clone()).unwrap_or_default();
+        if let Some(tenant) =
+            key.tenant().map(Key::Tenant).filter(|it| self.value(it).is_null() && !agreed(it).is_null())
+        {
+            self.local.set(&tenant, &agreed(&tenant)).await?;
+            self.values.insert(tenant.clone(), agreed(&tenant));
+        }
+        if let Some(place) = key.place() {
+            let partitions = key.topic().map(|topic| agreed(&Key::Partitions(topic.whole()))).unwrap_or_default();
+            self.local.create(&place, &partitions).await?;
+            self.places.clear();
+        }
+        Ok(())
     }
 }

@@ -19,6 +19,8 @@ pub(super) enum Key {
     Origins(TenantName),
     RevokedToken(String),
     RevokedSubject(String),
+    /// True while that cluster has deleted a topic that has settings. Only it says so.
+    Deleted(TopicName, String),
     /// Zero for a plain topic. It only ever rises.
     Partitions(TopicName),
     SubscriptionRoles(NamespaceName, SubscriptionName),
@@ -61,10 +63,22 @@ impl Key {
 
     pub(super) fn place(&self) -> Option<Place> {
         match self {
-            Self::Partitions(topic) => Some(Place::Topic(topic.clone())),
+            Self::Partitions(topic) | Self::Deleted(topic, _) => Some(Place::Topic(topic.clone())),
             Self::SubscriptionRoles(name, _) | Self::Properties(name) => Some(Place::Namespace(name.clone())),
             Self::Policy(place, _) | Self::Grant(place, _) | Self::Clusters(place) => Some(place.clone()),
             _ => None,
+        }
+    }
+
+    pub(super) fn topic(&self) -> Option<TopicName> {
+        if let Place::Topic(topic) = self.place()? { Some(topic) } else { None }
+    }
+
+    /// `None` for a revocation.
+    pub(super) fn tenant(&self) -> Option<TenantName> {
+        match self {
+            Self::Tenant(name) | Self::Quota(name) | Self::Origins(name) => Some(name.clone()),
+            _ => Some(self.place()?.namespace().tenant()),
         }
     }
 }
@@ -77,8 +91,8 @@ pub(super) struct Audiences {
     /// By the lists that are set there.
     named: BTreeMap<Place, Clusters>,
     /// These also count the lists that are set further down.
-    pub(super) namespaces: BTreeMap<NamespaceName, Clusters>,
-    pub(super) tenants: BTreeMap<TenantName, Clusters>,
+    namespaces: BTreeMap<NamespaceName, Clusters>,
+    tenants: BTreeMap<TenantName, Clusters>,
     pub(super) all: Clusters,
 }
 

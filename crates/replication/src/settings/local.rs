@@ -1,6 +1,6 @@
 //! Reads and writes the settings that this cluster enforces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_metadata::{BUNDLES_AT_FIRST, Catalogue, CatalogueError, Revoked, Scope};
 use geminga_protocol::{HashRange, Policies, Properties, Timestamp};
@@ -8,7 +8,7 @@ use geminga_routing::{Router, RoutingError};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::key::{Audiences, Key, Place};
+use super::key::{Key, Place};
 
 pub(super) type Values = BTreeMap<Key, Value>;
 
@@ -31,10 +31,11 @@ impl Local {
         Ok(self.catalogue.policy_values().await?.into_iter().filter_map(read).collect())
     }
 
-    /// Adds all else that is set on what is replicated.
-    pub(super) async fn complete(&self, values: &mut Values, audiences: &Audiences) -> Result<(), CatalogueError> {
+    /// Adds all else that is set on the tenants and namespaces of these keys, and the revocations if there is any key.
+    pub(super) async fn complete(&self, values: &mut Values, shared: &[Key]) -> Result<(), CatalogueError> {
         let (catalogue, view) = (&self.catalogue, self.router.owners().map().refresh().await?);
-        for (name, record) in audiences.tenants.keys().filter_map(|name| view.tenants.get_key_value(name)) {
+        let tenants = BTreeSet::from_iter(shared.iter().filter_map(Key::tenant));
+        for (name, record) in tenants.iter().filter_map(|name| view.tenants.get_key_value(name)) {
             values.insert(Key::Tenant(name.clone()), json!(catalogue.tenant(name).await?));
             values.insert(Key::Quota(name.clone()), json!(record.quota));
             values.insert(Key::Origins(name.clone()), json!(record.origins));
@@ -50,18 +51,17 @@ impl Local {
                 }
             }
         }
-        let with_settings = values
-            .keys()
-            .filter_map(|key| if let Place::Topic(topic) = key.place()? { Some(topic.whole()) } else { None });
+        let with_settings = values.keys().filter_map(|key| Some(key.topic()?.whole()));
         values.extend(Vec::from_iter(with_settings.map(|topic| (Key::Partitions(topic), json!(0)))));
-        for namespace in audiences.namespaces.keys() {
+        let namespaces = BTreeSet::from_iter(shared.iter().filter_map(|key| Some(key.place()?.namespace())));
+        for namespace in &namespaces {
             let properties =
                 found(catalogue.properties(Scope::Namespace(namespace)).await)?.filter(|it| !it.is_empty());
             values.extend(properties.map(|it| (Key::Properties(namespace.clone()), json!(it))));
             let counts = catalogue.partition_counts(namespace).await?;
             values.extend(counts.into_iter().map(|(topic, count)| (Key::Partitions(topic), json!(count))));
         }
-        if !audiences.all.is_empty() {
+        if !shared.is_empty() {
             values.extend(catalogue.revocations(-1).await?.into_iter().map(|revocation| {
                 let key = match revocation.what {
                     Revoked::Token(id) => Key::RevokedToken(id),
@@ -104,6 +104,7 @@ impl Local {
             Key::Origins(name) => catalogue.set_origins(name, &typed(value)?).await,
             Key::RevokedToken(id) => revoke(Revoked::Token(id.clone())).await,
             Key::RevokedSubject(role) => revoke(Revoked::Subject(role.clone())).await,
+            Key::Deleted(..) => Ok(()),
             Key::Partitions(topic) => return self.router.provide(topic, typed(value)?).await,
             Key::SubscriptionRoles(namespace, name) => {
                 catalogue.set_subscription_roles(namespace, name, &typed::<Option<_>>(value)?.unwrap_or_default()).await

@@ -105,10 +105,15 @@ impl SettingsExchange {
 async fn keep_sending(map: ClusterMap, peers: Arc<Peers>, cluster: String, mut latest: watch::Receiver<Outgoing>) {
     let (mut sent, mut since, mut obstacle) = (HashMap::<String, Stamp>::new(), Instant::now(), None);
     loop {
-        if since.elapsed() > REPEAT_INTERVAL {
+        let settings = latest.borrow_and_update().clone();
+        // A peer that was off a list may have forgotten what belongs to it.
+        let is_new_list = |it: &SharedSetting| {
+            sent.get(&it.name).is_some_and(|stamp| *stamp != it.stamp)
+                && matches!(serde_json::from_str(&it.name), Ok(Key::Clusters(_)))
+        };
+        if since.elapsed() > REPEAT_INTERVAL || settings.iter().any(is_new_list) {
             (sent, since) = (HashMap::new(), Instant::now());
         }
-        let settings = latest.borrow_and_update().clone();
         let mut unsent = Vec::from_iter(settings.iter().filter(|it| sent.get(&it.name) != Some(&it.stamp)).cloned());
         let send = async {
             while !unsent.is_empty() {

@@ -153,8 +153,7 @@ impl Topic {
             return answer(reply, Err(OwnerError::NoSuchMessage));
         };
         if due > self.time && self.delays.cancel(offset) {
-            // Other clusters may have it already. They are told, as of an acknowledgement.
-            let spared = Vec::from_iter(self.peers().flat_map(|(_, peer)| peer.shipping.pairs.values().cloned()));
+            let spared = self.spared_from_cancelling(offset);
             let others = self.subscriptions.iter_mut().filter(|(name, _)| !spared.contains(name));
             others.for_each(|(_, subscription)| subscription.acknowledge(offset..offset + 1));
             self.stirred.extend(self.subscriptions.keys().cloned());

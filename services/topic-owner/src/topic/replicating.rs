@@ -40,6 +40,8 @@ pub(super) struct Peer {
     _task: AbortOnDropHandle<()>,
     reports: mpsc::Receiver<Report>,
     wants: Option<(Offset, oneshot::Sender<Work>)>,
+    /// Entries before this may be on their way.
+    handed_until: Offset,
     obstacle: Option<String>,
     /// When the oldest entry of its backlog was stored, as far as that is known.
     behind_since: Timestamp,
@@ -111,6 +113,7 @@ impl Topic {
             _task: AbortOnDropHandle::new(tokio::spawn(self.vitals.share.turns.run(forwarder.run()))),
             reports,
             wants: None,
+            handed_until: 0,
             obstacle: None,
             behind_since: self.time,
             sent: Meter::default(),
@@ -141,7 +144,10 @@ impl Topic {
                         if peer.obstacle.is_none() {
                             tracing::warn!(topic = %self.name, cluster, cause, "replication waits");
                         }
-                        peer.obstacle = Some(cause);
+                        (peer.obstacle, peer.handed_until) = (Some(cause), 0);
+                        if let Some(forwarded) = self.subscriptions.get_mut(&peer.forwarded) {
+                            offsets::runs(&self.delays.cancelled).for_each(|run| forwarded.acknowledge(run));
+                        }
                     }
                 }
                 took_any = true;
@@ -172,6 +178,7 @@ impl Topic {
             let wanted = forwarded.cursor.unacked_among(offsets::spanning(start..self.list.end()));
             let is_next = |(from, _): &mut (Offset, _)| Some(forwarded.cursor.next_unacked(*from)) == wanted.min();
             if let Some((_, reply)) = peer.wants.take_if(is_next) {
+                peer.handed_until = self.list.end();
                 // One that has failed meanwhile asks again.
                 reply.send(Work { source: Source::Block(block.clone(), first_offset), wanted }).ok();
             }
@@ -194,6 +201,7 @@ impl Topic {
                 Some(Work { source, wanted: forwarded.cursor.unacked_among(offsets::spanning(start..end)) })
             });
             if let Some((work, (_, reply))) = work.and_then(|work| Some((work, peer.wants.take()?))) {
+                peer.handed_until = work.wanted.max().map_or(0, |last| last + 1);
                 reply.send(work).ok();
             }
         }
@@ -201,6 +209,15 @@ impl Topic {
 
     pub(super) fn peers(&self) -> impl Iterator<Item = (&String, &Peer)> {
         self.replication.iter().flat_map(|replication| &replication.peers)
+    }
+
+    /// Those that do not drop an entry when it is cancelled. Another cluster may have it already, and is told as of an
+    /// acknowledgement, which must not overtake it.
+    pub(super) fn spared_from_cancelling(&self, offset: Offset) -> Vec<SubscriptionName> {
+        let spared = self.peers().flat_map(|(_, peer)| {
+            peer.shipping.pairs.values().chain((offset < peer.handed_until).then_some(&peer.forwarded))
+        });
+        spared.cloned().collect()
     }
 
     fn backlog_of(&self, peer: &Peer) -> u64 {

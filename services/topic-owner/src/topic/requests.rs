@@ -95,7 +95,10 @@ impl Topic {
             TopicRequest::Reset { name, start, acked } => self
                 .family(&name)
                 .and_then(|family| family.iter().try_for_each(|it| self.reset(it, start, acked.as_ref()))),
-            TopicRequest::Ship(shipments) => self.take_shipments(shipments).map(|it| outcome = TopicReply::Shipped(it)),
+            TopicRequest::Ship(shipments) => {
+                outcome = TopicReply::Shipped(self.take_shipments(shipments));
+                Ok(())
+            }
             TopicRequest::Settle { name, ids, settlement } => {
                 self.settle(name, &ids, settlement).map(|unknown| outcome = TopicReply::Unknown(unknown))
             }

@@ -84,9 +84,11 @@ impl Topic {
 
     /// What a subscription has acknowledged beyond its hidden one. `None` if there is nothing to say.
     fn unshipped(&self, name: &SubscriptionName, shipped: &SubscriptionName) -> Option<Cargo> {
-        let (own, known) = (&self.subscriptions.get(name)?.cursor, self.subscriptions.get(shipped)?);
+        let (subscription, known) = (self.subscriptions.get(name)?, self.subscriptions.get(shipped)?);
+        // In a compacted view, a batch's indexes are not those of other clusters.
+        let (own, ships_parts) = (&subscription.cursor, !subscription.is_in_view());
         let is_new = |(offset, part): &(Offset, &BatchAcks)| {
-            !known.cursor.is_acked(*offset) && known.cursor.acked_part(*offset) != Some(*part)
+            ships_parts && !known.cursor.is_acked(*offset) && known.cursor.acked_part(*offset) != Some(*part)
         };
         let parts =
             Vec::from_iter(own.parts().filter(is_new).take(PARTS_MAX).map(|(offset, part)| (offset, part.clone())));
@@ -178,7 +180,7 @@ impl Topic {
             let has_moved = outcome.as_ref().is_ok_and(|receipt| self.note_receipt(&cluster, cargoes, receipt));
             let Some(peer) = self.replication.as_mut().and_then(|it| it.peers.get_mut(&cluster)) else { continue };
             (peer.shipping.is_stuck, peer.shipping.obstacle) =
-                (!has_moved, outcome.err().map(|error| error.to_string()));
+                (!has_moved, outcome.map_or_else(|error| Some(error.to_string()), |receipt| receipt.obstacle));
             // It may have been full.
             peer.shipping.due = has_moved.then_some(self.now + INTERVAL / 3);
         }
@@ -215,7 +217,9 @@ impl Topic {
     fn acknowledge_on(&mut self, name: &SubscriptionName, acked: &RoaringTreemap, parts: &[(Offset, BatchAcks)]) {
         let Some(subscription) = self.subscriptions.get_mut(name) else { return };
         offsets::runs(acked).for_each(|run| subscription.acknowledge(run));
-        parts.iter().for_each(|(offset, part)| subscription.acknowledge_entry(*offset, Some(part)));
+        if !subscription.is_in_view() {
+            parts.iter().for_each(|(offset, part)| subscription.acknowledge_entry(*offset, Some(part)));
+        }
         // It is in use, if not here.
         subscription.left_at = self.time;
         if subscription.cursor.is_changed() {
@@ -224,9 +228,12 @@ impl Topic {
         }
     }
 
-    pub(super) fn take_shipments(&mut self, shipments: Vec<Shipment>) -> Result<ShipmentReceipt, OwnerError> {
-        let applied = shipments.into_iter().map(|shipment| self.take_shipment(shipment)).collect::<Result<_, _>>()?;
-        Ok(ShipmentReceipt { applied, reach: self.reach() })
+    /// One that is refused holds up no other.
+    pub(super) fn take_shipments(&mut self, shipments: Vec<Shipment>) -> ShipmentReceipt {
+        let outcomes = Vec::from_iter(shipments.into_iter().map(|shipment| self.take_shipment(shipment)));
+        let applied = outcomes.iter().map(|outcome| matches!(outcome, Ok(true))).collect();
+        let obstacle = outcomes.into_iter().find_map(Result::err).map(|error| error.to_string());
+        ShipmentReceipt { applied, obstacle, reach: self.reach() }
     }
 
     /// Answers false if it must first read where the entries have come from.
@@ -236,12 +243,16 @@ impl Topic {
         let known = self.subscriptions.get(&name);
         if known.is_some_and(|it| !it.durable || it.rules().is_broadcast) {
             return Err(OwnerError::Conflict(format!(
-                "subscription {name} is of a kind here that cannot be replicated"
+                "subscription {name} is of a kind in the other cluster that cannot be replicated"
             )));
         }
         // It has been turned off here, which one that merely exists has not.
         if known.is_some_and(|it| !it.rules().is_replicated && it.properties().contains_key(keys::REPLICATED)) {
             return Ok(true);
+        }
+        // What one filter skips, another may want. And a batch's indexes count only what passes.
+        if known.is_some_and(|it| it.properties().get(keys::FILTER) != properties.get(keys::FILTER)) {
+            return Err(OwnerError::Conflict(format!("subscription {name} has another filter in the other cluster")));
         }
         let (is_new, from) = (known.is_none(), known.map_or(0, |it| it.cursor.mark()));
         if !self.replication.as_ref().is_some_and(|it| it.survey.covers(from)) {
