@@ -31,14 +31,21 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// Wrong flags give 2.
+/// A use of flags that the parser could not see to be wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUse(String);
+
 fn exit_status(error: &anyhow::Error) -> u8 {
     match error.downcast_ref() {
+        None if error.is::<WrongUse>() => 2,
+        Some(ClientError::Url) => 2,
         Some(ClientError::Refused { status: 404, .. }) => 3,
-        Some(ClientError::Refused { status: 401 | 403, .. }) => 4,
+        Some(ClientError::Refused { status: 401 | 403, .. } | ClientError::Closed { code: 1008, .. }) => 4,
         Some(
             ClientError::Refused { status: 429 | 502..=504, .. }
             | ClientError::Unreachable { .. }
+            | ClientError::Closed { code: 1001, .. }
             | ClientError::Lost(_),
         ) => 6,
         Some(ClientError::Refused { status: 400..=499 | 501, .. }) => 5,

@@ -18,7 +18,12 @@ use tracing_subscriber::{
 
 /// Writes a line to standard error. If that is closed, there is nobody left to tell.
 pub(crate) fn note(text: impl Display) {
-    writeln!(io::stderr(), "{text}").ok();
+    writeln!(io::stderr(), "{}", Vec::from_iter(text.to_string().split('\n').map(plain)).join("\n")).ok();
+}
+
+/// Users' text must not steer the terminal, or forge a row.
+pub(crate) fn plain(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -6,6 +6,7 @@
 
 use std::{
     collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -146,7 +147,10 @@ impl Queue {
         }
         (state.is_writing, state.groups_begun) = (true, state.groups_begun + 1);
         let began = Instant::now();
-        let results = MutexGuard::unlocked(state, || self.store.commit(changes.into_iter()));
+        // A panic must not leave every later change waiting for this writer.
+        let write = AssertUnwindSafe(|| self.store.commit(changes.into_iter()));
+        let results = MutexGuard::unlocked(state, || catch_unwind(write))
+            .unwrap_or_else(|_| vec![Err(self.store.fail("a write has panicked".into())); answers.len()]);
         let time = began.elapsed();
         let is_calm = answers.len() == 1 && bytes <= SMALL_BYTES && time <= QUICK && state.waiting.is_empty();
         (state.is_writing, state.calm_groups) = (false, if is_calm { state.calm_groups.saturating_add(1) } else { 0 });

@@ -141,6 +141,11 @@ impl Store {
         }
     }
 
+    /// No write is taken after this.
+    pub(crate) fn fail(&self, cause: String) -> StorageError {
+        StorageError::Failed(self.failure.get_or_init(|| cause).clone())
+    }
+
     pub(crate) fn check_writable(&self, kind: AppendKind) -> Result<(), StorageError> {
         if let Some(cause) = self.failure.get() {
             return Err(StorageError::Failed(cause.clone()));
@@ -232,7 +237,7 @@ impl Store {
             Ok(blocks) => blocks.collect(),
             Err(error) => {
                 tracing::error!(%error, "the journal could not be written; no more writes are taken until a restart");
-                return Err(StorageError::Failed(self.failure.get_or_init(|| error.to_string()).clone()));
+                return Err(self.fail(error.to_string()));
             }
         };
         self.damaged.lock().retain(|key @ (ledger, end)| {

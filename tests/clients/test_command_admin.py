@@ -173,7 +173,7 @@ def test_a_schema_is_uploaded_from_a_file_that_windows_saved(admin, topic, tmp_p
         ("namespaces set-deduplication public/default", 2, "--enable"),
         ("topics reset-cursor a -s b -t 1h -m latest", 2, "cannot be used with"),
         ("topics stat a", 2, "stats"),
-        ("namespaces revoke-permission public/default --role ..", 1, "cannot be a name"),
+        ("namespaces revoke-permission public/default --role ..", 2, "cannot be a name"),
         ("topics stats absent", 3, "does not exist"),
         ("namespaces create public/default", 5, "already exists"),
     ],
@@ -188,6 +188,7 @@ def test_a_missing_right_and_a_missing_broker_have_their_own_status(guarded_brok
         assert run("admin", "tenants", "get", "public", "--url", guarded_broker.url, *flags).returncode == 4
     with reserved_port() as port:
         assert run("admin", "--url", f"http://127.0.0.1:{port}", "tenants", "list").returncode == 6
+    assert run("admin", "tenants", "get", "..").returncode == run("admin", "--url", "x", "tenants", "list").returncode == 2
 
 
 def test_bash_completes_verbs_and_their_flags():

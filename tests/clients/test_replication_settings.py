@@ -142,11 +142,13 @@ def test_a_deleted_tenant_stays_so_and_a_new_namespace_inherits_nothing(guarded)
         region.broker.write("DELETE", other)
     go_to_and_fro(east, west)
     assert shown(east, "/tenants/old") is None
+    east.broker.write("PUT", "/tenants/old", new := {"adminRoles": ["heir"], "allowedClusters": ["east"]})
 
     east.broker.write("PUT", other, {"replication_clusters": both})
     go_to_and_fro(east, west)
     for region in (east, west):
         assert (shown(region, f"{other}/replication"), shown(region, f"{other}/permissions")) == (both, {})
+    assert (shown(east, "/tenants/old"), shown(west, "/tenants/old")["adminRoles"]) == (new, [])
 
 
 def test_the_later_change_wins_between_clusters_that_were_apart(guarded):
@@ -166,3 +168,16 @@ def test_the_later_change_wins_between_clusters_that_were_apart(guarded):
     wait_for(west, f"{other}/permissions", {})
     go_to_and_fro(east, west, other)
     assert shown(east, f"{other}/permissions") == {}
+
+
+def test_a_tenant_of_the_same_name_is_left_alone_until_it_allows_the_other_cluster(guarded):
+    east, west = guarded
+    west.broker.write("PUT", "/tenants/acme", own := {"adminRoles": ["westerner"], "allowedClusters": ["west"]})
+    east.broker.write("PUT", "/tenants/acme", shared := {"adminRoles": ["boss"], "allowedClusters": ["east", "west"]})
+    east.broker.write("PUT", "/namespaces/acme/live", {"replication_clusters": ["east", "west"]})
+    go_to_and_fro(east, west)
+    assert (shown(west, "/tenants/acme"), shown(west, "/namespaces/acme")) == (own, [])
+    eventually(lambda: "does not allow this cluster" in east.broker.log())
+    west.broker.write("POST", "/tenants/acme", own | {"allowedClusters": ["east", "west"]})
+    wait_for(west, "/namespaces/acme", ["acme/live"])
+    wait_for(west, "/tenants/acme", shared)

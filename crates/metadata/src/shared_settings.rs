@@ -73,7 +73,10 @@ impl Catalogue {
         let SharedSetting { name, value, stamp } = &record.setting;
         let agreed = query(sql).bind(name.as_str()).bind(value.to_string()).bind(stamp.time).bind(stamp.author);
         let agreed = agreed.bind(serde_json::to_string(&record.owed)?).bind(seen.time).bind(seen.author);
-        let applied = query("UPDATE shared_settings SET applied = nullif($2, ''), topic = $3 WHERE name = $1");
+        let applied = query(
+            "UPDATE shared_settings SET applied = nullif($2, ''), topic = $3 WHERE name = $1 \
+                             AND ($2 = '' OR $3 = '' OR EXISTS (SELECT 1 FROM topics WHERE name = $3))",
+        );
         let applied =
             applied.bind(name.as_str()).bind(record.applied.as_ref().map(Value::to_string).unwrap_or_default());
         let applied = applied.bind(topic.map_or("", TopicName::as_str));
@@ -84,6 +87,11 @@ impl Catalogue {
             Ok(transaction.commit().await?)
         })
         .await
+    }
+
+    pub async fn is_setting_applied(&self, name: &str) -> Result<bool> {
+        let sql = "SELECT name FROM shared_settings WHERE name = $1 AND applied IS NOT NULL";
+        Ok(!self.names(sql, Some(name)).await?.is_empty())
     }
 
     /// Unless a later version has arrived.

@@ -63,7 +63,10 @@ impl Catalogue {
             timed(async { Ok(query_as(sql).fetch_one(&self.pool).await?) }).await?;
         let (instance, next_ledger) = (instance.cast_unsigned(), LedgerId(next_ledger.cast_unsigned()));
         self.shared.highest_ledger.fetch_max(next_ledger.0.saturating_sub(1), Relaxed);
-        self.shared.last_version.store(version, Relaxed);
+        // `work_hint` will not tell of it now, and the caller may not be the one that waits.
+        if self.shared.last_version.swap(version, Relaxed) != version {
+            self.shared.config_changed.notify_one();
+        }
         Ok(Revision { instance, version, partitions_version, next_ledger, halted })
     }
 

@@ -1,6 +1,10 @@
 //! Calls other clusters, at the addresses and with the credentials that are registered for them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{
     SinkExt, StreamExt,
@@ -25,7 +29,10 @@ pub enum PeerError {
     #[error("it is not registered here with a serviceUrl")]
     NotRegistered,
     #[error(transparent)]
-    Client(#[from] ClientError),
+    Client(ClientError),
+    /// Tenants see these errors, and not other clusters' addresses.
+    #[error("it cannot be reached: {0}")]
+    Unreachable(String),
     #[error(transparent)]
     Wire(#[from] WireError),
     #[error("it could not store the messages: {0}")]
@@ -34,6 +41,15 @@ pub enum PeerError {
     Closed,
     #[error("it does not answer")]
     Silent(#[from] Elapsed),
+}
+
+impl From<ClientError> for PeerError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Unreachable { cause, .. } => Self::Unreachable(cause),
+            error => Self::Client(error),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -97,9 +113,10 @@ impl Peer {
         Ok(wire::decode(&timeout(CALL_TIME_MAX, self.http.post_bytes(&path, body)).await??.body)?)
     }
 
-    pub(crate) async fn share(&self, settings: &[SharedSetting]) -> Result<(), PeerError> {
+    /// Answers with the names of those that it refuses.
+    pub(crate) async fn share(&self, settings: &[SharedSetting]) -> Result<BTreeSet<String>, PeerError> {
         let (path, body) = (format!("{}/settings?{}", wire::ROOT, self.query), wire::encode(&settings)?);
-        Ok(timeout(CALL_TIME_MAX, self.http.post_bytes(&path, body)).await?.map(drop)?)
+        Ok(wire::decode(&timeout(CALL_TIME_MAX, self.http.post_bytes(&path, body)).await??.body)?)
     }
 }
 

@@ -42,7 +42,8 @@ pub(crate) fn add_routes(api: &mut Api) {
         .takes_raw(wire::CONTENT_TYPE)
         .gives_raw(wire::CONTENT_TYPE);
     between_clusters(api.post(settings, Superuser, "Take replicated settings", take_settings))
-        .takes_raw(wire::CONTENT_TYPE);
+        .takes_raw(wire::CONTENT_TYPE)
+        .gives_raw(wire::CONTENT_TYPE);
 }
 
 /// The cluster that calls.
@@ -106,8 +107,8 @@ async fn take_settings(
     State(gateway): State<Gateway>,
     Source(source): Source,
     RawBody(body): RawBody,
-) -> ApiResult<StatusCode> {
+) -> ApiResult<impl IntoResponse> {
     let (settings, view) = (wire::decode(&body).map_err(ApiError::bad_request)?, gateway.map().refresh().await?);
-    receive_settings(&gateway.catalogue, &view, &source, settings).await?;
-    Ok(StatusCode::NO_CONTENT)
+    let refused = receive_settings(&gateway.catalogue, &view, &source, settings).await?;
+    Ok(([(CONTENT_TYPE, wire::CONTENT_TYPE)], wire::encode(&refused).map_err(ApiError::internal)?))
 }

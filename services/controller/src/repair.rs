@@ -34,7 +34,12 @@ impl Controller {
     pub(crate) async fn repair(&self) -> Infallible {
         let (mut memory, mut complaint) = (Memory::default(), Complaint::default());
         loop {
-            self.rest(INTERVAL).await;
+            // The catalogue does not know of damage, and so gives no hint of it.
+            if memory.damaged.is_empty() {
+                self.rest(INTERVAL).await
+            } else {
+                tokio::time::sleep(INTERVAL).await
+            }
             let damaged = self.mend_damage(&mut memory).await;
             let emptied = self.empty_unwanted_nodes(&mut memory).await;
             let audited =

@@ -7,6 +7,8 @@ use geminga_client::{Admin, ClientError, Method};
 use geminga_protocol::{BASE64, Batch, Properties, proto::MessageMetadata};
 use serde_json::{Value, json};
 
+use crate::WrongUse;
+
 /// Each message of the entry.
 pub(super) async fn show(admin: &Admin, path: &str) -> anyhow::Result<Value> {
     Ok(messages(admin, path).await?.into())
@@ -15,7 +17,8 @@ pub(super) async fn show(admin: &Admin, path: &str) -> anyhow::Result<Value> {
 /// The path ends with how many messages are wanted, where the route has a position in the backlog.
 pub(super) async fn peek(admin: &Admin, path: &str) -> anyhow::Result<Value> {
     let (subscription, count) = path.rsplit_once("/position/").unwrap_or_default();
-    let (count, mut found) = (count.parse::<usize>().context("--count must be 0 or more")?, Vec::new());
+    let (count, mut found) =
+        (count.parse::<usize>().context(WrongUse("--count must be 0 or more".into()))?, Vec::new());
     // The route would create a subscription that is missing.
     admin.get::<Value>(&format!("{subscription}/properties")).await?;
     for position in 1..=count {

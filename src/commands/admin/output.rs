@@ -5,6 +5,8 @@ use comfy_table::{Table, presets};
 use geminga_protocol::Timestamp;
 use serde_json::{Map, Value};
 
+use crate::process::plain;
+
 /// Records with more fields are shown one below the other.
 const COLUMNS_MAX: usize = 10;
 const TIMES: [&str; 2] = ["time", "revokedAt"];
@@ -121,9 +123,4 @@ fn cell(field: &str, value: &Value) -> String {
         (Value::Null, _) => String::new(),
         _ => value.to_string(),
     }
-}
-
-/// Users' text must not steer the terminal, or forge a row.
-fn plain(text: &str) -> String {
-    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
 }

@@ -7,6 +7,7 @@ use geminga_protocol::{NamespaceName, TopicName};
 use serde_json::Value;
 
 use super::verb::{Call, Verb, hole};
+use crate::WrongUse;
 
 pub(super) struct Request {
     pub(super) method: Method,
@@ -18,7 +19,7 @@ pub(super) struct Request {
 impl Request {
     pub(super) fn new(verb: &Verb, given: &ArgMatches) -> anyhow::Result<Self> {
         let call = verb.calls.iter().find(|call| call.holes().all(|hole| given.contains_id(hole)));
-        let call = call.context("these flags do not go together")?;
+        let call = call.ok_or_else(|| WrongUse("these flags do not go together".into()))?;
         let (mut path, mut body) = (fill(call, verb, given)?, verb.body.clone());
         for (name, flag) in &verb.flags {
             let Some((to, value)) = flag.to.as_deref().zip(flag.value(name, given)) else { continue };
@@ -80,6 +81,6 @@ fn fill(call: &Call, verb: &Verb, given: &ArgMatches) -> anyhow::Result<String> 
 
 /// A URL would lose these names, however they are encoded, and then lead to another route.
 fn segment_of(name: &str) -> anyhow::Result<String> {
-    ensure!(!matches!(name, "" | "." | ".."), "{name:?} cannot be a name");
+    ensure!(!matches!(name, "" | "." | ".."), WrongUse(format!("{name:?} cannot be a name")));
     Ok(encoded(name).to_string())
 }

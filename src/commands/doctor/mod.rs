@@ -121,11 +121,18 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
     let all = <[_; 3]>::from(servers).into_iter().chain(disks).chain(ports).chain([machine::open_files()]);
     let findings = Vec::from_iter(all.flat_map(|findings| findings.all));
 
+    let printed = print(&findings, flags.json);
+    let failures = findings.iter().filter(|finding| finding.verdict == Verdict::Failed).count();
+    ensure!(failures == 0, "{failures} of the checks failed");
+    printed
+}
+
+fn print(findings: &[Finding], as_json: bool) -> anyhow::Result<()> {
     let mut output = io::stdout().lock();
-    if flags.json {
+    if as_json {
         writeln!(output, "{}", serde_json::to_string_pretty(&findings)?)?;
     }
-    for Finding { subject, verdict, found, remedy } in findings.iter().filter(|_| !flags.json) {
+    for Finding { subject, verdict, found, remedy } in findings.iter().filter(|_| !as_json) {
         let verdict = match verdict {
             Verdict::Ok => "ok",
             Verdict::Skipped => "skipped",
@@ -135,7 +142,5 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
         writeln!(output, "{verdict:<8} {subject}: {found}")?;
         remedy.iter().try_for_each(|remedy| writeln!(output, "{:<8} {remedy}", ""))?;
     }
-    let failures = findings.iter().filter(|finding| finding.verdict == Verdict::Failed).count();
-    ensure!(failures == 0, "{failures} of the checks failed");
     Ok(())
 }

@@ -33,9 +33,10 @@ impl Spares {
         Ok(true)
     }
 
-    /// The newest, so that those which are not needed grow old.
-    pub(super) fn take(&self) -> Option<String> {
-        self.0.lock().pop_back().map(|(name, _)| name)
+    /// Gives the newest that name, so that those which are not needed grow old. Answers whether there was one.
+    pub(super) fn take(&self, disk: &dyn Disk, name: &str) -> io::Result<bool> {
+        let Some(spare) = self.0.lock().pop_back() else { return Ok(false) };
+        disk.rename(&spare.0, name).map(|()| true).inspect_err(|_| self.0.lock().push_back(spare))
     }
 
     /// The caller deletes them.

@@ -62,11 +62,10 @@ impl Journal {
             Some(segment) => segment,
             None => {
                 let name = FileId::Journal(self.position.segment).to_string();
-                let file = match spares.take() {
-                    Some(spare) => {
-                        self.disk.rename(&spare, &name).and_then(|()| self.disk.open(&name, Access::Direct))?
-                    }
-                    None => self.disk.create(&name, Access::Direct)?,
+                let file = if spares.take(&*self.disk, &name)? {
+                    self.disk.open(&name, Access::Direct)?
+                } else {
+                    self.disk.create(&name, Access::Direct)?
                 };
                 self.disk.sync()?;
                 let size = file.size()?;

@@ -41,6 +41,7 @@ impl<'a> Comparison<'a> {
 
         // The lists say what else is shared.
         for key in round.keys().into_iter().filter(|key| matches!(key, Key::Clusters(_))) {
+            round.leave_if_namespace_is_gone(&key).await?;
             round.note_own_change(&key).await?;
             if let (Key::Clusters(place), Some(record)) = (&key, round.records.get(&key)) {
                 round.audiences.add(place, &clusters_in(&record.setting.value), local.catalogue.cluster());
@@ -153,14 +154,32 @@ impl<'a> Comparison<'a> {
         if !is_changed {
             return Ok(());
         }
+        // Its topic may have been deleted, and made anew, since the records were read.
+        if let Some(known) = self.records.get_mut(key).filter(|_| value.is_null() && !matches!(key, Key::Deleted(..)))
+            && !self.local.catalogue.is_setting_applied(&known.setting.name).await?
+        {
+            known.applied = None;
+            return Ok(());
+        }
         let listed = if let Key::Clusters(_) = key { clusters_in(&agreed) } else { BTreeSet::new() };
         let peers = BTreeSet::from_iter(peers_in(&listed, own).cloned());
-        match (key, self.is_without_place(key).await?) {
-            (Key::Deleted(..), _) | (_, false) => self.stamp(key, value.clone(), Some(value), peers).await,
-            // Deleting something here takes nothing from the others. They only stop sending a namespace here.
-            (Key::Clusters(Place::Namespace(_)), true) => self.stamp(key, json!(peers), None, peers).await,
-            (_, true) => Ok(()),
+        // Deleting something here takes nothing from the others.
+        if !matches!(key, Key::Deleted(..)) && self.is_without_place(key).await? {
+            return Ok(());
         }
+        self.stamp(key, value.clone(), Some(value), peers).await
+    }
+
+    /// Takes this cluster off a list, so that the others stop sending here what was deleted.
+    async fn leave_if_namespace_is_gone(&mut self, key: &Key) -> Result<(), CatalogueError> {
+        let known = self.records.get(key).filter(|it| !it.is_fresh && self.value(key).is_null());
+        let Some((place, mut list)) = key.place().zip(known.map(|it| clusters_in(&it.setting.value))) else {
+            return Ok(());
+        };
+        if list.remove(self.local.catalogue.cluster()) && !self.has(Place::Namespace(place.namespace())).await? {
+            self.stamp(key, json!(list), None, list).await?;
+        }
+        Ok(())
     }
 
     /// Makes a version, which is also sent to those that are `owed` it, though they may be on no list by then.

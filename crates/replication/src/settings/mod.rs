@@ -5,7 +5,7 @@ mod key;
 mod local;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     convert::Infallible,
     sync::Arc,
     time::Duration,
@@ -84,7 +84,7 @@ impl SettingsExchange {
         let mut outgoing = BTreeMap::<String, Vec<_>>::new();
         for (key, record) in &records {
             let peers = audiences.of(key).into_iter().chain(&record.owed);
-            let peers = std::collections::BTreeSet::from_iter(peers.filter(|peer| view.clusters.contains_key(*peer)));
+            let peers = BTreeSet::from_iter(peers.filter(|peer| view.clusters.contains_key(*peer)));
             peers.into_iter().for_each(|peer| outgoing.entry(peer.clone()).or_default().push(record.setting.clone()));
         }
         self.senders.retain(|peer, _| outgoing.contains_key(peer));
@@ -116,6 +116,7 @@ async fn keep_sending(map: ClusterMap, peers: Arc<Peers>, cluster: String, mut l
         }
         let mut unsent = Vec::from_iter(settings.iter().filter(|it| sent.get(&it.name) != Some(&it.stamp)).cloned());
         let send = async {
+            let mut first_refused = None;
             while !unsent.is_empty() {
                 let mut bytes = 0;
                 let has_room = |it: &&SharedSetting| {
@@ -124,12 +125,15 @@ async fn keep_sending(map: ClusterMap, peers: Arc<Peers>, cluster: String, mut l
                     before < PAGE_BYTES
                 };
                 let count = unsent.iter().take_while(has_room).count();
-                peers.get(&map.view(), &cluster)?.share(&unsent[..count]).await?;
-                sent.extend(unsent.drain(..count).map(|it| (it.name, it.stamp)));
+                let mut refused = peers.get(&map.view(), &cluster)?.share(&unsent[..count]).await?;
+                sent.extend(
+                    unsent.drain(..count).filter(|it| !refused.contains(&it.name)).map(|it| (it.name, it.stamp)),
+                );
+                first_refused = first_refused.or(refused.pop_first());
             }
-            Ok::<_, PeerError>(())
+            Ok::<_, PeerError>(first_refused.map(|name| format!("its tenant of {name} does not allow this cluster")))
         };
-        let cause = send.await.err().map(|error| error.to_string());
+        let cause = send.await.unwrap_or_else(|error| Some(error.to_string()));
         if let Some(cause) = cause.as_ref().filter(|_| cause != obstacle) {
             tracing::warn!(cluster, cause, "settings wait to be sent to another cluster");
         }
@@ -142,18 +146,31 @@ async fn keep_sending(map: ClusterMap, peers: Arc<Peers>, cluster: String, mut l
     }
 }
 
-/// Leaves them for the controller to apply.
+/// Leaves them for the controller to apply. Answers with the names of those whose tenant does not allow their source:
+/// it may be somebody else's, of the same name.
 pub async fn receive_settings(
     catalogue: &Catalogue,
     view: &View,
     source: &str,
     mut settings: Vec<SharedSetting>,
-) -> Result<(), CatalogueError> {
+) -> Result<BTreeSet<String>, CatalogueError> {
+    let tenant_of = |setting: &SharedSetting| serde_json::from_str::<Key>(&setting.name).ok()?.tenant();
+    let mut closed = BTreeSet::new();
+    for tenant in BTreeSet::from_iter(settings.iter().filter_map(tenant_of)) {
+        if view.tenants.contains_key(&tenant) && !catalogue.tenant(&tenant).await?.allowed_clusters.contains(source) {
+            closed.insert(tenant);
+        }
+    }
+    let refused = settings.extract_if(.., |it| tenant_of(it).is_some_and(|tenant| closed.contains(&tenant)));
+    let refused = BTreeSet::from_iter(refused.map(|it| it.name));
     // A cluster that has parted from this one may have a list of its own, which is none of our concern.
     settings.retain(|setting| {
         let Ok(Key::Clusters(place)) = serde_json::from_str(&setting.name) else { return true };
         let own_list = view.policies_set_on(place.scope().name()).and_then(|it| it.replication.as_ref());
         clusters_in(&setting.value).contains(&view.name) || own_list.is_none_or(|list| list.contains(source))
     });
-    catalogue.receive_settings(&settings).await
+    if !settings.is_empty() {
+        catalogue.receive_settings(&settings).await?;
+    }
+    Ok(refused)
 }
