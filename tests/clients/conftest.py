@@ -200,4 +200,6 @@ def world():
 @pytest.fixture
 def regions(world, tmp_path):
     """Starts standalones of these names that replicate a namespace."""
-    return lambda *names, flags=(), **options: world.join(*(StandaloneRegion(tmp_path, it, *flags) for it in names), **options)
+    return lambda *names, flags=(), **options: world.join(
+        *(StandaloneRegion(tmp_path, it, *flags) for it in names), **options
+    )

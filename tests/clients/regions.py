@@ -55,7 +55,9 @@ class ClusterRegion(Cluster):
 
     def owner_of(self, topic):
         bundle = f"{topic.namespace}/{topic.bundle()}"
-        (address,) = (it["address"] for it in self.broker.show("/owners") if bundle in [b["name"] for b in it["bundles"]])
+        (address,) = (
+            it["address"] for it in self.broker.show("/owners") if bundle in [b["name"] for b in it["bundles"]]
+        )
         return next(role for role in self.running("topic-owner") if role.address == address)
 
 
@@ -109,7 +111,9 @@ def stats_in(region, local="orders"):
 
 def wait_until_forwarded(source, *targets, local="orders"):
     for target in targets:
-        eventually(lambda it=target: stats_in(source, local)["replication"].get(it.name, {}).get("replicationBacklog") == 0)
+        eventually(
+            lambda it=target: stats_in(source, local)["replication"].get(it.name, {}).get("replicationBacklog") == 0
+        )
 
 
 def wait_for_backlog(region, count, subscription="work"):

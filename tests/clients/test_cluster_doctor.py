@@ -67,7 +67,13 @@ def test_each_fault_comes_with_its_remedy(doctor, tmp_path):
             *("--redis", f"redis://:hunter2@127.0.0.1:{closed}", "--data-dir", tmp_path / "file/data"),
             *("--http", f"127.0.0.1:{taken.getsockname()[1]}"),
         )
-    remedies = {"Postgres": "Start Postgres", "Redis": "Start Redis", "Tier": "a folder", "Disk": "a folder", "Port": "--http"}
+    remedies = {
+        "Postgres": "Start Postgres",
+        "Redis": "Start Redis",
+        "Tier": "a folder",
+        "Disk": "a folder",
+        "Port": "--http",
+    }
     assert [name for name, remedy in remedies.items() if remedy not in found[name, "failed"]] == []
     assert "CREATE DATABASE" in doctor("--metadata", Database.create().url + "x")["Postgres", "failed"]
 
@@ -82,5 +88,7 @@ def test_a_bucket_is_tried_out(doctor):
     assert "Create the bucket" in doctor("--tier", f"s3://{bucket}", variables=variables)["Tier", "failed"]
     signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"geminga:{variables['AWS_SECRET_ACCESS_KEY']}"]
     url = f"{variables['AWS_ENDPOINT_URL']}/{bucket}"
-    subprocess.run(["curl", "-sSf", "-X", "PUT", *signing, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", url], check=True)
+    subprocess.run(
+        ["curl", "-sSf", "-X", "PUT", *signing, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", url], check=True
+    )
     assert ("Tier", "ok") in doctor("--tier", f"s3://{bucket}/prefix", variables=variables)

@@ -44,7 +44,9 @@ def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(clu
         f"tenants update public -c {cluster.name},away",
         f"namespaces set-clusters public/default -c {cluster.name},away",
     )
-    node, owner, controller = (Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], "topic-owner", "controller"])
+    node, owner, controller = (
+        Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], "topic-owner", "controller"]
+    )
     eventually(lambda: scrape(owner).get('namespace_backlog_entries{namespace="public/default"}') == 2)
     eventually(lambda: scrape(controller)['cluster_storage_nodes{health="up"}'] == 4)
     eventually(lambda: scrape(owner).get('replication_failing_topics{remote_cluster="away"}') == 1)
@@ -80,7 +82,11 @@ def test_prometheus_takes_the_rules_and_the_queries_and_an_alert_fires(tmp_path)
     }
     firing = 'count(ALERTS{alertstate="firing"}) or vector(0)'
     checks = [{"expr": firing, "eval_time": f"{time}m", "exp_samples": [{"value": n}]} for time, n in [(9, 0), (19, 2)]]
-    case = {"interval": "1m", "input_series": [{"series": k, "values": v} for k, v in series.items()], "promql_expr_test": checks}
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": k, "values": v} for k, v in series.items()],
+        "promql_expr_test": checks,
+    }
     (tmp_path / "case.yaml").write_text(json.dumps({"rule_files": [str(ALERTS), "panels.yaml"], "tests": [case]}))
     done = subprocess.run([promtool, "test", "rules", "case.yaml"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -12,7 +12,9 @@ from program import ROOT, output_of, run, token_for
 from servers import reserved_port
 
 # They carry messages or are scraped, or a verb has the same answer from another route.
-NO_VERB = re.compile(r"/ws/|/replication/|^POST /topics/|/(events|messages|ack|nack|receive|metrics)$|^GET /admin/v2/tenants$")
+NO_VERB = re.compile(
+    r"/ws/|/replication/|^POST /topics/|/(events|messages|ack|nack|receive|metrics)$|^GET /admin/v2/tenants$"
+)
 POLICIES = [
     ("retention", "-t 2d -s 1G", {"retentionTimeInMinutes": 2880, "retentionSizeInMB": 1024}),
     ("retention", "-t -1 -s -1", {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}),
@@ -55,7 +57,9 @@ def test_each_admin_route_has_a_verb_and_each_flag_sets_something_that_its_route
 
     def expanded(value):
         text = json.dumps(value)
-        return text + "".join(expanded(document["components"]["schemas"][it]) for it in re.findall(r'schemas/(\w+)"', text))
+        return text + "".join(
+            expanded(document["components"]["schemas"][it]) for it in re.findall(r'schemas/(\w+)"', text)
+        )
 
     for verb in verbs:
         operations = [routes[shape(other["route"])] for other in verbs if other["command"] == verb["command"]]
@@ -140,7 +144,9 @@ def test_a_peek_opens_a_compressed_batch(admin, topic):
     producer.flush()
     client.close()
     messages = admin.json(f"topics peek-messages {topic.name} -s work -n 5")
-    assert [(it["key"], it["properties"], it["payload"]) for it in messages] == [(it, {"of": it}, it * 2) for it in "ab"]
+    assert [(it["key"], it["properties"], it["payload"]) for it in messages] == [
+        (it, {"of": it}, it * 2) for it in "ab"
+    ]
     admin.do(f"topics reset-cursor {topic.name} -s work -m {messages[1]['id']}")
 
 
@@ -149,10 +155,17 @@ def test_every_verb_that_only_shows_something_of_a_namespace_or_a_topic_answers(
     topic.publish(b"a")
     for verb in json.loads(output_of("admin", "routes", "--json")):
         holes, command = re.findall(r"\{(.+?)\}", verb["route"]), verb["command"]
-        if verb["route"].startswith("GET") and holes in ([], ["namespace"], ["topic"]) and "partitioned-" not in command:
+        if (
+            verb["route"].startswith("GET")
+            and holes in ([], ["namespace"], ["topic"])
+            and "partitioned-" not in command
+        ):
             place = {"namespace": namespace, "topic": topic.name}.get("".join(holes), "")
             done = run("admin", *f"{command} {place}".split(), variables=admin.variables)
-            assert done.returncode == 0 or re.search("no token key|affinity|no controller", done.stderr), (command, done.stderr)
+            assert done.returncode == 0 or re.search("no token key|affinity|no controller", done.stderr), (
+                command,
+                done.stderr,
+            )
 
 
 def test_a_schema_is_uploaded_from_a_file_that_windows_saved(admin, topic, tmp_path):
@@ -188,7 +201,9 @@ def test_a_missing_right_and_a_missing_broker_have_their_own_status(guarded_brok
         assert run("admin", "tenants", "get", "public", "--url", guarded_broker.url, *flags).returncode == 4
     with reserved_port() as port:
         assert run("admin", "--url", f"http://127.0.0.1:{port}", "tenants", "list").returncode == 6
-    assert run("admin", "tenants", "get", "..").returncode == run("admin", "--url", "x", "tenants", "list").returncode == 2
+    assert (
+        run("admin", "tenants", "get", "..").returncode == run("admin", "--url", "x", "tenants", "list").returncode == 2
+    )
 
 
 def test_bash_completes_verbs_and_their_flags():

@@ -30,7 +30,10 @@ def save(request, tmp_path):
 
 
 def keys_in(topic):
-    return [json.loads(line).get("key") for line in output_of("consume", *topic.words, "--json", "-n", topic.entries()).splitlines()]
+    return [
+        json.loads(line).get("key")
+        for line in output_of("consume", *topic.words, "--json", "-n", topic.entries()).splitlines()
+    ]
 
 
 def test_lines_are_the_same_however_they_were_saved(topic, save):

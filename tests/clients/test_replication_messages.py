@@ -140,8 +140,11 @@ def test_each_protocol_can_choose_a_message_s_clusters(regions):
     socket, producer = topic.producer(), client.create_producer(topic.name)
     for text, fields in [("west", {"replicationClusters": ["west"]}), ("none", {"disableReplication": True})]:
         socket.publish(text.encode(), **fields)
-        assert east.broker.request("POST", f"/topics{topic.path}", {"messages": [{"payload": text} | fields]}).status == 200
-        query = {name: "west" if text == "west" else "true" for name in fields}
+        assert (
+            east.broker.request("POST", f"/topics{topic.path}", {"messages": [{"payload": text} | fields]}).status
+            == 200
+        )
+        query = dict.fromkeys(fields, "west" if text == "west" else "true")
         assert topic.call("POST", "messages", text.encode(), **query).status == 200
     producer.send(b"west", replication_clusters=["west"])
     producer.send(b"none", disable_replication=True)

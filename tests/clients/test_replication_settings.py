@@ -42,7 +42,13 @@ def test_the_tenant_grants_policies_and_revocations_reach_the_other_cluster(guar
     for change in changes:
         here.write(*change)
     assert here.request("PUT", "/api/v1/tenants/shop/quota", {"topics": 9}).status == 204
-    paths = ["/tenants/shop", "/api/v1/tenants/shop/quota", TTL, f"{topic.path}/permissions", f"{topic.path}/maxConsumers"]
+    paths = [
+        "/tenants/shop",
+        "/api/v1/tenants/shop/quota",
+        TTL,
+        f"{topic.path}/permissions",
+        f"{topic.path}/maxConsumers",
+    ]
     for path in [*paths, f"{POLICIES}/properties", f"{POLICIES}/permissions/subscription"]:
         wait_for(west, path, shown(east, path))
     assert shown(west, f"{POLICIES}/offloadThreshold") == -1

@@ -23,7 +23,9 @@ def test_a_socket_without_the_right_is_told_so_and_gets_nothing(guarded_broker, 
     topic = guarded_broker.topic(name)
     topic.publish(b"secret")
     for token, status in [("forged", 401), (token_for(key, "nobody"), 403)]:
-        socket = guarded_broker.socket(f"/reader{topic.path}?greeting=true&messageId=earliest", {"Authorization": f"Bearer {token}"})
+        socket = guarded_broker.socket(
+            f"/reader{topic.path}?greeting=true&messageId=earliest", {"Authorization": f"Bearer {token}"}
+        )
         assert socket.receive()["status"] == status
         assert socket.wire.recv_data()[0] == 8
 
