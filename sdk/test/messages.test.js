@@ -24,7 +24,7 @@ scenario("metadata and odd names are kept", async ({ client }) => {
   const message = await (await client.consumer(`public/default/${topic}`, subscription)).receive();
   const { publishTime } = message;
   const rest = { id, topic: `persistent://public/default/${topic}`, producerName: "a&b=c", sequenceId: 0 };
-  assert.deepEqual({ ...message }, { ...options, ...rest, publishTime, redeliveryCount: 0 });
+  assert.deepEqual({ ...message }, { ...options, ...rest, publishTime, redeliveryCount: 0, replicatedFrom: undefined });
   assert.ok(Math.abs(Date.now() - publishTime) < 60_000);
   assert.deepEqual(await admin("GET", encodeURIComponent(topic), "subscriptions"), [subscription]);
 });

@@ -297,12 +297,14 @@ fn with_a_spare_segment(disk: &SimulatedDisk) -> Node {
 fn a_dead_segment_is_written_over_while_the_journal_is_busy_and_freed_when_it_is_not() {
     let disk = SimulatedDisk::new(DISK_BYTES);
     let (node, fresh) = (with_a_spare_segment(&disk), block(2, 0, b"fresh"));
-    let (with_spare, used) = (cut(&disk, 0), disk.used());
+    let used = disk.used();
     node.append(&fresh).unwrap();
     assert!(node.store.spares.is_empty() && disk.used() == used);
     assert!(Node::open(&cut(&disk, 0)).unwrap().holds(&fresh));
 
-    let unused = SimulatedDisk::new(DISK_BYTES);
+    let [unused, earlier] = [(); 2].map(|()| SimulatedDisk::new(DISK_BYTES));
+    let _before_the_cut = with_a_spare_segment(&earlier);
+    let with_spare = cut(&earlier, 0);
     for (mut node, disk) in [(Node::open(&with_spare).unwrap(), with_spare), (with_a_spare_segment(&unused), unused)] {
         node.settle();
         assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("journal")));

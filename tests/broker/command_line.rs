@@ -31,7 +31,7 @@ async fn a_long_log_comes_back_line_for_line_across_rollovers_and_a_restart() {
     let mut broker = Broker::start(&["--ledger-size=512KiB"]).await;
     let (log, path) = (log_lines(100_000), broker.path("input"));
     std::fs::write(&path, &log).unwrap();
-    output(&["produce", "log", "--file", path.to_str().unwrap(), "--url", &broker.url]).await;
+    output(&["produce", "log", "--exact", "--file", path.to_str().unwrap(), "--url", &broker.url]).await;
     broker.stop().await;
     broker.start_again().await;
     let ledgers =

@@ -119,7 +119,9 @@ async fn a_cancelled_message_reaches_no_subscription_old_or_new() {
     let mut broker = Broker::start(&[]).await;
     broker.topic("PUT", "t/partitions", json!(2)).await;
     broker.topic("PUT", "t/subscription/old", Value::Null).await;
-    let frames = [due_in(YEAR), due_in(YEAR), due_in(50), json!({"payload": "0"})];
+    // A fixed time might have passed when the gateway reads it.
+    let soon = json!({"payload": "0", "deliverAfterMs": 50});
+    let frames = [due_in(YEAR), due_in(YEAR), soon, json!({"payload": "0"})];
     let ids = broker.producer("t").await.publish(frames).await;
     assert_eq!(cancel(&broker, "t", ids[0]).await.0, 204);
     broker.crash_and_start().await;

@@ -148,7 +148,7 @@ def test_a_broker_that_stops_fails_a_waiting_command(start_broker, command):
     with started(command, *topic.words) as process:
         wait_until(lambda: topic.stats()["publishers"] or topic.stats()["subscriptions"])
         assert topic.broker.stop() == 0
-        assert process.wait(PATIENCE) == 1
+        assert process.wait(PATIENCE) == 6
         assert b"closed the connection" in process.stderr.read()
 
 

@@ -159,12 +159,12 @@ impl Topic {
             self.stirred.extend(self.subscriptions.keys().cloned());
             self.saver.note_change(self.now);
         }
-        let refusal = match self.delays.all.contains(offset) {
-            true if self.delays.cancelled.contains(offset) => {
-                return self.answer_when_saved(Waiter::Request(TopicReply::Done, reply));
-            }
-            true => format!("it is too late to cancel the message, which was due at {due}"),
-            false => "it is too late to cancel the message, which was not delayed".to_owned(),
+        if self.delays.cancelled.contains(offset) {
+            return self.answer_when_saved(Waiter::Request(TopicReply::Done, reply));
+        }
+        let refusal = match due {
+            Timestamp(0) => "it is too late to cancel the message, which was not delayed".to_owned(),
+            _ => format!("it is too late to cancel the message, which was due at {due}"),
         };
         answer(reply, Err(OwnerError::Conflict(refusal)));
     }
