@@ -307,7 +307,8 @@ fn a_dead_segment_is_written_over_while_the_journal_is_busy_and_freed_when_it_is
     let with_spare = cut(&earlier, 0);
     for (mut node, disk) in [(Node::open(&with_spare).unwrap(), with_spare), (with_a_spare_segment(&unused), unused)] {
         node.settle();
-        assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("journal")));
+        let left = disk.list().unwrap();
+        assert!(left.iter().all(|name| !name.ends_with("spare")) && disk.used() + (512 << 10) < used, "{left:?}");
     }
 }
 

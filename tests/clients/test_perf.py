@@ -77,3 +77,10 @@ def test_sharing_floods_one_tenant_beside_another_and_leaves_no_files(tmp_path):
     for row in ["9 readers that never read, and 1 producers", "p99 rises by", r"peak memory +the broker \d"]:
         assert re.search(row, report), report
     assert list(tmp_path.iterdir()) == []
+
+
+def test_replication_checks_what_crosses_its_proxy_and_leaves_no_files(tmp_path):
+    flags = ["--total", "1MiB", "--delay", "1ms", "--rounds", 1, "--scratch-dir", tmp_path]
+    report = output_of("perf", "replication", *flags, patience=3 * PATIENCE).decode()
+    assert re.search(r"kept +\d.*\nack lag +\d", report), report
+    assert list(tmp_path.iterdir()) == []

@@ -79,14 +79,17 @@ async fn measure(flags: &Flags, delay: Duration) -> anyhow::Result<(f64, Vec<f64
 
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let replicate = async {
-        for (method, path, body) in [
-            (Method::PUT, "clusters/west", json!({"serviceUrl": format!("http://{}", listener.local_addr()?)})),
-            (Method::POST, "tenants/public", json!({"allowedClusters": ["east", "west"]})),
-            (Method::POST, "namespaces/public/default/replication", json!(["east", "west"])),
+        let (there, tenant) = (west.endpoint.admin()?, json!({"allowedClusters": ["east", "west"]}));
+        let elsewhere = json!({"serviceUrl": east.child.address});
+        for (admin, method, path, body) in [
+            (&there, Method::PUT, "clusters/east", elsewhere),
+            (&there, Method::POST, "tenants/public", tenant.clone()),
+            (&admin, Method::PUT, "clusters/west", json!({"serviceUrl": format!("http://{}", listener.local_addr()?)})),
+            (&admin, Method::POST, "tenants/public", tenant),
+            (&admin, Method::POST, "namespaces/public/default/replication", json!(["east", "west"])),
         ] {
             admin.call::<Value>(method, &format!("/admin/v2/{path}"), Some(&body)).await?;
         }
-        let there = west.endpoint.admin()?;
         wait_until(async || Ok(there.get::<TopicStats>(&Admin::topic_path(&topic, "stats")).await.is_ok()), || 0)
             .await?;
         let (began, left) = (Instant::now(), std::cell::Cell::new(0));
