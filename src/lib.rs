@@ -19,6 +19,10 @@ use geminga_client::ClientError;
 pub use standalone::{Standalone, StandaloneConfig};
 
 pub fn run() -> ExitCode {
+    // It has no settings and no runtime, and its parent reports how it has ended.
+    if std::env::args_os().nth(1).is_some_and(|word| word == geminga_sandbox::COMMAND) {
+        return geminga_sandbox::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let outcome = settings::read::<commands::Program>().and_then(commands::Program::run);
     let is_closed_output = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {

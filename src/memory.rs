@@ -52,6 +52,8 @@ pub(crate) struct Shares {
     pub(crate) sorted_keys: usize,
     pub(crate) clients: usize,
     pub(crate) topics: usize,
+    /// In a standalone. A worker of its own has the whole.
+    pub(crate) function_instances: u64,
     pub(crate) gateway: Memory,
 }
 
@@ -68,6 +70,7 @@ impl Shares {
             sorted_keys: (budget / 32).min(SORTED_KEYS_BYTES_MAX),
             clients: budget / BYTES_PER_CLIENT,
             topics: budget / 8 / BYTES_PER_TOPIC,
+            function_instances: whole / 4,
             gateway: Memory {
                 socket_bytes: budget / 8,
                 arriving_bytes: budget / 32,

@@ -1,9 +1,15 @@
 //! Puts services together. A standalone and a cluster's roles are made of the same parts, joined in other ways.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use geminga_cluster::{Assigner, ClusterMap, Lease};
 use geminga_controller::Controller;
+use geminga_functions::{Worker, WorkerConfig};
 use geminga_ledger::{LedgerClient, LedgerConfig};
 use geminga_metadata::{Catalogue, CatalogueError, LoadBoard};
 use geminga_protocol::{MemberId, NodeId, SessionId};
@@ -81,6 +87,10 @@ impl Services {
         self.spawn(SettingsExchange::new(self.catalogue.clone(), router).run(controller));
     }
 
+    pub(crate) fn worker(&self, config: WorkerConfig) -> Arc<Worker> {
+        Worker::new(self.catalogue.clone(), self.map.clone(), config)
+    }
+
     pub(crate) fn controller(owners: Owners, ledgers: LedgerClient) -> Controller {
         Controller { owners, ledgers, repair_delay: Duration::from_mins(1) }
     }
@@ -91,5 +101,14 @@ impl Services {
             outcome = work => Ok(outcome),
             Some(Err(panic)) = self.background.join_next() => Err(panic),
         }
+    }
+}
+
+/// Where a process on this machine reaches a listener.
+pub(crate) fn reachable(bound: SocketAddr) -> SocketAddr {
+    match bound {
+        _ if !bound.ip().is_unspecified() => bound,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, bound.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, bound.port()).into(),
     }
 }

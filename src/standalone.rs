@@ -2,7 +2,9 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
+use geminga_auth::{Deputies, KeyError};
 use geminga_cluster::Lease;
+use geminga_functions::{Worker, WorkerConfig};
 use geminga_gateway::{Backend, GatewayConfig, Listeners};
 use geminga_metadata::{Catalogue, CatalogueError, LoadBoard, Location, Member, Role};
 use geminga_protocol::{MemberId, NodeId, Persistence};
@@ -13,7 +15,11 @@ use geminga_topic_owner::{KeyAssignment, OwnerConfig, TopicOwner};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::{memory::Shares, metrics::Metrics, services::Services};
+use crate::{
+    memory::Shares,
+    metrics::Metrics,
+    services::{Services, reachable},
+};
 
 pub struct StandaloneConfig {
     pub catalogue: Location,
@@ -34,6 +40,8 @@ pub enum StandaloneError {
     Catalogue(#[from] CatalogueError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
     #[error("the gateway failed: {0}")]
     Gateway(#[from] io::Error),
     #[error("a service failed: {0}")]
@@ -44,6 +52,7 @@ pub struct Standalone {
     services: Services,
     node: Arc<StorageNode>,
     owner: TopicOwner,
+    worker: Arc<Worker>,
     backend: Backend,
     listeners: Listeners,
 }
@@ -95,7 +104,15 @@ impl Standalone {
         let owners = services.owners(Arc::new(move |_, _| local_owner.clone()));
         // Dead letters have a router of their own, as in a cluster, so that no quota holds them back.
         let [router, for_dead_letters] = [(); 2].map(|()| services.router(owners.clone(), &shares));
+        let secret = rand::random::<[u8; 32]>();
+        let worker = services.worker(WorkerConfig {
+            member: member(4, Role::Worker),
+            memory_bytes: shares.function_instances,
+            gateway_urls: vec![format!("http://{}", reachable(listeners.http.local_addr()?))],
+            deputies: Deputies::new(&secret)?,
+        });
         let metrics = Metrics {
+            worker: Some(worker.clone()),
             owner: Some(owner.clone()),
             node: Some(node.clone()),
             controller: Some((MemberId(2), catalogue.clone(), ledgers.clone())),
@@ -113,14 +130,25 @@ impl Standalone {
             router,
             storage_nodes,
             process_metrics: metrics.for_gateway(),
+            deputies: Deputies::new(&secret)?,
         };
-        Ok(Self { services, node, owner, backend, listeners })
+        Ok(Self { services, node, owner, worker, backend, listeners })
     }
 
     /// Serves until `stopping` is cancelled, and then stops each service after those that feed it.
     pub async fn serve(self, gateway: GatewayConfig, stopping: CancellationToken) -> Result<(), StandaloneError> {
-        let Self { mut services, node, owner, backend, listeners } = self;
-        let served = services.beside(geminga_gateway::serve(listeners, gateway, backend, stopping)).await;
+        let Self { mut services, node, owner, worker, backend, listeners } = self;
+        let worker_stopped = CancellationToken::new();
+        let (stops_gateway, stopping) = (worker_stopped.clone().drop_guard(), stopping.child_token());
+        let working = async {
+            worker.run(stopping.clone()).await;
+            drop(stops_gateway);
+        };
+        let serving = async {
+            let _stops_worker = stopping.drop_guard_ref();
+            geminga_gateway::serve(listeners, gateway, backend, worker_stopped).await
+        };
+        let served = services.beside(async { tokio::join!(serving, working).0 }).await;
         owner.stop().await;
         let catalogue = services.catalogue.clone();
         drop(services);

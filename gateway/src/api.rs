@@ -198,6 +198,12 @@ impl Route {
         self.takes::<T>()
     }
 
+    pub(crate) fn takes_form<T: ToSchema>(&mut self) -> &mut Self {
+        T::schemas(&mut self.schemas);
+        self.body = Some(("multipart/form-data", T::schema()));
+        self
+    }
+
     pub(crate) fn takes_raw(&mut self, content_type: &'static str) -> &mut Self {
         self.body = Some((content_type, raw_schema(content_type)));
         self

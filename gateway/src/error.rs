@@ -8,6 +8,7 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
+use geminga_components::ConfigError;
 use geminga_metadata::CatalogueError;
 use geminga_protocol::NameError;
 use geminga_routing::RoutingError;
@@ -75,6 +76,12 @@ impl IntoResponse for ApiError {
 impl From<NameError> for ApiError {
     fn from(error: NameError) -> Self {
         Self::new(StatusCode::PRECONDITION_FAILED, error)
+    }
+}
+
+impl From<ConfigError> for ApiError {
+    fn from(error: ConfigError) -> Self {
+        Self::bad_request(error)
     }
 }
 

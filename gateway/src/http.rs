@@ -10,6 +10,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use geminga_protocol::CATALOGUE_HEADER;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -50,7 +51,7 @@ pub(crate) fn app(gateway: &Gateway) -> axum::Router {
     api()
         .guarded_routes(gateway)
         .merge(pages::routes())
-        .route("/healthz", get("ok"))
+        .route("/healthz", get(([(CATALOGUE_HEADER, gateway.catalogue.instance().to_string())], "ok")))
         .route("/readyz", get(readiness))
         .route("/openapi.json", get(document))
         .merge(SwaggerUi::new("/docs").config(viewer))

@@ -27,7 +27,7 @@ mod websocket;
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures_util::future::BoxFuture;
-use geminga_auth::{Narrower, TokenVerifier};
+use geminga_auth::{Deputies, Narrower, TokenVerifier};
 use geminga_cluster::ClusterMap;
 use geminga_metadata::{Catalogue, LoadBoard};
 use geminga_protocol::{MemberId, NodeId, Persistence};
@@ -80,6 +80,8 @@ pub struct Backend {
     /// Only to ask them how they are.
     pub storage_nodes: Dial<NodeId, dyn StorageService>,
     pub process_metrics: ProcessMetrics,
+    /// Knows the tokens of the cluster's functions workers.
+    pub deputies: Deputies,
 }
 
 /// Gives those of the process and its other services as OpenMetrics text, without the last line.
@@ -102,6 +104,7 @@ struct Context {
     storage_nodes: Dial<NodeId, dyn StorageService>,
     process_metrics: ProcessMetrics,
     narrower: Narrower,
+    deputies: Deputies,
     revocations: access::Revocations,
     tenants: tenants::Tenants,
     quotas: quotas::Quotas,

@@ -97,7 +97,7 @@ pub async fn serve(
     backend: Backend,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let Backend { id, board, memory, catalogue, router, storage_nodes, process_metrics } = backend;
+    let Backend { id, board, memory, catalogue, router, storage_nodes, process_metrics, deputies } = backend;
     let revocations = Revocations::default();
     let prepare = async {
         loop {
@@ -118,6 +118,7 @@ pub async fn serve(
         router,
         storage_nodes,
         process_metrics,
+        deputies,
         revocations,
         tenants: Tenants::new(&memory),
         quotas: Quotas::new(id, board),

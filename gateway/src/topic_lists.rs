@@ -5,31 +5,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use geminga_metadata::CatalogueError;
 use geminga_protocol::{NamespaceName, TopicName};
 use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
 use tokio::sync::watch;
 
 use crate::Gateway;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const PATTERN_BYTES_MAX: usize = 1024;
-const COMPILED_BYTES_MAX: usize = 256 << 10;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PatternError {
-    #[error("a pattern has at most {PATTERN_BYTES_MAX} bytes")]
-    TooLong,
-    #[error(transparent)]
-    Syntax(#[from] regex::Error),
-}
-
-/// It matches whole names only.
-pub(crate) fn compile(pattern: &str) -> Result<Regex, PatternError> {
-    if pattern.len() > PATTERN_BYTES_MAX {
-        return Err(PatternError::TooLong);
-    }
-    let mut builder = RegexBuilder::new(&format!("^(?:{pattern})$"));
-    Ok(builder.size_limit(COMPILED_BYTES_MAX).dfa_size_limit(COMPILED_BYTES_MAX).build()?)
-}
 
 /// As in Pulsar, a namespace that does not exist has none.
 pub(crate) async fn topics_of(gateway: &Gateway, namespace: &NamespaceName) -> Result<Vec<TopicName>, CatalogueError> {

@@ -17,7 +17,7 @@ CREATE TABLE ledger_ids (
     next_ledger BIGINT NOT NULL
 );
 
--- Running owners and controllers.
+-- Running owners, controllers and functions workers.
 CREATE TABLE members (
     id          BIGINT PRIMARY KEY,
     role        TEXT   NOT NULL,
@@ -247,3 +247,65 @@ CREATE TABLE shared_settings (
     owed     TEXT   NOT NULL
 );
 CREATE INDEX shared_settings_by_topic ON shared_settings (topic);
+
+-- Functions, sources and sinks.
+CREATE TABLE components (
+    id        BIGINT PRIMARY KEY,
+    namespace TEXT   NOT NULL REFERENCES namespaces (name),
+    kind      TEXT   NOT NULL,
+    name      TEXT   NOT NULL,
+    tenant    TEXT   NOT NULL,
+    -- The config_version of its last update.
+    revision  BIGINT NOT NULL,
+    -- JSON: its config, its secrets and its owner.
+    definition TEXT  NOT NULL,
+    code      BYTEA  NOT NULL,
+    -- The memory that is set aside for each instance, and how many there are.
+    instance_bytes BIGINT NOT NULL,
+    instances   BIGINT NOT NULL,
+    state_bytes BIGINT NOT NULL DEFAULT 0,
+    UNIQUE (namespace, kind, name)
+);
+
+CREATE TABLE workers (
+    id     BIGINT PRIMARY KEY REFERENCES members (id) ON DELETE CASCADE,
+    memory BIGINT NOT NULL
+);
+
+CREATE TABLE instances (
+    component  BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    number     BIGINT NOT NULL,
+    worker     BIGINT REFERENCES workers (id) ON DELETE SET NULL,
+    -- The config_version at which it was last placed, updated, started or stopped.
+    epoch      BIGINT NOT NULL,
+    -- Rises when a worker begins to run it, and at an update. Only the latest run can commit.
+    run        BIGINT NOT NULL DEFAULT 0,
+    is_stopped BIGINT NOT NULL DEFAULT 0,
+    -- JSON, as its worker last wrote it.
+    report     TEXT   NOT NULL DEFAULT '{}',
+    PRIMARY KEY (component, number)
+);
+
+-- What an instance has committed to, and its successor must finish.
+CREATE TABLE intents (
+    component BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    instance  BIGINT NOT NULL,
+    revision  BIGINT NOT NULL,
+    id        BIGINT NOT NULL,
+    body      BYTEA  NOT NULL,
+    PRIMARY KEY (component, instance)
+);
+
+CREATE TABLE function_state (
+    component BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    name      TEXT   NOT NULL,
+    content   BYTEA,
+    counter   BIGINT,
+    PRIMARY KEY (component, name)
+);
+
+-- Where gateways have listened, for workers that are not told.
+CREATE TABLE gateway_urls (
+    url     TEXT   PRIMARY KEY,
+    started BIGINT NOT NULL
+);

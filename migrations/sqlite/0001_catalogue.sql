@@ -209,3 +209,56 @@ CREATE TABLE shared_settings (
     owed     TEXT   NOT NULL
 );
 CREATE INDEX shared_settings_by_topic ON shared_settings (topic);
+
+CREATE TABLE components (
+    id        BIGINT PRIMARY KEY,
+    namespace TEXT   NOT NULL REFERENCES namespaces (name),
+    kind      TEXT   NOT NULL,
+    name      TEXT   NOT NULL,
+    tenant    TEXT   NOT NULL,
+    revision  BIGINT NOT NULL,
+    definition TEXT  NOT NULL,
+    code      BLOB   NOT NULL,
+    instance_bytes BIGINT NOT NULL,
+    instances   BIGINT NOT NULL,
+    state_bytes BIGINT NOT NULL DEFAULT 0,
+    UNIQUE (namespace, kind, name)
+);
+
+CREATE TABLE workers (
+    id     BIGINT PRIMARY KEY REFERENCES members (id) ON DELETE CASCADE,
+    memory BIGINT NOT NULL
+);
+
+CREATE TABLE instances (
+    component  BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    number     BIGINT NOT NULL,
+    worker     BIGINT REFERENCES workers (id) ON DELETE SET NULL,
+    epoch      BIGINT NOT NULL,
+    run        BIGINT NOT NULL DEFAULT 0,
+    is_stopped BIGINT NOT NULL DEFAULT 0,
+    report     TEXT   NOT NULL DEFAULT '{}',
+    PRIMARY KEY (component, number)
+);
+
+CREATE TABLE intents (
+    component BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    instance  BIGINT NOT NULL,
+    revision  BIGINT NOT NULL,
+    id        BIGINT NOT NULL,
+    body      BLOB   NOT NULL,
+    PRIMARY KEY (component, instance)
+);
+
+CREATE TABLE function_state (
+    component BIGINT NOT NULL REFERENCES components (id) ON DELETE CASCADE,
+    name      TEXT   NOT NULL,
+    content   BLOB ,
+    counter   BIGINT,
+    PRIMARY KEY (component, name)
+);
+
+CREATE TABLE gateway_urls (
+    url     TEXT   PRIMARY KEY,
+    started BIGINT NOT NULL
+);

@@ -56,6 +56,9 @@ enum Command {
     /// Run a cluster's controller, which places bundles and repairs ledgers
     #[command(after_help = SETTINGS_HELP)]
     Controller(cluster::roles::Controller),
+    /// Run one of a cluster's workers for functions and connectors
+    #[command(after_help = SETTINGS_HELP)]
+    Functions(cluster::roles::Functions),
     /// Publish messages: each line of a file or of standard input, or each -m
     Produce(produce::Flags),
     /// Print a topic's messages
@@ -80,7 +83,11 @@ impl Program {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         let is_broker = matches!(
             self.command,
-            Command::Standalone(_) | Command::Gateway(_) | Command::TopicOwner(_) | Command::StorageNode(_)
+            Command::Standalone(_)
+                | Command::Gateway(_)
+                | Command::TopicOwner(_)
+                | Command::StorageNode(_)
+                | Command::Functions(_)
         );
         let mut builder = if is_broker { Builder::new_multi_thread() } else { Builder::new_current_thread() };
         let runtime = builder
@@ -97,6 +104,7 @@ impl Program {
                 Command::TopicOwner(role) => role.run().await,
                 Command::StorageNode(role) => role.run().await,
                 Command::Controller(role) => role.run().await,
+                Command::Functions(role) => role.run().await,
                 Command::Produce(flags) => produce::run(flags).await,
                 Command::Consume(flags) => consume::run(flags).await,
                 Command::Admin(flags) => admin::run(flags).await,

@@ -1,10 +1,6 @@
 //! `geminga standalone`
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use clap::Args;
@@ -17,7 +13,7 @@ use super::{
     gateway_flags::{GatewayFlags, other_ports},
     serving::{OwnerFlags, ServerFlags, announce, cannot_use, lock_folder},
 };
-use crate::{Standalone, StandaloneConfig, values};
+use crate::{Standalone, StandaloneConfig, services::reachable, values};
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -66,8 +62,7 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 fn banner(flags: &Flags, gateway: &GatewayConfig, bound: SocketAddr, ports: &str) -> String {
-    let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port()));
-    let address = if bound.ip().is_unspecified() { loopback } else { bound };
+    let address = reachable(bound);
     let url = if address.to_string() == "127.0.0.1:8080" { String::new() } else { format!(" --url http://{address}") };
     let (access, first_step) = match (&gateway.verifier, &flags.gateway.token_secret_key, gateway.superusers.first()) {
         (Some(_), Some(key), Some(role)) => (

@@ -8,6 +8,7 @@ use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use geminga_cluster::ClusterMap;
+use geminga_functions::{Worker, WorkerFigures};
 use geminga_gateway::ProcessMetrics;
 use geminga_ledger::{Health, LedgerClient};
 use geminga_metadata::{Catalogue, LoadBoard, Role};
@@ -35,6 +36,7 @@ pub(crate) struct Metrics {
     pub(crate) cluster: Option<(ClusterMap, Arc<dyn LoadBoard>)>,
     pub(crate) owner: Option<TopicOwner>,
     pub(crate) node: Option<Arc<StorageNode>>,
+    pub(crate) worker: Option<Arc<Worker>>,
     pub(crate) controller: Option<(MemberId, Catalogue, LedgerClient)>,
 }
 
@@ -57,6 +59,10 @@ impl Metrics {
         }
         if let Some(node) = &self.node {
             add_node(&mut sheet, node).await;
+        }
+        if let Some(WorkerFigures { running, failing }) = self.worker.as_deref().map(Worker::figures) {
+            let help = "Instances of functions and connectors on this worker";
+            sheet.gauges(("function_instances", "state"), help, [("running", running), ("failing", failing)]);
         }
         if let Some(((id, catalogue, ledgers), (map, _))) = self.controller.as_ref().zip(self.cluster.as_ref()) {
             let acts = map.view().members_in(Role::Controller).next().is_some_and(|first| first.id == *id);

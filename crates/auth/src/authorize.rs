@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use geminga_protocol::Action;
+use geminga_protocol::{Action, ComponentKind};
 
 /// What an operation asks of its caller. A superuser meets every need, and a tenant's admin all but the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub enum Need {
     Produce,
     Consume,
     ProduceOrConsume,
+    /// To deploy and run components of this kind.
+    Manage(ComponentKind),
     AnyRole,
 }
 
@@ -25,6 +27,9 @@ impl Need {
             Self::Produce => "the produce permission",
             Self::Consume => "the consume permission",
             Self::ProduceOrConsume => "the produce or the consume permission",
+            Self::Manage(ComponentKind::Function) => "the functions permission",
+            Self::Manage(ComponentKind::Source) => "the sources permission",
+            Self::Manage(ComponentKind::Sink) => "the sinks permission",
         }
     }
 }
@@ -48,6 +53,9 @@ pub fn authorize(need: Need, standing: &Standing) -> bool {
         Need::Produce => actions.contains(&Action::Produce),
         Need::Consume => actions.contains(&Action::Consume),
         Need::ProduceOrConsume => actions.contains(&Action::Produce) || actions.contains(&Action::Consume),
+        Need::Manage(ComponentKind::Function) => actions.contains(&Action::Functions),
+        Need::Manage(ComponentKind::Source) => actions.contains(&Action::Sources),
+        Need::Manage(ComponentKind::Sink) => actions.contains(&Action::Sinks),
     };
     let role_may = standing.is_superuser
         || standing.is_tenant_admin && need != Need::Superuser

@@ -4,14 +4,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use aws_lc_rs::hmac;
 use geminga_protocol::{Action, NamespaceName, SubscriptionName, Timestamp, TopicName};
-use jsonwebtoken::{EncodingKey, Header};
+use jsonwebtoken::Header;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Identity, KeyError, TokenError, keys,
-    token::{Checker, new_id},
+    Identity, KeyError, TokenError,
+    token::{OwnKey, new_id},
 };
 
 /// Also the version of the claims.
@@ -69,19 +68,12 @@ struct Claims {
     issuer_key: Option<String>,
 }
 
-pub struct Narrower {
-    signing: EncodingKey,
-    checker: Checker,
-}
+pub struct Narrower(OwnKey);
 
 impl Narrower {
     /// Processes that have the same seed and secrets accept each other's tokens.
     pub fn new(seed: &str, secrets: &[u8]) -> Result<Self, KeyError> {
-        let key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes()), secrets);
-        Ok(Self {
-            signing: EncodingKey::from_secret(key.as_ref())?,
-            checker: Checker::new(keys::secret_key(key.as_ref())?),
-        })
+        OwnKey::derive(seed, secrets).map(Self)
     }
 
     /// It ends no later than the issuer's token.
@@ -103,13 +95,13 @@ impl Narrower {
             issuer_time: issuer.issued.map(|time| time.0),
             issuer_key: issuer.key_id.clone(),
         };
-        Ok(jsonwebtoken::encode(&Header { kid: Some(KEY_ID.into()), ..Header::default() }, &claims, &self.signing)?)
+        Ok(jsonwebtoken::encode(&Header { kid: Some(KEY_ID.into()), ..Header::default() }, &claims, &self.0.signing)?)
     }
 
     /// `None` for a token that does not claim to be narrowed.
     pub fn verify(&self, token: &str, now: Timestamp) -> Option<Result<Identity, TokenError>> {
         jsonwebtoken::decode_header(token).ok().filter(|header| header.kid.as_deref() == Some(KEY_ID))?;
-        Some(self.checker.claims(token).and_then(|claims: Claims| {
+        Some(self.0.checker.claims(token).and_then(|claims: Claims| {
             let expires = Some(Timestamp(claims.exp.saturating_mul(1000))).filter(|expires| *expires > now);
             Ok(Identity {
                 role: claims.sub,

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use aws_lc_rs::hmac;
 use geminga_protocol::{NameError, Timestamp, check_label};
 use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
 use parking_lot::RwLock;
@@ -80,6 +81,22 @@ impl Checker {
         jsonwebtoken::decode(token, &self.0, &self.1).map(|it| it.claims).map_err(|error| match error.kind() {
             ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => TokenError::Signature,
             _ => TokenError::Malformed,
+        })
+    }
+}
+
+/// For a kind of token that the broker issues itself.
+pub(crate) struct OwnKey {
+    pub(crate) signing: EncodingKey,
+    pub(crate) checker: Checker,
+}
+
+impl OwnKey {
+    pub(crate) fn derive(seed: &str, secrets: &[u8]) -> Result<Self, KeyError> {
+        let key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes()), secrets);
+        Ok(Self {
+            signing: EncodingKey::from_secret(key.as_ref())?,
+            checker: Checker::new(keys::secret_key(key.as_ref())?),
         })
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use geminga_protocol::TopicName;
 use reqwest::{
     Method, RequestBuilder,
-    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
     redirect::Policy,
 };
 use serde::de::DeserializeOwned;
@@ -69,6 +69,17 @@ impl Admin {
 
     pub async fn post_bytes(&self, path: &str, body: Vec<u8>) -> Result<Answer, ClientError> {
         self.send(self.http.post(format!("{}{path}", self.url)).body(body)).await
+    }
+
+    /// Each part is a name and a text.
+    pub async fn upload(&self, method: Method, path: &str, parts: &[(&str, String)]) -> Result<Answer, ClientError> {
+        let (boundary, mut body) = (format!("{:032x}", rand::random::<u128>()), String::new());
+        for (name, text) in parts {
+            body += &format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{text}\r\n");
+        }
+        let request = self.http.request(method, format!("{}{path}", self.url));
+        let request = request.header(CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"));
+        self.send(request.body(format!("{body}--{boundary}--\r\n"))).await
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Answer, ClientError> {

@@ -1,4 +1,4 @@
-//! A client of the WebSocket API, for the command line, replication and the tests.
+//! A client of the WebSocket API, for the command line, replication, functions and the tests.
 //!
 //! Sending only queues a frame. The queue is written while the caller waits for the broker, so the caller bounds it
 //! by how much it leaves unanswered, and neither side can block the other.

@@ -17,6 +17,10 @@ pub struct Outgoing<'a> {
     pub key: Option<&'a str>,
     pub properties: Option<&'a Properties>,
     pub deliver_at: Option<Timestamp>,
+    pub ordering_key: Option<&'a str>,
+    /// ISO 8601.
+    pub event_time: Option<&'a str>,
+    pub sequence_id: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,8 +74,13 @@ impl Producer {
         BASE64.encode_string(message.payload, &mut frame);
         // Writing to a string cannot fail.
         write!(frame, "\",\"context\":\"{}\"", self.sent).ok();
-        if let Some(key) = message.key {
-            write!(frame, ",\"key\":{}", json!(key)).ok();
+        for (name, text) in
+            [("key", message.key), ("orderingKey", message.ordering_key), ("eventTime", message.event_time)]
+        {
+            text.map(|text| write!(frame, ",\"{name}\":{}", json!(text)));
+        }
+        if let Some(id) = message.sequence_id {
+            write!(frame, ",\"sequenceId\":{id}").ok();
         }
         if let Some(properties) = message.properties {
             write!(frame, ",\"properties\":{}", json!(properties)).ok();

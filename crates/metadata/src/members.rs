@@ -1,4 +1,4 @@
-//! The processes of a cluster: owners and controllers with their leases, and storage nodes with their disks.
+//! The processes of a cluster: owners, controllers and workers with their leases, and storage nodes with their disks.
 
 use geminga_protocol::{DEFAULT_GROUP, LedgerId, MemberId, NodeId};
 use sqlx::{query, query_as, query_scalar};
@@ -16,6 +16,8 @@ use crate::{
 pub enum Role {
     Owner,
     Controller,
+    /// It runs functions and connectors.
+    Worker,
 }
 
 impl Role {
@@ -23,6 +25,7 @@ impl Role {
         match self {
             Self::Owner => "owner",
             Self::Controller => "controller",
+            Self::Worker => "worker",
         }
     }
 }
@@ -31,7 +34,7 @@ impl Role {
 pub struct Member {
     pub id: MemberId,
     pub role: Role,
-    /// A controller takes no calls, so its own is only shown, and may be empty.
+    /// Only an owner takes calls. Another's is only shown, and may be empty.
     pub address: String,
     /// It is about to stop, and takes no more bundles.
     pub is_draining: bool,

@@ -112,7 +112,7 @@ impl Catalogue {
 
 /// A role that a later release has added is none of this one's concern.
 fn member((id, role, address, is_draining): (i64, String, String, i64)) -> Option<Member> {
-    let role = [Role::Owner, Role::Controller].into_iter().find(|known| known.name() == role)?;
+    let role = [Role::Owner, Role::Controller, Role::Worker].into_iter().find(|known| known.name() == role)?;
     Some(Member { id: MemberId(id.cast_unsigned()), role, address, is_draining: is_draining != 0 })
 }
 

@@ -166,7 +166,7 @@ impl Catalogue {
 
     pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
         let delete = query("DELETE FROM namespaces WHERE name = $1").bind(name.as_str());
-        let in_use = NotEmpty(format!("namespace {name} still has topics"));
+        let in_use = NotEmpty(format!("namespace {name} still has topics, functions or connectors"));
         changed_or(
             self.change_access(&name.tenant(), vec![delete], in_use).await?,
             NotFound(format!("namespace {name}")),

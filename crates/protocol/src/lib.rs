@@ -4,6 +4,7 @@ mod batch;
 mod block;
 mod bundles;
 mod clusters;
+mod components;
 mod compression;
 mod entry;
 mod frame;
@@ -16,6 +17,7 @@ mod lifetime;
 mod limits;
 mod names;
 mod object;
+mod patterns;
 mod placement;
 mod policies;
 mod run;
@@ -38,6 +40,7 @@ pub use batch::{Batch, BatchAcks};
 pub use block::{Block, BlockError, BlockHeader, BlockStart};
 pub use bundles::{BundleName, HashRange, HashRangeError};
 pub use clusters::{ClusterData, LOCAL_ONLY, Secret, peers_in};
+pub use components::{CATALOGUE_HEADER, ComponentKind, ComponentName, Destination, InputType, StateChange, StateValue};
 pub use compression::{CompressionError, compress};
 pub use entry::{CheckedEntry, ChunkedId, EXPANDED_BYTES_MAX, Entry, EntryError, Shape, expand};
 pub use frame::{FRAME_SLACK_BYTES, Frame, FrameError};
@@ -56,11 +59,12 @@ pub use names::{
     Domain, NameError, NamespaceName, SYSTEM_TENANT, SubscriptionName, TenantName, TopicName, check_label, check_word,
 };
 pub use object::{Object, ObjectLayout};
+pub use patterns::{PatternError, TopicPattern, compile_pattern};
 pub use placement::{Fragment, Persistence, PersistenceError, PersistencePolicy, Placement, WriteSet};
 pub use policies::{AccessMode, Action, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo};
 pub use run::{EntryRun, EntryRunBuilder};
 pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
-pub use settings::{PARTITIONS_MAX, SETTINGS, Setting};
+pub use settings::{CONNECTOR_DESTINATIONS, FUNCTION_MEMORY, PARTITIONS_MAX, SETTINGS, Setting};
 pub use sifting::{Label, Labels, Sifted, Unpacked};
 pub use time::{TimeError, Timestamp};
 

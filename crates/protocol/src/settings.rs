@@ -1,11 +1,13 @@
-//! A broker's settings that change at run time, under Pulsar's names. Each is the default of a policy.
+//! A broker's settings that change at run time. Most have Pulsar's names, and are the defaults of policies.
 
 use serde::de::{DeserializeOwned, value::StrDeserializer};
 
-use crate::{AutoSubscriptionCreation, Policies, UNACKED_MAX};
+use crate::{AutoSubscriptionCreation, Destination, Policies, Properties, UNACKED_MAX};
 
 /// The most partitions that a topic can have.
 pub const PARTITIONS_MAX: u32 = 1024;
+pub const CONNECTOR_DESTINATIONS: &str = "connectorDestinations";
+pub const FUNCTION_MEMORY: &str = "maxFunctionMemoryPerTenantInMB";
 
 pub struct Setting {
     pub name: &'static str,
@@ -15,6 +17,14 @@ pub struct Setting {
     pub apply: fn(&mut Policies, &str) -> Option<()>,
     /// Completes "it takes".
     pub takes: &'static str,
+}
+
+impl Setting {
+    /// The text that holds for the setting of this name.
+    pub fn in_force<'a>(name: &str, values: &'a Properties) -> &'a str {
+        let default = || SETTINGS.iter().find(|setting| setting.name == name).map_or("", |setting| setting.default);
+        values.get(name).map_or_else(default, String::as_str)
+    }
 }
 
 fn within<T: TryFrom<u64>>(text: &str, range: std::ops::RangeInclusive<u64>) -> Option<T> {
@@ -30,7 +40,7 @@ fn word<T: DeserializeOwned>(text: &str) -> Option<T> {
 }
 
 macro_rules! settings {
-    ($($name:literal = $default:literal, $takes:expr, |$policies:ident, $text:ident| $place:expr => $value:expr;)*) => {
+    ($($name:tt = $default:literal, $takes:expr, |$policies:ident, $text:ident| $place:expr => $value:expr;)*) => {
         pub const SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
             default: $default,
@@ -55,6 +65,8 @@ settings! {
     "allowAutoTopicCreationType" = "non-partitioned", "partitioned or non-partitioned", |it, text|
         it.auto_topics.get_or_insert_default().topic_type => Some(word(text)?);
     "brokerDeduplicationEnabled" = "false", FLAG, |it, text| it.deduplication => Some(text.parse().ok()?);
+    CONNECTOR_DESTINATIONS = "none", "HOST:PORT pairs with commas between, or none", |_it, text|
+        _ => Destination::list(text)?;
     "defaultNumPartitions" = "1", "a whole number from 1 to 1024", |it, text|
         it.auto_topics.get_or_insert_default().default_num_partitions => Some(within(text, 1..=PARTITIONS_MAX.into())?);
     "delayedDeliveryEnabled" = "true", FLAG, |it, text| it.delays.get_or_insert_default().active => text.parse().ok()?;
@@ -70,6 +82,7 @@ settings! {
         it.dispatch_rate.get_or_insert_default().messages => count(text)?;
     "maxConsumersPerSubscription" = "0", COUNT, |it, text| it.consumers_per_subscription => Some(count(text)?);
     "maxConsumersPerTopic" = "0", COUNT, |it, text| it.consumers_max => Some(count(text)?);
+    FUNCTION_MEMORY = "2048", COUNT, |_it, text| _ => count(text)?;
     "maxMessageSize" = "0", "a number of bytes, or 0 for --max-message-size", |it, text|
         it.message_bytes_max => Some(count(text)?);
     "maxProducersPerTopic" = "0", COUNT, |it, text| it.producers_max => Some(count(text)?);
@@ -92,7 +105,7 @@ settings! {
 
 impl Policies {
     /// What a cluster's settings come to. One that a later release has added is none of this one's concern.
-    pub fn of_settings(values: &crate::Properties) -> Self {
+    pub fn of_settings(values: &Properties) -> Self {
         let mut policies = Self::default();
         for setting in SETTINGS {
             values.get(setting.name).and_then(|text| (setting.apply)(&mut policies, text));

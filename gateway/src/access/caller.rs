@@ -8,7 +8,7 @@ use axum::http::{
     request::Parts,
 };
 use geminga_auth::{Identity, Narrowing, Need, TokenError};
-use geminga_protocol::Timestamp;
+use geminga_protocol::{MemberId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -22,12 +22,15 @@ use crate::{
 };
 
 pub(crate) const BEARER_PROTOCOL: &str = "bearer.";
+pub(super) const WORKER_GONE: &str = "the worker is no longer a member of the cluster";
 
 #[derive(Clone)]
 pub(crate) struct Caller {
     /// `None` if the broker has no token key and no authority for certificates, and so trusts everyone.
     pub(super) identity: Option<watch::Sender<Identity>>,
     pub(crate) is_anonymous: bool,
+    /// The functions worker that acts for the role.
+    pub(super) worker: Option<MemberId>,
     pub(crate) address: SocketAddr,
     /// For the audit log.
     pub(crate) action: Arc<str>,
@@ -114,8 +117,15 @@ pub(crate) async fn identify(
     token: Option<&str>,
 ) -> Result<Caller, String> {
     let (config, address) = (&gateway.config, peer.address);
-    let mut caller =
-        Caller { identity: None, is_anonymous: false, address, action, origin: None, rights: Arc::default() };
+    let mut caller = Caller {
+        identity: None,
+        is_anonymous: false,
+        worker: None,
+        address,
+        action,
+        origin: None,
+        rights: Arc::default(),
+    };
     let identity = match (token, &peer.certified, &config.anonymous_role) {
         _ if !config.authenticates() => Ok(None),
         (Some(token), ..) => verify(gateway, token).await.map(Some),
@@ -136,6 +146,24 @@ pub(crate) async fn identify(
     Ok(caller)
 }
 
+/// A worker is known even where no token is asked for, so that its sockets close when it is taken for dead.
+async fn admit_deputy(
+    gateway: &Context,
+    peer: &Peer,
+    action: Arc<str>,
+    (worker, owner): (MemberId, Identity),
+) -> ApiResult<Caller> {
+    let refuse = |reason| ApiError::new(StatusCode::UNAUTHORIZED, reason);
+    if gateway.map().view().member(worker).is_none() && gateway.map().refresh().await?.member(worker).is_none() {
+        return Err(refuse(WORKER_GONE.into()));
+    }
+    gateway.check_in_force(&owner).map_err(refuse)?;
+    peer.ticket.admit();
+    let identity = gateway.config.authenticates().then(|| watch::Sender::new(owner));
+    let (address, worker) = (peer.address, Some(worker));
+    Ok(Caller { identity, is_anonymous: false, worker, address, action, origin: None, rights: Arc::default() })
+}
+
 /// Leaves out what looks like a secret.
 fn describe(Parts { method, uri, .. }: &Parts, query: &Query) -> String {
     let pairs = query.pairs().filter(|(name, value)| !names_secret(name) && !value.contains("eyJ"));
@@ -152,6 +180,10 @@ fn describe(Parts { method, uri, .. }: &Parts, query: &Query) -> String {
 pub(crate) async fn authenticate(gateway: &Context, request: &Parts) -> ApiResult<Caller> {
     let (config, Parts { headers, uri, .. }, query) = (&gateway.config, request, Query::of(&request.uri));
     let peer: &Peer = request.extensions.get().ok_or_else(|| ApiError::internal("the request has no connection"))?;
+    let bearer = headers.get(AUTHORIZATION).and_then(|header| without_scheme(header.to_str().ok()?));
+    if let Some(deputy) = bearer.and_then(|token| gateway.deputies.verify(token)) {
+        return admit_deputy(gateway, peer, describe(request, &query).into(), deputy).await;
+    }
     // A browser cannot set a header on a WebSocket or an EventSource, so only there may the token travel otherwise.
     let is_stream = match uri.path().split('/').collect::<Vec<_>>()[..] {
         [_, "api", "v1", "topics", _, _, _, _, last] => last == "events",

@@ -47,9 +47,9 @@ impl Guard {
     }
 
     pub(crate) async fn check(self, gateway: &Gateway, caller: &Caller, subject: &Subject) -> ApiResult<()> {
-        let permitted = match caller.narrowing().filter(|_| !self.carries_messages) {
-            Some(_) => Err(refuse(gateway, caller, subject, "its token is narrowed, and can only publish or consume")),
-            None => permit(gateway, caller, self.need, subject).await,
+        let permitted = match (caller.narrowing().is_some() || caller.worker.is_some()) && !self.carries_messages {
+            true => Err(refuse(gateway, caller, subject, "its token is narrowed, and can only publish or consume")),
+            false => permit(gateway, caller, self.need, subject).await,
         };
         let denial = match permitted {
             Ok(()) => return Ok(()),

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, future::select_all};
 use geminga_protocol::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Caller, Denial, decide};
+use super::{Caller, Denial, caller::WORKER_GONE, decide};
 use crate::Gateway;
 
 /// The clock may be set while we sleep.
@@ -28,6 +28,7 @@ impl Lapse {
             tokio::select! {
                 reason = invalidity(&gateway, &caller, true) => reason,
                 reason = withdrawal(&gateway, &caller) => reason,
+                reason = dismissal(&gateway, &caller) => reason,
             }
         })
     }
@@ -45,7 +46,7 @@ impl Lapse {
     where
         F: Future<Output = String> + Send + 'static,
     {
-        Self(caller.identity.is_some().then(|| {
+        Self((caller.identity.is_some() || caller.worker.is_some()).then(|| {
             let tenant =
                 gateway.tenants.of(caller.rights.lock().first().and_then(|(_, subject)| subject.tenant.clone()));
             AbortOnDropHandle::new(tokio::spawn(tenant.turns.run(watch(gateway.clone(), caller.clone()))))
@@ -81,6 +82,16 @@ async fn invalidity(gateway: &Gateway, caller: &Caller, heeds_expiry: bool) -> S
             () = tokio::time::sleep(time_left.unwrap_or_default().min(SLEEP_MAX)), if time_left.is_some() => {}
         }
     }
+}
+
+/// A worker that has frozen must not keep its subscriptions from its successor.
+async fn dismissal(gateway: &Gateway, caller: &Caller) -> String {
+    let Some(worker) = caller.worker else { return pending().await };
+    let mut view = gateway.map().view();
+    while view.member(worker).is_some() {
+        view = gateway.map().changed(&view).await;
+    }
+    WORKER_GONE.into()
 }
 
 async fn withdrawal(gateway: &Gateway, caller: &Caller) -> String {

@@ -8,6 +8,7 @@ mod replay;
 use axum::{Extension, extract::FromRequestParts, http::request::Parts};
 use geminga_protocol::{MessageId, TopicName};
 
+pub(crate) use self::publish::publish_marked;
 use crate::{
     Gateway,
     access::{Caller, Named},

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use aws_lc_rs::digest::{self, SHA256};
-use axum::{Json, extract::Request, http::StatusCode};
+use axum::{
+    Json,
+    extract::Request,
+    http::{HeaderValue, StatusCode},
+};
 use geminga_auth::Need::Produce;
 use geminga_protocol::{
-    MessageId, Position, Properties, Timestamp,
+    MessageId, Position, Properties, Timestamp, TopicName,
     proto::{KeyValue, MessageMetadata},
     stats::Client,
 };
@@ -18,9 +22,11 @@ use utoipa::ToSchema;
 
 use super::{Call, TOPIC, part_with, random_name};
 use crate::{
+    Gateway,
+    access::Caller,
     api::Api,
     error::{ApiError, ApiResult},
-    extract::{quoted, read_body},
+    extract::{Query, quoted, read_body},
     policies::replicate_to,
     policies::{Demands, ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
     rest::Last,
@@ -131,15 +137,33 @@ impl Call {
 }
 
 async fn publish(call: Call, request: Request) -> ApiResult<Json<Published>> {
-    let Call { gateway, topic, query, .. } = &call;
-    query.refuse_all_but(&PARAMETERS)?;
+    call.query.refuse_all_but(&PARAMETERS)?;
+    let key = request.headers().get(IDEMPOTENCY_KEY).cloned();
+    let (payload, _arrival) = read_body(request, call.gateway.config.message_bytes_max).await?;
+    send(&call, &payload, key).await
+}
+
+/// For another route, which has checked the caller's right.
+pub(crate) async fn publish_marked(
+    gateway: &Gateway,
+    caller: &Caller,
+    topic: &TopicName,
+    payload: &[u8],
+    (property, value): (&str, &str),
+) -> ApiResult<()> {
+    let (address, query) = (caller.address.to_string(), Query::of_pair(format!("{PROPERTY}{property}"), value.into()));
+    let call = Call { gateway: gateway.clone(), caller: caller.clone(), address, topic: topic.clone(), query };
+    send(&call, payload, None).await.map(drop)
+}
+
+async fn send(call: &Call, payload: &[u8], key: Option<HeaderValue>) -> ApiResult<Json<Published>> {
+    let Call { gateway, topic, query, .. } = call;
     let partition = query.number("partition", 0..=i32::MAX.into())?.map(|index| index as u32);
-    let (demands, key) = (gateway.demands_of(topic), request.headers().get(IDEMPOTENCY_KEY).cloned());
-    let (payload, _arrival) = read_body(request, gateway.config.message_bytes_max).await?;
+    let demands = gateway.demands_of(topic);
     let mut metadata = MessageMetadata { uncompressed_size: Some(payload.len() as u32), ..call.describe(&demands)? };
     let (name, deduplication) = match key {
         Some(key) => {
-            let (name, fingerprint) = call.once(key.as_bytes(), &payload)?;
+            let (name, fingerprint) = call.once(key.as_bytes(), payload)?;
             metadata.sequence_id = fingerprint;
             (name, Deduplication::Always)
         }
@@ -158,7 +182,7 @@ async fn publish(call: Call, request: Request) -> ApiResult<Json<Published>> {
     // An earlier request's message may have been on its way to storage. Its id is known at the next attachment.
     for _ in 0..2 {
         let mut producer = Producer::open(&gateway.router, topic, options.clone()).await?;
-        let stored = store(&mut producer, partition, &metadata, &payload).await;
+        let stored = store(&mut producer, partition, &metadata, payload).await;
         producer.close().await;
         if let Some(published) = stored? {
             return Ok(Json(published));

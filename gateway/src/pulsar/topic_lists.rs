@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{client::Client, endpoints::Charge, refusal::Refusal};
 use crate::{
     access::Lapse,
-    topic_lists::{compile, follow, topics_of},
+    topic_lists::{follow, topics_of},
 };
 
 const WATCHERS_MAX: usize = 1000;
@@ -99,7 +99,7 @@ async fn watch(client: &Client, asked: &WatchTopics, charge: Charge) -> Result<(
     let caller = client.caller.fork();
     let namespace = client.namespace(&caller, &asked.namespace).await?;
     let mut lapse = Lapse::of_rights(&client.gateway, &caller);
-    let pattern = compile(without_scheme(&asked.pattern)).map_err(Refusal::not_allowed)?;
+    let pattern = geminga_protocol::compile_pattern(without_scheme(&asked.pattern)).map_err(Refusal::not_allowed)?;
     let (mut lists, &WatchTopics { request_id, watcher_id, .. }) = (follow(&client.gateway, namespace.clone()), asked);
     let mut known = matching(&pattern, &topics_of(&client.gateway, &namespace).await?);
     let hash = hash_of(&known);

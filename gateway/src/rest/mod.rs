@@ -5,6 +5,7 @@ mod backlogs;
 mod brokers;
 mod bundles;
 mod clusters;
+mod components;
 mod entries;
 mod isolation;
 mod lifetimes;
@@ -93,6 +94,7 @@ pub(crate) fn add_routes(api: &mut Api) {
     produce::add_routes(api);
     schemas::add_routes(api);
     replication::add_routes(api);
+    components::add_routes(api);
 }
 
 /// The last parameter of the path, where that is no name that the guard has checked.

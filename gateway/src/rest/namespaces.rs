@@ -34,7 +34,8 @@ pub(super) fn add_routes(api: &mut Api) {
     api.put(NAMESPACE, TenantAdmin, "Create a namespace", create)
         .details("The body may set `bundles`, and the policies that have routes here. Any other of Pulsar's gets 501.")
         .may_take::<NewNamespace>();
-    api.delete(NAMESPACE, TenantAdmin, "Delete a namespace", delete).query::<bool>("force", "Delete its topics too.");
+    api.delete(NAMESPACE, TenantAdmin, "Delete a namespace", delete)
+        .query::<bool>("force", "Delete its topics, functions and connectors too.");
     api.get(format!("{NAMESPACE}/topics"), Consume, "List a namespace's topics", list_topics)
         .query::<String>("mode", "PERSISTENT (the default), NON_PERSISTENT or ALL.")
         .gives::<Vec<String>>();
@@ -57,6 +58,7 @@ async fn delete(
 }
 
 pub(super) async fn delete_with_topics(gateway: &Gateway, namespace: &NamespaceName) -> ApiResult<()> {
+    gateway.catalogue.delete_components(namespace).await?;
     for topic in gateway.catalogue.topics(namespace, true).await? {
         partitions::delete_with_partitions(gateway, &topic, true).await?;
     }

@@ -1,4 +1,4 @@
-//! The broker's settings that change at run time. Each is the default of a policy, for the whole cluster.
+//! The broker's settings that change at run time. They hold for the whole cluster.
 
 use axum::{
     Json,

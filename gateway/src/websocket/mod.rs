@@ -91,6 +91,7 @@ fn consuming(route: &mut Route) -> &mut Route {
             "It decides a Key_Shared consumer's keys, and keeps a Broadcast consumer's place.",
         )
         .query::<bool>("readCompacted", COMPACTED)
+        .query::<String>("keyRanges", "The key hashes that a Key_Shared consumer keeps for itself, as in 0-32767.")
         .query::<bool>("replicateSubscriptionState", "The topic's other clusters learn what it acknowledges.")
         .query::<u32>("priorityLevel", "Lower is served first.")
         .query::<u32>("receiverQueueSize", "How many messages may be unacknowledged; at most and by default 1000.")

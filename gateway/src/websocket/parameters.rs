@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use geminga_protocol::{
-    BatchPlace, HashingScheme, MessageId, Position, SubscriptionName, SubscriptionType, TopicName, check_label,
+    BatchPlace, HashingScheme, KeyRanges, MessageId, Position, SubscriptionName, SubscriptionType, TopicName,
+    check_label,
     proto::{CompressionType, SealedKey},
     stats::Client,
 };
@@ -127,6 +128,7 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
         priority: query.number("priorityLevel", 0..=INT_MAX)?.unwrap_or(0) as u32,
         properties: with_replication(rules_in(query), query.flag("replicateSubscriptionState")?),
         reads_compacted: query.flag("readCompacted")?,
+        keys: query.text("keyRanges").map(|text| key_ranges(text, kind)).transpose()?,
         ..ConsumerSpec::new(subscription, kind, name(query, "consumerName", "consumer")?, Client::at(address))
     };
     let window = window(query)?;
@@ -134,6 +136,16 @@ pub(super) fn consumer(query: &Query, subscription: SubscriptionName, address: S
     let usual_delay = if spec.properties.contains_key(keys::BACKOFF) { Duration::ZERO } else { NACK_DELAY };
     let nack_delay = millis(query, "negativeAckRedeliveryDelay")?.unwrap_or(usual_delay);
     Ok(ConsumerOptions { ack_timeout, nack_delay, ..ConsumerOptions::new(spec, pacing) })
+}
+
+fn key_ranges(text: &str, kind: SubscriptionType) -> ApiResult<KeyRanges> {
+    let bounds =
+        |range: &str| range.split_once('-').and_then(|(first, last)| first.parse().ok().zip(last.parse().ok()));
+    let ranges =
+        text.split(',').map(bounds).collect::<Option<Vec<_>>>().filter(|_| kind == SubscriptionType::KeyShared);
+    let ranges =
+        ranges.ok_or_else(|| ApiError::bad_request("keyRanges is as in 0-99,200-299, and needs Key_Shared"))?;
+    KeyRanges::new(ranges).map_err(|error| ApiError::bad_request(format!("keyRanges: {error}")))
 }
 
 pub(super) fn names_consumer(query: &Query) -> bool {

@@ -10,10 +10,9 @@ use axum::http::StatusCode;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use geminga_auth::Need::Consume;
 use geminga_metadata::CatalogueError;
-use geminga_protocol::{Domain, NamespaceName, TenantName, TopicName};
+use geminga_protocol::{NamespaceName, TenantName, TopicName, TopicPattern};
 use geminga_rpc::ConsumerSpec;
 use geminga_rules::{DeadLetters, Rules, keys};
-use regex::Regex;
 use tokio::sync::watch;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
@@ -24,7 +23,7 @@ use crate::{
     error::{ApiError, ApiResult},
     extract::Query,
     tenants::Tenant,
-    topic_lists::{List, compile, follow, topics_of},
+    topic_lists::{List, follow, topics_of},
 };
 
 const LISTED_MAX: usize = 1000;
@@ -37,8 +36,7 @@ pub(super) type Selections = BoxStream<'static, Result<Selection, Ending>>;
 
 enum Choice {
     Listed(BTreeSet<TopicName>),
-    /// Of the names within one namespace.
-    Pattern(Domain, Regex),
+    Pattern(TopicPattern),
 }
 
 pub(super) struct TopicSet {
@@ -58,15 +56,6 @@ pub(super) struct Opened {
     pub(super) first: Vec<(TopicName, ConsumerSpec)>,
     /// Again and again, all that it should be reading.
     pub(super) later: Selections,
-}
-
-/// Answers with a topic of the namespace and the domain that the pattern is for, and with its regular expression.
-fn split_pattern(pattern: &str) -> ApiResult<(TopicName, &str)> {
-    let path = pattern.split_once("://").map_or(pattern, |(_, path)| path);
-    let expression = path.splitn(3, '/').last().unwrap_or_default();
-    let example = format!("{}topic", &pattern[..pattern.len() - expression.len()]).parse();
-    let reason = "topicsPattern is persistent://tenant/namespace/ and then a regular expression for topics in it";
-    Ok((example.map_err(|_| ApiError::bad_request(reason))?, expression))
 }
 
 impl TopicSet {
@@ -127,11 +116,10 @@ impl TopicSet {
 
     /// A caller with no right on the namespace learns nothing of it, unless it may read a topic that matches.
     async fn choose_matching(&mut self, pattern: &str) -> ApiResult<NamespaceName> {
-        let (example, expression) = split_pattern(pattern)?;
-        let expression =
-            compile(expression).map_err(|error| ApiError::bad_request(format!("topicsPattern: {error}")))?;
-        let namespace = example.namespace();
-        self.choice = Choice::Pattern(example.domain(), expression);
+        let pattern: TopicPattern =
+            pattern.parse().map_err(|error| ApiError::bad_request(format!("topicsPattern: {error}")))?;
+        let (example, namespace) = (pattern.example().clone(), pattern.example().namespace());
+        self.choice = Choice::Pattern(pattern);
         let subject =
             Subject { subscription: Some(self.spec.subscription.clone()), ..Subject::namespace(namespace.clone()) };
         let of_namespace = decide(&self.gateway, &self.caller, Consume, &subject).await;
@@ -166,9 +154,7 @@ impl TopicSet {
         let whole = topic.whole();
         match &self.choice {
             Choice::Listed(topics) => topics.contains(topic) || topics.contains(&whole),
-            Choice::Pattern(domain, expression) => {
-                topic.domain() == *domain && expression.is_match(whole.local()) && !self.gets_dead_letters(&whole)
-            }
+            Choice::Pattern(pattern) => pattern.matches(topic) && !self.gets_dead_letters(&whole),
         }
     }
 

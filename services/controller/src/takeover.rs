@@ -56,7 +56,7 @@ impl Controller {
         let verdict = async |member: &Member| {
             let has_lapsed = lapsed.contains(&member.id);
             match member.role {
-                Role::Controller => (has_lapsed && member.id != own).then_some("its lease has lapsed"),
+                Role::Controller | Role::Worker => (has_lapsed && member.id != own).then_some("its lease has lapsed"),
                 Role::Owner if !is_acting(&view, own) => None,
                 Role::Owner => match tokio::time::timeout(INTERVAL, self.owners.link(member).probe()).await {
                     Ok(Probe::Alive) => None,

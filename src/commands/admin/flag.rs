@@ -50,7 +50,10 @@ enum Kind {
     Moment,
     MessageId,
     Pairs,
+    Json,
     TextFile,
+    /// It keeps its blank lines, so that an error names the right one.
+    CodeFile,
     JsonFile,
 }
 
@@ -67,7 +70,8 @@ impl Flag {
             Kind::Millis | Kind::Seconds | Kind::Minutes | Kind::Moment => "TIME",
             Kind::MessageId => "ID",
             Kind::Pairs => "NAME=VALUE",
-            Kind::TextFile | Kind::JsonFile => "FILE",
+            Kind::Json => "JSON",
+            Kind::TextFile | Kind::CodeFile | Kind::JsonFile => "FILE",
         };
         let argument = argument
             .value_name(value_name)
@@ -109,13 +113,16 @@ impl Kind {
         let size = |unit, units| whole(values::size_in(0..=i64::MAX as u64)(&binary_units(text))?.into(), unit, units);
         let time = |unit, units| whole(values::duration(text)?.as_millis(), unit, units);
         let file = || text_files::read(Path::new(text)).map_err(|error| error.to_string());
+        let json = |text: &str| serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"));
         match (self, text.parse::<i64>()) {
             (Self::Text | Self::Switch | Self::Off, _) => Ok(text.into()),
             (Self::Moment, _) => moment(text).map(|Timestamp(millis)| millis.into()),
             (Self::MessageId, _) => message_id(text),
             (Self::Pairs, _) => Ok(values::property(text).map(|(name, value)| json!({name: value}))?),
             (Self::TextFile, _) => Ok(file()?.trim().into()),
-            (Self::JsonFile, _) => serde_json::from_str(&file()?).map_err(|error| format!("it is not JSON: {error}")),
+            (Self::CodeFile, _) => Ok(file()?.into()),
+            (Self::Json, _) => json(text),
+            (Self::JsonFile, _) => json(&file()?),
             _ if text == "none" => Ok(Value::Null),
             // Routes give 0 and -1 meanings of their own.
             (Self::Number, Ok(number)) | (_, Ok(number @ -1..=0)) => Ok(number.into()),

@@ -59,16 +59,17 @@ impl FromArgMatches for Flags {
 
 pub(super) async fn run(Flags { broker, matches }: Flags) -> anyhow::Result<()> {
     let (noun, given) = matches.subcommand().context("name a noun")?;
-    let (answer, shown) = match given.subcommand() {
+    let (answer, verb) = match given.subcommand() {
         Some((verb, given)) => {
             let verb = NOUNS.get(noun).and_then(|noun| noun.verbs.get(verb)).context("there is no such verb")?;
-            (perform(&broker.endpoint()?.admin()?, verb, given).await?, &verb.shown[..])
+            (perform(&broker.endpoint()?.admin()?, verb, given).await?, Some(verb))
         }
-        None => (Some(routes()), &[][..]),
+        None => (Some(routes()), None),
     };
     let text = match answer {
         Some(answer) if matches.get_flag(JSON) => format!("{answer:#}\n"),
-        Some(answer) => output::for_people(&answer, shown),
+        Some(Value::String(file)) if verb.is_some_and(|verb| verb.manner == Manner::Verbatim) => file,
+        Some(answer) => output::for_people(&answer, verb.map_or(&[], |verb| &verb.shown)),
         None => String::new(),
     };
     Ok(io::stdout().write_all(text.as_bytes())?)
@@ -78,7 +79,7 @@ pub(super) async fn run(Flags { broker, matches }: Flags) -> anyhow::Result<()> 
 async fn perform(admin: &Admin, verb: &Verb, given: &ArgMatches) -> anyhow::Result<Option<Value>> {
     let mut request = Request::new(verb, given)?;
     let answer = match verb.manner {
-        Manner::Plain => request.send(admin).await?,
+        Manner::Plain | Manner::Verbatim => request.send(admin).await?,
         Manner::Amend => {
             request.start_from(admin.get(&request.path).await?);
             request.send(admin).await?
@@ -87,6 +88,7 @@ async fn perform(admin: &Admin, verb: &Verb, given: &ArgMatches) -> anyhow::Resu
             request.start_from(json!({"allowedClusters": admin.get::<Value>("/admin/v2/clusters").await?}));
             request.send(admin).await?
         }
+        Manner::Form => request.send_as_form(admin).await?,
         Manner::Entry => entries::show(admin, &request.path).await?,
         Manner::Peek => entries::peek(admin, &request.path).await?,
         Manner::Job | Manner::Offload => {

@@ -9,7 +9,8 @@ use crate::process::plain;
 
 /// Records with more fields are shown one below the other.
 const COLUMNS_MAX: usize = 10;
-const TIMES: [&str; 2] = ["time", "revokedAt"];
+const TIMES: [&str; 6] =
+    ["time", "revokedAt", "timestampMs", "lastInvocation", "lastInvocationTime", "lastReceivedTime"];
 
 /// `shown` names the fields to show, and their order. If it is empty, all are shown.
 pub(super) fn for_people(answer: &Value, shown: &[String]) -> String {
@@ -81,7 +82,9 @@ impl<'a> Layout<'a> {
         let label =
             |index: usize, name: Option<&str>| below(title, &name.map_or_else(|| (index + 1).to_string(), Into::into));
         let (columns, is_named) = (self.names(all), all.iter().any(|(name, _)| name.is_some()));
-        if columns.len() > COLUMNS_MAX {
+        let is_wide =
+            |value: &Value| value.as_object().is_some_and(|it| it.len() > COLUMNS_MAX / 2 && records(value).is_none());
+        if columns.len() > COLUMNS_MAX || self.shown.is_empty() && all.iter().any(|(_, it)| it.values().any(is_wide)) {
             return all.iter().enumerate().for_each(|(index, (name, it))| self.add_fields(&label(index, *name), it));
         }
         let header = is_named.then_some("name").into_iter().chain(columns.iter().copied()).map(plain).collect();
@@ -110,6 +113,7 @@ fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
 fn cell(field: &str, value: &Value) -> String {
     match (value, value.as_u64()) {
         _ if let Some(records) = records(value) => records.len().to_string(),
+        (_, Some(0)) if TIMES.contains(&field) => "never".into(),
         (_, Some(millis)) if TIMES.contains(&field) => Timestamp(millis).to_string(),
         (_, Some(bytes)) if field.ends_with("Bytes") || matches!(field, "storageSize" | "backlogSize") => {
             ByteSize(bytes).to_string()

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use clap::ArgMatches;
-use geminga_client::{Admin, ClientError, Method, encoded};
+use geminga_client::{Admin, Answer, ClientError, Method, encoded};
 use geminga_protocol::{NamespaceName, TopicName};
 use serde_json::Value;
 
@@ -40,9 +40,18 @@ impl Request {
     }
 
     pub(super) async fn send(&self, admin: &Admin) -> Result<Value, ClientError> {
-        let answer = admin.fetch(self.method.clone(), &self.path, self.body.as_ref()).await?;
-        if answer.is_text() { Ok(String::from_utf8_lossy(&answer.body).into()) } else { answer.json() }
+        value_of(&admin.fetch(self.method.clone(), &self.path, self.body.as_ref()).await?)
     }
+
+    pub(super) async fn send_as_form(&self, admin: &Admin) -> Result<Value, ClientError> {
+        let fields = self.body.iter().filter_map(Value::as_object).flatten();
+        let parts = Vec::from_iter(fields.map(|(name, value)| (name.as_str(), text_of(value))));
+        value_of(&admin.upload(self.method.clone(), &self.path, &parts).await?)
+    }
+}
+
+fn value_of(answer: &Answer) -> Result<Value, ClientError> {
+    if answer.is_text() { Ok(String::from_utf8_lossy(&answer.body).into()) } else { answer.json() }
 }
 
 fn overlay(place: &mut Value, value: Value) {

@@ -9,8 +9,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::flag::Flag;
 
-const FILES: [&str; 4] = [
+const FILES: [&str; 5] = [
     include_str!("verbs/cluster.toml"),
+    include_str!("verbs/components.toml"),
     include_str!("verbs/namespaces.toml"),
     include_str!("verbs/tenants.toml"),
     include_str!("verbs/topics.toml"),
@@ -26,9 +27,24 @@ pub(super) static NOUNS: LazyLock<BTreeMap<String, Noun>> = LazyLock::new(|| {
             nouns.entry(noun.into()).or_default().verbs.extend(verbs);
         }
     }
+    for noun in ["functions", "sources", "sinks"] {
+        let file = include_str!("verbs/component_verbs.toml").replace("KIND", noun.trim_end_matches('s'));
+        nouns.entry(noun.into()).or_default().verbs.extend(read::<Verb>(&file));
+    }
     let shared = read::<Flag>(include_str!("verbs/shared_flags.toml"));
-    for verb in nouns.values_mut().flat_map(|noun| noun.verbs.values_mut()) {
-        verb.flags.extend(verb.with.iter().map(|name| (name.clone(), shared[name].clone())));
+    for (noun, Noun { verbs, .. }) in &mut nouns {
+        for verb in verbs.values_mut() {
+            for name in &verb.with {
+                let flag = verb.flags.entry(name.clone()).or_insert(shared[name].clone());
+                flag.to = flag.to.as_ref().map(|to| to.replace("KIND", noun.trim_end_matches('s')));
+            }
+        }
+        for (name, model) in
+            Vec::from_iter(verbs.iter().filter_map(|(name, it)| Some((name.clone(), it.like.clone()?))))
+        {
+            let flags = verbs[&model].flags.clone();
+            verbs.entry(name).or_default().flags = flags;
+        }
     }
     nouns
 });
@@ -53,6 +69,8 @@ pub(super) struct Verb {
     pub(super) flags: BTreeMap<String, Flag>,
     /// Further flags, from `shared_flags.toml`.
     with: Vec<String>,
+    /// Another verb of its noun, whose flags it has.
+    like: Option<String>,
     /// Exactly one of these flags must be given.
     one_of: Vec<String>,
     /// What the flags add to.
@@ -70,6 +88,10 @@ pub(super) enum Manner {
     /// The route replaces a whole object, and the verb changes only what is given.
     Amend,
     InAllClusters,
+    /// Each field of the body is a part of a form.
+    Form,
+    /// The answer is a file, and is printed as it is.
+    Verbatim,
     Entry,
     Peek,
     Job,

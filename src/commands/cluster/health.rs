@@ -28,7 +28,7 @@ pub(super) struct HealthFlags {
 
 #[derive(Clone)]
 pub(super) struct Health {
-    pub(super) address: Option<SocketAddr>,
+    address: Option<SocketAddr>,
     ready: Arc<OnceLock<Metrics>>,
     stopping: CancellationToken,
 }
@@ -47,6 +47,11 @@ impl HealthFlags {
 }
 
 impl Health {
+    /// For the list of the cluster's members. Empty if it has none that others could use.
+    pub(super) fn shown_address(&self) -> String {
+        self.address.filter(|it| !it.ip().is_unspecified()).map(|it| it.to_string()).unwrap_or_default()
+    }
+
     pub(super) fn set_ready(&self, metrics: Metrics) {
         self.ready.get_or_init(|| metrics);
     }

@@ -160,6 +160,7 @@ async fn serve(cluster: &mut LocalCluster, flags: &Flags) -> anyhow::Result<()> 
 
     let gateway = cluster.processes.last_mut().context("no gateway was started")?;
     let (url, binary_port) = (gateway.address.clone(), gateway.next_line().await?);
+    cluster.start("functions", [vec![format!("--gateway={url}").into()]]).await?;
     let mut banner = format!(
         "Geminga {} cluster is listening on {url}\n{binary_port}\n  {:<14}{:<9}address\n",
         env!("CARGO_PKG_VERSION"),
@@ -167,7 +168,7 @@ async fn serve(cluster: &mut LocalCluster, flags: &Flags) -> anyhow::Result<()> 
         "pid"
     );
     for ChildServer { name, address, process, .. } in cluster.processes.iter().rev() {
-        let address = if name == "controller" { "-" } else { address };
+        let address = if name == "controller" || name == "functions" { "-" } else { address };
         writeln!(banner, "  {name:<14}{:<9}{address}", process.id().unwrap_or_default())?;
     }
     announce(format_args!(

@@ -1,9 +1,13 @@
-//! `geminga gateway`, `topic-owner`, `storage-node` and `controller`. They start in any order.
+//! `geminga gateway`, `topic-owner`, `storage-node`, `controller` and `functions`. They start in any order.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Args;
+use geminga_auth::Deputies;
+use geminga_client::Endpoint;
+use geminga_cluster::Lease;
+use geminga_functions::WorkerConfig;
 use geminga_gateway::Backend;
 use geminga_metadata::{Catalogue, CatalogueError, Role};
 use geminga_protocol::{MemberId, Persistence};
@@ -25,7 +29,7 @@ use crate::{
     },
     memory::Shares,
     metrics::Metrics,
-    services::Services,
+    services::{Services, reachable},
     values,
 };
 
@@ -60,17 +64,29 @@ impl Gateway {
             let addresses = listeners.addresses()?;
             let owners = services.owners(dialer.owners());
             let (router, catalogue) = (services.router(owners, &shares), services.catalogue.clone());
+            let url = format!("http://{}", reachable(addresses.http));
+            unless_stopped!(stopping, patiently(async || catalogue.note_gateway(&url).await));
             announce(format_args!(
                 "Geminga {VERSION} gateway is listening on http://{}{}",
                 addresses.http,
                 other_ports(&addresses)?
             ));
-            config.secrets.extend(read_key(&self.cluster.cluster_secret)?);
+            let secret = read_key(&self.cluster.cluster_secret)?;
+            let deputies = Deputies::new(&secret)?;
+            config.secrets.extend(secret);
             let (id, board) = (MemberId(rand::random::<u64>() >> 1), services.board.clone());
             let (storage_nodes, process_metrics) =
                 (dialer.storage_nodes(), services.metrics("gateway", &shares).for_gateway());
-            let backend =
-                Backend { id, board, memory: shares.gateway, catalogue, router, storage_nodes, process_metrics };
+            let backend = Backend {
+                id,
+                board,
+                memory: shares.gateway,
+                catalogue,
+                router,
+                storage_nodes,
+                process_metrics,
+                deputies,
+            };
             Ok(services.beside(geminga_gateway::serve(listeners, config, backend, stopping)).await??)
         };
         self.cluster.server.run(serve).await
@@ -139,11 +155,9 @@ impl Controller {
         let serve = async |stopping: CancellationToken| {
             let health = self.health.serve(&stopping)?;
             let (mut services, dialer) = unless_stopped!(stopping, self.cluster.services());
-            let (catalogue, address) =
-                (services.catalogue.clone(), health.address.filter(|it| !it.ip().is_unspecified()));
-            let address = address.map(|it| it.to_string());
+            let catalogue = services.catalogue.clone();
             let lease =
-                unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, address.unwrap_or_default()));
+                unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Controller, health.shown_address()));
             let (id, owners) = (lease.member().id, services.owners(dialer.owners()));
             let (ledgers, shares) =
                 (services.ledgers(dialer.storage_nodes()), Shares::of(self.cluster.server.memory()?));
@@ -155,13 +169,53 @@ impl Controller {
             announce(format_args!("Geminga {VERSION} controller is running as {id}"));
             services.beside(stopping.cancelled()).await?;
             drop(services);
-            let leave = async { lease.start_draining(&catalogue).await.and(catalogue.remove_member(id).await) };
-            if !matches!(tokio::time::timeout(LEAVING_TIME_MAX, leave).await, Ok(Ok(()))) {
-                tracing::warn!("the next controller will act once this one's lease has lapsed");
-            }
+            leave(&catalogue, &lease).await;
             Ok(())
         };
         self.cluster.server.run(serve).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Functions {
+    /// A gateway's HTTP address; repeatable [default: those at which the cluster's gateways have listened]
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    gateway: Vec<String>,
+    #[command(flatten)]
+    health: HealthFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Functions {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let serve = async |stopping: CancellationToken| {
+            self.gateway.iter().try_for_each(|url| Endpoint::new(url, None).map(drop)).context("in --gateway")?;
+            let (health, shares) = (self.health.serve(&stopping)?, Shares::of(self.cluster.server.memory()?));
+            let (mut services, _) = unless_stopped!(stopping, self.cluster.services());
+            let catalogue = services.catalogue.clone();
+            let lease = unless_stopped!(stopping, self.cluster.join(&catalogue, Role::Worker, health.shown_address()));
+            let worker = services.worker(WorkerConfig {
+                member: lease.member(),
+                memory_bytes: shares.whole,
+                gateway_urls: self.gateway.clone(),
+                deputies: Deputies::new(&read_key(&self.cluster.cluster_secret)?)?,
+            });
+            health.set_ready(Metrics { worker: Some(worker.clone()), ..services.metrics("functions", &shares) });
+            announce(format_args!("Geminga {VERSION} functions worker is running as {}", lease.member().id));
+            services.beside(worker.run(stopping)).await?;
+            drop(services);
+            leave(&catalogue, &lease).await;
+            Ok(())
+        };
+        self.cluster.server.run(serve).await
+    }
+}
+
+async fn leave(catalogue: &Catalogue, lease: &Lease) {
+    let leave = async { lease.start_draining(catalogue).await.and(catalogue.remove_member(lease.member().id).await) };
+    if !matches!(tokio::time::timeout(LEAVING_TIME_MAX, leave).await, Ok(Ok(()))) {
+        tracing::warn!("others will take over once this process's lease has lapsed");
     }
 }
 

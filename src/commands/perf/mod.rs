@@ -5,6 +5,7 @@ mod binary;
 mod cluster;
 mod delivery;
 mod flood;
+mod functions;
 mod limits;
 mod load;
 mod replication;
@@ -80,6 +81,8 @@ enum Command {
     Sharing(sharing::Flags),
     /// Start two clusters, and measure replication between them with and without a delay
     Replication(replication::Flags),
+    /// Start brokers, and compare a function that passes messages on with a client that does
+    Functions(functions::Flags),
     #[command(hide = true)]
     Flood(flood::Flags),
     #[command(hide = true)]
@@ -147,6 +150,7 @@ async fn measure(flags: Flags) -> anyhow::Result<String> {
         Some(Command::Storage(flags)) => storage::run(flags).await,
         Some(Command::Sharing(flags)) => sharing::run(flags).await,
         Some(Command::Replication(flags)) => replication::run(flags).await,
+        Some(Command::Functions(flags)) => functions::run(flags).await,
         Some(Command::Flood(flags)) => flood::run(flags).await,
         Some(Command::StorageFreeServer) => storage_free::serve().await,
         Some(Command::Produce { topic, parameter, load, extent, broker }) => {

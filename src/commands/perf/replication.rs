@@ -15,13 +15,13 @@ use tokio::{
     },
     sync::mpsc,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
 use super::{
     LoadFlags, ScratchFlags,
     load::{self, Extent, spread},
-    servers::Server,
+    servers::{Server, wait_until},
 };
 use crate::{process::note, values};
 
@@ -29,8 +29,6 @@ const PIECE_BYTES: usize = 256 << 10;
 /// So the proxy holds up to 256 MiB, as a link with room for the rate would.
 const PIECES_MAX: usize = 1024;
 const ACKS: usize = 10;
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const STALL_TIME_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -140,17 +138,6 @@ async fn time_acks(east: &Server, there: &Admin) -> anyhow::Result<Vec<f64>> {
         lags.push(began.elapsed().as_secs_f64() * 1000.0);
     }
     Ok(lags)
-}
-
-/// Fails if `progress` stays the same for long.
-async fn wait_until(is_done: impl AsyncFn() -> anyhow::Result<bool>, progress: impl Fn() -> u64) -> anyhow::Result<()> {
-    let mut last = (progress(), Instant::now());
-    while !is_done().await? {
-        last = if last.0 == progress() { last } else { (progress(), Instant::now()) };
-        ensure!(last.1.elapsed() < STALL_TIME_MAX, "replication has stalled");
-        sleep(POLL_INTERVAL).await;
-    }
-    Ok(())
 }
 
 async fn proxy(listener: &TcpListener, target: &str, delay: Duration) -> io::Result<Infallible> {

@@ -1,11 +1,17 @@
 //! Runs the servers under measurement as processes of their own, as they would run in use.
 
-use anyhow::Context;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
 use geminga_client::{Consumer, Endpoint, Producer};
 use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
 
 use super::ScratchFlags;
 use crate::commands::child::{ChildServer, geminga};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const STALL_TIME_MAX: Duration = Duration::from_secs(30);
 
 impl ScratchFlags {
     pub(super) fn create(&self) -> anyhow::Result<TempDir> {
@@ -70,4 +76,18 @@ impl Server {
     pub(super) async fn stop(mut self) -> anyhow::Result<()> {
         Ok(self.child.process.kill().await?)
     }
+}
+
+/// Fails if `progress` stays the same for long.
+pub(super) async fn wait_until(
+    is_done: impl AsyncFn() -> anyhow::Result<bool>,
+    progress: impl Fn() -> u64,
+) -> anyhow::Result<()> {
+    let mut last = (progress(), Instant::now());
+    while !is_done().await? {
+        last = if last.0 == progress() { last } else { (progress(), Instant::now()) };
+        ensure!(last.1.elapsed() < STALL_TIME_MAX, "the work has stalled");
+        sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
 }
