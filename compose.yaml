@@ -155,6 +155,13 @@ services:
       owner-1: { condition: service_started }
       owner-2: { condition: service_started }
 
+  functions:
+    <<: *role
+    command: functions --gateway http://gateway:8080
+    depends_on:
+      <<: *needs-servers
+      gateway: { condition: service_started }
+
 volumes:
   cluster-secrets:
   postgres-secrets:

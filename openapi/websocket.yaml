@@ -466,6 +466,7 @@ components:
       properties:
         replicateSubscriptionState: { type: boolean, default: false }
         subscriptionType: { enum: [Exclusive, Failover, Shared, Key_Shared, Broadcast], default: Exclusive }
+        keyRanges: { type: string, description: "The key hashes that a Key_Shared consumer keeps, as in 0-32767." }
         subscriptionInitialPosition: { enum: [Latest, Earliest], default: Latest }
         subscriptionMode: { enum: [Durable, NonDurable], default: Durable }
         consumerName: { type: string }

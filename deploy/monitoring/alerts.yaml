@@ -206,6 +206,16 @@ groups:
             Each client takes one. Raise the hard limit, add a gateway, or give the tenant with the most connections
             a quota.
 
+      - alert: GemingaFunctionsFailing
+        expr: sum(geminga_function_instances{state="failing"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Functions or connectors cannot start"
+          description: >-
+            The workers' log names them, and `geminga admin functions status` or the console says why. Their backlog
+            grows meanwhile, and a source's slot keeps its Postgres from freeing its log.
+
       - alert: GemingaManyRefusals
         expr: sum(rate(geminga_refusals_total[5m])) + sum(rate(geminga_tenant_refusals_total[5m])) > 10
         for: 10m

@@ -1,9 +1,10 @@
 // Every page of the console. A new page is a row here; a new tab is a row in the `TABS` of its page.
 
-import { Namespace, Tenant, Topic } from "./core/names.js";
+import { Component, Namespace, Tenant, Topic } from "./core/names.js";
 import { auditPage } from "./pages/audit.js";
 import { bundlesPage } from "./pages/cluster/bundles.js";
 import { clusterPage } from "./pages/cluster/index.js";
+import { componentPage } from "./pages/component/index.js";
 import { namespacePage } from "./pages/namespace.js";
 import { subscriptionPage } from "./pages/subscription/index.js";
 import { tenantPage } from "./pages/tenant/index.js";
@@ -29,6 +30,14 @@ const isOperator = (session) => session.isSuperuser;
 
 /** @param {string[]} names */
 const topicOf = ([domain, tenant, namespace, local]) => new Topic(domain, new Namespace(tenant, namespace), local);
+
+/** @param {string} kind @returns {Route} */
+const componentRoute = (kind) => ({
+  path: `/${kind}s/*/*/*/?`,
+  open: (page, [tenant, namespace, local], tab) =>
+    componentPage(page, new Component(kind, new Namespace(tenant, namespace), local), tab),
+  tenant: (names) => names[0],
+});
 
 /** @type {Route[]} */
 export const ROUTES = [
@@ -60,6 +69,7 @@ export const ROUTES = [
     open: (page, names, tab) => subscriptionPage(page, topicOf(names), names[4], tab),
     tenant: (names) => names[1],
   },
+  ...Component.KINDS.map(componentRoute),
 ];
 
 /** @param {Session} session */

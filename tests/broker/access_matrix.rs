@@ -39,6 +39,9 @@ async fn callers(broker: &Broker) -> Vec<Caller> {
         ("rival/eu", "rival-user", json!(["produce", "consume"])),
         ("shop/eu", "producer", json!(["produce"])),
         ("shop/eu", "consumer", json!(["consume"])),
+        ("shop/eu", "coder", json!(["functions"])),
+        ("shop/eu", "importer", json!(["sources"])),
+        ("shop/eu", "exporter", json!(["sinks"])),
     ] {
         superuser.admin("POST", &format!("namespaces/{place}/permissions/{role}"), actions).await;
     }
@@ -78,8 +81,17 @@ async fn callers(broker: &Broker) -> Vec<Caller> {
         by_role("rival-admin", "anyone"),
         by_role("producer", "anyone produce publish either attach"),
         by_role("consumer", "anyone consume receive either attach"),
-        by_role("shop-admin", "anyone produce publish consume receive either attach both admin"),
-        by_role("admin", "anyone produce publish consume receive either attach both admin superuser"),
+        by_role("coder", "anyone functions"),
+        by_role("importer", "anyone sources"),
+        by_role("exporter", "anyone sinks"),
+        by_role(
+            "shop-admin",
+            "anyone produce publish consume receive either attach both functions sources sinks admin",
+        ),
+        by_role(
+            "admin",
+            "anyone produce publish consume receive either attach both functions sources sinks admin superuser",
+        ),
     ]
 }
 

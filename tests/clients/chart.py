@@ -87,6 +87,10 @@ class Pods(Containers):
         for prefix, workload in workloads(resources).items():
             for index in range(workload["spec"]["replicas"]):
                 self.schedule(f"{prefix}-{index}", workload["spec"], f"zone-{index}")
+        for name, service in of_kind(resources, "Service").items():
+            if "clusterIP" not in service["spec"]:
+                chosen = (it for it, pod in self.pods.items() if selects(service["spec"]["selector"], pod.metadata))
+                self.hosts[name] = next(chosen)
 
     def schedule(self, name, workload, zone):
         template = workload["template"]

@@ -121,6 +121,6 @@ class Cluster(ExitStack):
         return broker
 
     def stop(self):
-        for name in STOPPING_ORDER:
+        for name in ["functions", *STOPPING_ORDER]:
             for role in self.running(name):
                 role.stop()

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 # Were it ever parsed, it would leave an image in the page, and break the content security policy.
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;"
 # Chromium logs each refusal and each lost connection. The page is meant to meet those, and to explain them.
-API_FAILURE = re.compile(r"Failed to load resource: .* http://[^/]+/(api/v1/|admin/v2/)|.*ERR_CONNECTION_REFUSED")
+API_FAILURE = re.compile(r"Failed to load resource: .* http://[^/]+/(api/v1/|admin/v[23]/)|.*ERR_CONNECTION_REFUSED")
 
 
 class Console:

@@ -1,7 +1,8 @@
-"""Postgres, and ports for servers whose addresses must be known before they start."""
+"""Postgres, S3, and ports for servers whose addresses must be known before they start."""
 
 import os
 import pwd
+import re
 import secrets
 import shutil
 import signal
@@ -27,6 +28,26 @@ def reserved_port():
         if sys.platform != "linux":
             holder.close()
         yield port
+
+
+def call_s3(method, path):
+    """None if it fails."""
+    signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+    words = ["curl", "-fsS", "-X", method, "--user", f"geminga:{os.environ['TEST_S3_SECRET']}", *signing]
+    done = subprocess.run([*words, f"{os.environ['TEST_S3_URL']}/{path}"], stdout=subprocess.PIPE, timeout=PATIENCE)
+    return done.stdout.decode() if done.returncode == 0 else None
+
+
+def new_bucket():
+    name = f"test-{secrets.token_hex(8)}"
+    # MinIO listens a moment before it serves.
+    wait_until(lambda: call_s3("PUT", name) is not None, pause=0.05)
+    return name
+
+
+def objects_in(bucket):
+    """Their texts, by their keys."""
+    return {key: call_s3("GET", f"{bucket}/{key}") for key in re.findall("<Key>(.+?)</Key>", call_s3("GET", bucket))}
 
 
 def path_with_postgres():

@@ -7,6 +7,7 @@ import pytest
 
 from broker import Broker
 from cluster import eventually
+from components import SHOUT, deploy_function
 from composition import Composition, read_services
 from containers import DOCKERFILE
 from program import ROOT, complaint_of, output_of
@@ -36,7 +37,7 @@ def test_every_server_has_a_health_check_and_comes_back(services):
 
 def test_every_role_encrypts_and_listens_beyond_its_container(services):
     roles = [it for name, it in services.items() if name != "secrets" and it["image"] == services["secrets"]["image"]]
-    assert len(roles) == 7
+    assert len(roles) == 8
     for role in roles:
         assert role["environment"]["GEMINGA_CLUSTER_TLS"] == "true"
         assert role["environment"]["GEMINGA_HTTP"].startswith("0.0.0.0:")
@@ -92,6 +93,8 @@ def test_its_commands_make_a_cluster_that_takes_the_admin_token_and_outlasts_a_r
     assert sorted((it["rack"], it["trouble"]) for it in nodes) == [(f"rack-{number}", None) for number in [1, 2, 3]]
     # A load comes only through Redis.
     eventually(lambda: any(it["topics"] for owner in broker.show("/owners") for it in owner["bundles"]))
+
+    assert deploy_function(broker, "shout", SHOUT, inputs=["quiet"], output="loud").trigger("hi") == "HI"
 
     assert set(composition.stop().values()) == {0}
     composition.up(but=["postgres"])

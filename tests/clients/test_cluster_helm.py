@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shlex
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,23 +18,14 @@ from broker import Broker
 from certificates import Authority
 from chart import EVERYTHING, Pods, notes, of_kind, render, selects
 from cluster import eventually
+from components import SHOUT, deploy_function
 from program import PATIENCE, output_of
 from relay import Link
-from servers import Database
+from servers import Database, new_bucket
 
 GATEWAY = "geminga-gateway-0"
 # Seconds. Twice a lease, so that whatever depends on one has seen it lapse.
 OUTAGE = 2.4
-
-
-def new_bucket():
-    name = f"chart-{secrets.token_hex(8)}"
-    signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
-    words = ["curl", "-fsS", "-X", "PUT", "--user", f"geminga:{os.environ['TEST_S3_SECRET']}", *signing]
-    url = f"{os.environ['TEST_S3_URL']}/{name}"
-    # MinIO listens a moment before it serves.
-    eventually(lambda: subprocess.run([*words, url], timeout=PATIENCE).returncode == 0)
-    return name
 
 
 class Servers(ExitStack):
@@ -115,6 +105,12 @@ def test_the_pods_make_a_cluster_with_zones_as_racks(pods, broker, topic):
     eventually(lambda: any(it["topics"] for owner in broker.show("/owners") for it in owner["bundles"]))
     for name in pods.of_role("storage-node"):
         assert any((pods.folder / "volumes" / f"journal-{name}" / "geminga/journal").iterdir())
+
+
+def test_the_workers_reach_a_gateway(broker):
+    function = deploy_function(broker, "shout", SHOUT, inputs=["quiet"], output="loud")
+    assert function.trigger("hi") == "HI"
+    function.order("stop")
 
 
 def test_a_gateway_serves_its_certificate_and_asks_for_a_token(pods, authority):

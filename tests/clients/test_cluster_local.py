@@ -15,7 +15,7 @@ from cluster import eventually, status_of
 from program import PATIENCE, complaint_of, next_line, output_of, started, token_for
 from servers import Database, path_with_postgres
 
-ROLES = ["controller", "gateway", *["storage-node"] * 3, *["topic-owner"] * 2]
+ROLES = ["controller", "functions", "gateway", *["storage-node"] * 3, *["topic-owner"] * 2]
 
 
 @pytest.fixture

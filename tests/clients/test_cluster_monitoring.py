@@ -11,6 +11,7 @@ import yaml
 from broker import ANY_PORT, Broker
 from cluster import NODES, eventually, status_of
 from commands import AdminCommands
+from components import SHOUT, deploy_function
 from program import ROOT, token_for
 
 ALERTS = ROOT / "deploy/monitoring/alerts.yaml"
@@ -31,7 +32,8 @@ def scrape(broker, headers=None):
 
 def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(cluster):
     nodes = [cluster.launch_node(label, "--http", cluster.address(f"{label}-http")) for label in [*NODES, "spare"]]
-    others = [cluster.launch(role, "--http", cluster.address(f"{role}-http")) for role in ["topic-owner", "controller"]]
+    roles = ["topic-owner", "controller", "functions"]
+    others = [cluster.launch(role, "--http", cluster.address(f"{role}-http")) for role in roles]
     assert all(role.banner for role in nodes + others)
     gateway = cluster.connect(cluster.launch("gateway", *ANY_PORT))
     eventually(lambda: status_of(gateway.address, "/readyz") == 200)
@@ -44,16 +46,16 @@ def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(clu
         f"tenants update public -c {cluster.name},away",
         f"namespaces set-clusters public/default -c {cluster.name},away",
     )
-    node, owner, controller = (
-        Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], "topic-owner", "controller"]
-    )
+    node, owner, controller, worker = (Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], *roles])
+    deploy_function(gateway, "shout", SHOUT, inputs=["quiet"])
+    eventually(lambda: scrape(worker)['function_instances{state="running"}'] == 1)
     eventually(lambda: scrape(owner).get('namespace_backlog_entries{namespace="public/default"}') == 2)
     eventually(lambda: scrape(controller)['cluster_storage_nodes{health="up"}'] == 4)
     eventually(lambda: scrape(owner).get('replication_failing_topics{remote_cluster="away"}') == 1)
     assert scrape(gateway)['tenant_published_messages_total{tenant="public"}'] == 2
     assert scrape(owner)["owner_write_seconds_count"] > 0
 
-    samples = [sample for role in [node, owner, controller, gateway] for sample in scrape(role)]
+    samples = [sample for role in [node, owner, controller, worker, gateway] for sample in scrape(role)]
     assert not [sample for sample in samples if topic.local in sample]
     exported = {sample.split("{")[0] for sample in samples}
     for query in QUERIES + [rule["expr"] for rule in RULES]:

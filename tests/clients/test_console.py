@@ -308,3 +308,33 @@ def test_a_replicated_topic_shows_each_cluster_s_backlog_and_why_it_waits(consol
     expect(backlog).to_have_text("3")
     world.mend()
     expect(backlog).to_have_text("0")
+
+
+def test_a_function_is_written_tried_mended_stopped_and_deleted(console, broker, namespace):
+    console.open(broker, f"/namespaces/{namespace}/functions")
+    expect(console.main).to_contain_text("No functions or connectors")
+    console.press("New function")
+    fields = {"Name": "shout", "Code": "\nexport default (", "Input topics": "quiet", "Output topic": "loud"}
+    console.answer("Create", fields)
+    expect(console.dialog.get_by_role("alert")).to_contain_text("line 2")
+    console.submit("Create", {"Code": "export default (input) => { console.log(input); throw new Error(input); }"})
+    console.is_on("shout")
+    broker.topic("quiet", namespace).publish(MARKUP.encode())
+    expect(console.card("Latest errors")).to_contain_text(MARKUP)
+    console.follow("Log")
+    expect(console.card("Log")).to_contain_text(MARKUP)
+
+    console.follow("Code")
+    console.press("Edit")
+    console.submit("Save", {"Code": "export default (input) => input.toUpperCase()"})
+    expect(console.card("Code")).to_contain_text("toUpperCase")
+    console.press("Trigger")
+    console.submit("Publish", {"Payload": "hi"})
+    expect(console.page.get_by_text("It returned: HI")).to_be_visible()
+    assert sorted(broker.topic("loud", namespace).contents()) == [MARKUP.upper().encode(), b"HI"]
+
+    console.press("Stop")
+    expect(console.main.get_by_text("Stopped")).to_be_visible()
+    console.choose("Delete function…")
+    console.submit("Delete function", {"Name to confirm": "shout"})
+    expect(console.main).to_contain_text("No functions or connectors")

@@ -18,12 +18,12 @@ MARK = "-- end of an example --"
 
 
 @pytest.mark.parametrize(
-    ("page", "kind"), [("delivery.md", "sh"), ("delivery.md", "python"), ("http.md", "sh"), ("storage.md", "sh")]
+    ("page", "kind"), [("delivery.md", "sh"), ("delivery.md", "python"), ("functions.md", "sh"), ("http.md", "sh"), ("storage.md", "sh")]
 )
-def test_each_prints_what_the_page_says(start_broker, page, kind):
+def test_each_prints_what_the_page_says(start_broker, tmp_path, page, kind):
     broker, pairs = start_broker(), examples(ROOT / "docs" / page, kind)
     assert pairs
-    check(pairs, kind, lambda script: aimed_at(broker, script))
+    check(pairs, kind, lambda script: aimed_at(broker, script), tmp_path, {"GEMINGA_URL": broker.url})
 
 
 def test_two_regions_are_set_up_and_fail_over(tmp_path):
@@ -36,12 +36,12 @@ def test_two_regions_are_set_up_and_fail_over(tmp_path):
         check(examples(ROOT / "docs/replication.md", "sh"), "sh", on_free_ports, tmp_path)
 
 
-def check(pairs, kind, adapt, folder=None):
+def check(pairs, kind, adapt, folder, settings=None):
     script = adapt("".join(code + PRINTS[kind].format(MARK) for code, _ in pairs))
     command = ["bash", "-euc", script] if kind == "sh" else [sys.executable, "-c", script]
     with TemporaryDirectory() as programs:
         Path(programs, "geminga").symlink_to(BINARY)
-        variables = environment({"PATH": f"{programs}:{os.environ['PATH']}"})
+        variables = environment({"PATH": f"{programs}:{os.environ['PATH']}"} | (settings or {}))
         done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE, cwd=folder, env=variables)
     assert done.returncode == 0, done.stderr
     for (code, expected), printed in zip(pairs, done.stdout.split(MARK), strict=False):

@@ -58,7 +58,7 @@ def test_bad_values_are_refused_by_name(values, cause):
 
 def test_each_role_has_a_budget_of_one_pod(resources):
     budgets = [it["spec"] for it in of_kind(resources, "PodDisruptionBudget").values()]
-    assert len(budgets) == len(workloads(resources)) == 4
+    assert len(budgets) == len(workloads(resources)) == 5
     for workload in workloads(resources).values():
         pod = workload["spec"]["template"]["metadata"]
         assert [it["maxUnavailable"] for it in budgets if selects(it["selector"]["matchLabels"], pod)] == [1]
@@ -85,6 +85,7 @@ def test_each_role_is_given_only_the_secrets_that_it_needs(resources):
         "gateway": {"redis", "token-key", "all of tls"},
         "topic-owner": {"redis", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"},
         "controller": {"redis"},
+        "functions": set(),
         "storage-node": set(),
     }
 

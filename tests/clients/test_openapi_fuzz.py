@@ -6,6 +6,7 @@ TEST_FUZZ_SEED      another seed, for other requests
 
 import os
 import random
+import re
 from collections import Counter
 from contextlib import ExitStack
 from itertools import count
@@ -24,9 +25,11 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from broker import ANY_PORT, quorums, standalone
+from components import SHOUT, Component, allow, form
 from definitions import ID, posted, record
 from messages import numbered
 from program import PATIENCE, token_for
+from servers import reserved_port
 from sockets import place
 
 EXAMPLES = int(os.environ.get("TEST_FUZZ_EXAMPLES", "2"))
@@ -36,6 +39,7 @@ CHECKS = [status_code_conformance, content_type_conformance, response_schema_con
 EXPLAINED_FAILURES = {501, 503, 504}
 NUMBERS = ["1", "0", "2", "-1", str(2**31), str(2**63 - 1), str(2**64 - 1)]
 TENANT, NAMESPACE = "shop", "shop/live"
+COMPONENT = re.compile(r"/(?:admin/v3|api/v1)/(function|source|sink)s/.*\{name}")
 # Chance hardly ever makes a body that these accept, so their first request has one. By the end of their path.
 FIRST_BODIES = {
     "/persistence": quorums(1, 1, 1),
@@ -49,7 +53,8 @@ FIRST_BODIES = {
 class World:
     """A broker with something of every kind in it, and the names by which requests reach those."""
 
-    def __init__(self, folder, key):
+    def __init__(self, folder, key, closed_address):
+        self.closed_address = closed_address
         self.folders, self.key = (folder / str(number) for number in count()), key
         self.token, self.running = token_for(key, "admin"), ExitStack()
 
@@ -100,12 +105,28 @@ class World:
             "ledger": [str(place(ids[0])["ledgerId"])],
             "version": ["0", *NUMBERS],
             "partition": ["0", *NUMBERS],
+            "instance": ["0", *NUMBERS],
         }
+
+    def deploy(self, kind):
+        """A component named `own`. A connector finds nothing at its destination."""
+        configs = {"url": f"postgres://ada@{self.closed_address}/shop"}
+        inputs = {"inputs": [f"{NAMESPACE}/in"]}
+        code, config = {
+            "function": (SHOUT, inputs),
+            "sink": (None, inputs | {"sinkType": "postgres", "configs": configs | {"table": "t"}}),
+            "source": (None, {"sourceType": "postgres", "configs": configs | {"slot": "s", "publication": "p"}}),
+        }[kind]
+        allow(self.broker, self.closed_address)
+        config |= {"topicName": f"{NAMESPACE}/out"} if kind == "source" else {}
+        component = Component(self.broker, kind, "own", NAMESPACE).create(code, **config)
+        if code:
+            assert self.broker.request("POST", f"{component.path}/state/team", *form({"state": {"numberValue": 1}})).status == 204
 
     def aim(self, case, chance, is_first):
         """Generated names hardly ever exist, so most are replaced with ones that do."""
         for parameter in case.path_parameters:
-            names = self.names.get(parameter, NUMBERS)
+            names = ["own"] if parameter == "name" and COMPONENT.match(case.path) else self.names.get(parameter, NUMBERS)
             if is_first:
                 needs_partitions = "partition" in case.path or "/schemas/" in case.path
                 name = "split" if parameter == "topic" and needs_partitions else names[0]
@@ -184,12 +205,13 @@ class Fuzzer:
         # Clearing a policy is much quicker than making the tenant again.
         has_other_ending = operation.path.endswith(("}", "partitions", "schema", "properties"))
         is_policy = "{tenant}" in operation.path and {"get", "delete"} <= set(siblings) and not has_other_ending
-        has_changed = False
+        if has_changed := bool(component := COMPONENT.match(operation.path)):
+            world.deploy(component[1])
         for index, case in enumerate(case for mode in GenerationMode for case in cases_of(operation, mode)):
             world.aim(case, chance, index == 0)
             if not self.send(case) or method == "GET":
                 continue
-            has_changed = not is_policy
+            has_changed |= not is_policy
             if "get" in list(siblings):
                 # What was just stored must come back as documented too.
                 self.send(siblings["GET"].Case(path_parameters=case.path_parameters))
@@ -204,8 +226,7 @@ class Fuzzer:
 @pytest.mark.long
 def test_no_request_gets_a_500_or_an_answer_that_the_document_lacks(tmp_path, key):
     set_hypothesis_home_dir(tmp_path / "hypothesis")
-    world = World(tmp_path, key)
-    with world.running, requests.Session() as session:
+    with reserved_port() as port, (world := World(tmp_path, key, f"127.0.0.1:{port}")).running, requests.Session() as session:
         session.trust_env = False
         world.restart()
         config = schemathesis.Config.from_dict({"generation": {"with-security-parameters": False}})

@@ -84,3 +84,10 @@ def test_replication_checks_what_crosses_its_proxy_and_leaves_no_files(tmp_path)
     report = output_of("perf", "replication", *flags, patience=3 * PATIENCE).decode()
     assert re.search(r"kept +\d.*\nack lag +\d", report), report
     assert list(tmp_path.iterdir()) == []
+
+
+def test_functions_checks_what_each_way_has_passed_on_and_leaves_no_files(tmp_path):
+    flags = ["--total", "1MiB", "--rounds", 1, "--scratch-dir", tmp_path]
+    report = output_of("perf", "functions", *flags, patience=3 * PATIENCE).decode()
+    assert re.fullmatch(r"plain client +\d.*\n(\w+_ONCE +\d.* %\n){2}", report), report
+    assert list(tmp_path.iterdir()) == []

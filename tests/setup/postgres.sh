@@ -26,7 +26,7 @@ create_postgres_data() {
 run_postgres() {
     cd "$scratch/postgres" &&
         exec "${as_postgres[@]}" "$postgres_bin/postgres" -D data -p "$1" -c listen_addresses=127.0.0.1 \
-            -c unix_socket_directories= -c fsync=off -c max_connections=500
+            -c unix_socket_directories= -c fsync=off -c max_connections=500 -c wal_level=logical
 }
 
 # Asks its own file, since whatever answers on the port might be another server.

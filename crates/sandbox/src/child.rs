@@ -72,7 +72,8 @@ fn attempt(
 ) -> Result<Outcome, Failure> {
     host.borrow_mut().begin_call(time, has_message);
     let called = call();
-    let (is_overdue, outcome) = (host.borrow().is_overdue(), host.borrow_mut().end_call());
+    let is_overdue = host.borrow().is_overdue();
+    let outcome = host.borrow_mut().end_call();
     let (mut reason, is_fatal) = match called {
         _ if is_overdue => (format!("it ran for longer than its limit of {} ms", time.as_millis()), true),
         Ok(()) => return Ok(outcome),

@@ -59,6 +59,15 @@ controller:
     requests: { cpu: 100m, memory: 512Mi }
     limits: { memory: 512Mi }
 
+# The workers that run functions and connectors. Their `memory` is shared out between instances.
+functions:
+  replicas: 2
+  memory: 512MiB
+  resources:
+    requests: { cpu: 100m, memory: 1Gi }
+    limits: { memory: 1Gi }
+  gateway: "" # https://...; by default they reach the gateways inside the cluster, without TLS
+
 storage:
   replicas: 3
   memory: 1GiB

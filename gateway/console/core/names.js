@@ -1,4 +1,4 @@
-// Tenants, namespaces and topics, each with its paths in the API and its link in the console.
+// Tenants, namespaces, topics and components, each with its paths in the API and its link in the console.
 
 export const PARTITIONS_MAX = 1024;
 export const WORD_HELP = "Letters, digits and - _ = : .";
@@ -93,5 +93,22 @@ export class Topic {
       api: `${this.api}/subscriptions/${segment(name)}`,
       link: `${this.link}/subscriptions/${segment(name)}`,
     };
+  }
+}
+
+/** A function, a source or a sink. */
+export class Component {
+  static KINDS = ["function", "source", "sink"];
+
+  /** @param {string} kind @param {Namespace} namespace @param {string} local */
+  constructor(kind, namespace, local) {
+    this.kind = kind;
+    this.title = kind[0].toUpperCase() + kind.slice(1);
+    this.namespace = namespace;
+    this.local = local;
+    const path = `${kind}s/${namespace.path}/${segment(local)}`;
+    this.admin = `/admin/v3/${path}`;
+    this.api = `/api/v1/${path}`;
+    this.link = `#/${path}`;
   }
 }

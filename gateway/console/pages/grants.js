@@ -21,6 +21,13 @@ const ACTIONS = [
   ["produce", "Publish messages."],
   ["consume", "Read messages, and create, skip, reset and delete subscriptions."],
 ];
+/** @type {[action: string, help: string][]} */
+const NAMESPACE_ACTIONS = [
+  ...ACTIONS,
+  ["functions", "Deploy JavaScript that runs with this role’s rights."],
+  ["sources", "Deploy connectors that publish."],
+  ["sinks", "Deploy connectors that write elsewhere."],
+];
 
 export function unguardedCard() {
   const advice = "Whoever can connect may do everything, so no right would be enforced. To change that, give it a key:";
@@ -31,9 +38,10 @@ export function unguardedCard() {
 /** @param {Page} page @param {string} path @param {Grant} [grant] */
 function editGrant(page, path, grant) {
   const role = textField("Role", { required: true, help: "With * at its start or end, it stands for all that match." });
+  const usual = path.startsWith("/admin/v2/namespaces/") ? NAMESPACE_ACTIONS : ACTIONS;
   // Pulsar's other actions are kept if they are there.
-  const others = (grant?.actions ?? []).filter((action) => !ACTIONS.some(([known]) => known === action));
-  const choices = [...ACTIONS, ...others.map((action) => /** @type {[string]} */ ([action]))];
+  const others = (grant?.actions ?? []).filter((action) => !usual.some(([known]) => known === action));
+  const choices = [...usual, ...others.map((action) => /** @type {[string]} */ ([action]))];
   const actions = checksField("It may", choices, grant?.actions ?? []);
   return ask({
     title: grant ? "Edit the grant" : "New grant",

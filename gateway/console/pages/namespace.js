@@ -7,6 +7,7 @@ import { ask } from "../ui/dialog.js";
 import { menuButton } from "../ui/menu.js";
 import { name } from "../ui/parts.js";
 import { tabbedView } from "../ui/view.js";
+import { componentsCard } from "./component/list.js";
 import { grantsCard } from "./grants.js";
 import { topicsCard } from "./topics.js";
 
@@ -17,6 +18,7 @@ import { topicsCard } from "./topics.js";
 /** @type {Tab<{page: Page, namespace: Namespace}>[]} */
 const TABS = [
   { title: "Topics", path: "", content: ({ page, namespace }) => topicsCard(page, namespace.tenant, namespace) },
+  { title: "Functions", path: "functions", content: ({ page, namespace }) => componentsCard(page, namespace) },
   { title: "Policies", path: "policies", content: ({ page, namespace }) => policyCards(page, "namespace", namespace) },
   { title: "Grants", path: "grants", content: ({ page, namespace }) => grantsCard(page, namespace) },
 ];
@@ -25,7 +27,7 @@ const TABS = [
 const deleteNamespace = (namespace) =>
   ask({
     title: "Delete this namespace?",
-    text: [name(namespace.name), " is deleted with all its topics and messages. This cannot be undone."],
+    text: [name(namespace.name), " is deleted with all its topics, messages and functions. This cannot be undone."],
     verb: "Delete namespace",
     isDangerous: true,
     typeToConfirm: namespace.local,

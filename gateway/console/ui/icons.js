@@ -11,6 +11,7 @@ const PATHS = {
   bundles: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",
   check: `${RING}M5.3 8.2l1.9 1.9 3.5-3.9`,
   close: "M4 4l8 8M12 4l-8 8",
+  code: "M5 4.5 1.5 8 5 11.5M11 4.5 14.5 8 11 11.5M9.3 3 6.7 13",
   copy: "M5.5 5.5h8v8h-8zM10.5 5.5v-3h-8v8h3",
   down: "M8 3v10M4.5 9.5 8 13l3.5-3.5",
   info: `${RING}M8 7.5V11M8 5v.01`,

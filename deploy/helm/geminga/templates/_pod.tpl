@@ -90,7 +90,7 @@ readinessProbe:
 - name: GEMINGA_METADATA
   valueFrom:
     secretKeyRef: {{ toJson $secrets.metadata }}
-{{- if and $secrets.redis (ne .role "storage-node") }}
+{{- if and $secrets.redis (not (has .role (list "storage-node" "functions"))) }}
 - name: GEMINGA_REDIS
   valueFrom:
     secretKeyRef: {{ toJson $secrets.redis }}

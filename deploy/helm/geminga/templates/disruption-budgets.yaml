@@ -1,4 +1,4 @@
-{{- range list "gateway" "topic-owner" "controller" "storage-node" }}
+{{- range list "gateway" "topic-owner" "controller" "functions" "storage-node" }}
 {{- $role := dict "root" $ "role" . }}
 ---
 apiVersion: policy/v1

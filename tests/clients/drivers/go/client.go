@@ -6,6 +6,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/crypto"
 	"github.com/apache/pulsar-client-go/pulsaradmin"
+	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/admin/config"
 )
 
 type Root struct{}
@@ -17,11 +18,13 @@ type ClientOptions struct {
 	Trust       string
 	Certificate string
 	Key         string
+	Version     config.APIVersion // Of the admin routes.
 }
 
 func (Root) Admin(url string, o ClientOptions) (pulsaradmin.Client, error) {
 	return pulsaradmin.NewClient(&pulsaradmin.Config{
 		WebServiceURL:                 url,
+		PulsarAPIVersion:              o.Version,
 		TokenFile:                     o.TokenFile,
 		TLSTrustCertsFilePath:         o.Trust,
 		TLSCertFile:                   o.Certificate,
