@@ -40,7 +40,8 @@ channels:
           properties:
             producerName: { type: string, description: One producer of a name can be connected at a time. }
             deduplicate: { type: boolean, default: false, description: Needs a producerName. }
-            initialSequenceId: { type: integer, minimum: -1, description: The first message gets this plus one. }
+            closeOnRefusal: { type: boolean, default: false, description: Store nothing after a message that is refused. }
+        initialSequenceId: { type: integer, minimum: -1, description: The first message gets this plus one. }
             sendTimeoutMillis: { type: integer, minimum: 0, default: 30000, description: 0 is no limit. }
             messageRoutingMode:
               enum: [SinglePartition, RoundRobinPartition, CustomPartition]

@@ -11,8 +11,9 @@ use geminga_protocol::Timestamp;
 use serde::de::DeserializeOwned;
 
 use crate::{
+    arrival::Arrival,
     error::{ApiError, ApiResult},
-    tenants::{Arrival, Tenant},
+    tenants::Tenant,
 };
 
 const BODY_BYTES_MAX: usize = 1 << 20;

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod arrival;
 mod audit;
 mod bookmarks;
 mod error;

@@ -2,15 +2,22 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use geminga_metadata::{CatalogueError, TopicRecord};
 use geminga_protocol::{FRAME_SLACK_BYTES, Policies, Timestamp, TopicName, limit};
 use geminga_schema::{Rules, SchemaError};
 
-use crate::Context;
+use crate::{
+    Context,
+    error::{ApiError, ApiResult},
+};
 
 pub(crate) const ENCRYPTION_REQUIRED: &str = "the namespace takes only encrypted messages (encryptionRequired)";
 const NO_DELAYS: &str = "a non-persistent topic keeps nothing, so it cannot delay a message";
 pub(crate) const NO_DEDUPLICATION: &str = "a non-persistent topic keeps nothing, so it cannot know a repeat";
+
+/// Pulsar's default, for the protocols in which the gateway keeps the time.
+pub(crate) const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Left in a frame for the command that delivers an entry.
 const COMMAND_BYTES: usize = 2 << 10;
@@ -107,6 +114,12 @@ impl Context {
 
     pub(crate) fn requires_encryption(&self, topic: &TopicName) -> bool {
         self.map().view().policy_of(topic, &Policies::ENCRYPTION_REQUIRED) == Some(true)
+    }
+
+    /// For a producer over HTTP or WebSocket that does not encrypt.
+    pub(crate) fn admit_unencrypted(&self, topic: &TopicName) -> ApiResult<()> {
+        let refusal = || ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED);
+        (!self.requires_encryption(topic)).then_some(()).ok_or_else(refusal)
     }
 
     pub(crate) fn schema_rules(&self, topic: &TopicName) -> Rules {

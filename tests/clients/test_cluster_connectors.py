@@ -28,10 +28,11 @@ from servers import Database, new_bucket, objects_in
 
 pytestmark = pytest.mark.long
 
+MIRROR = {"table": "copy", "format": "change", "sourceTable": "public.orders"}
 SIGNING_KEY = b"a key for the tests"
 # Too random to be compressed into its row.
 LARGE_TEXT = "(SELECT string_agg(md5(n::text || id), '') FROM generate_series(1, 300) n)"
-ORDERS = "(id bigint PRIMARY KEY, total numeric, note text NOT NULL, paid boolean, tags int[], extra jsonb, at timestamptz)"
+ORDERS = "(id int8 PRIMARY KEY, total numeric, note text NOT NULL, paid bool, tags int[], more jsonb, at timestamptz)"
 
 
 class Postgres(Database):
@@ -57,16 +58,18 @@ class Postgres(Database):
         return self.psql(f"SELECT md5(t::text), id FROM {table} t ORDER BY id")
 
     def drop_slot(self):
-        gone = f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{self.slot}'"
-        self.psql(f"DO $$ BEGIN LOOP BEGIN {gone.replace('SELECT', 'PERFORM')}; RETURN; "
-                  "EXCEPTION WHEN object_in_use THEN PERFORM pg_sleep(0.05); END; END LOOP; END $$")  # fmt: skip
+        """Waits until no source is looking into it."""
+        self.psql(f"""DO $$ BEGIN LOOP BEGIN
+            PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{self.slot}';
+            RETURN; EXCEPTION WHEN object_in_use THEN PERFORM pg_sleep(0.05); END; END LOOP; END $$""")
 
 
 @pytest.fixture
 def shop():
     """Has the published table orders, and an empty one like it."""
     shop = Postgres.create()
-    shop.psql(f'CREATE TABLE orders {ORDERS}; CREATE TABLE copy {ORDERS}; CREATE PUBLICATION "All Orders" FOR TABLE orders')
+    shop.psql(f"CREATE TABLE orders {ORDERS}; CREATE TABLE copy {ORDERS}")
+    shop.psql('CREATE PUBLICATION "All Orders" FOR TABLE orders')
     yield shop
     shop.drop_slot()
 
@@ -119,14 +122,15 @@ def test_changes_reach_a_table_s3_and_a_webhook_exactly_through_workers_that_are
     workers = {it.banner[-1]: it for it in [cluster.launch("functions", "--memory=1GiB") for _ in range(2)]}
     # A trigger shows a batch that is written twice, which upserts would hide.
     shop.psql("""CREATE TABLE writes (id bigint);
-        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO writes VALUES (NEW.id); RETURN NULL; END';
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+            INSERT INTO writes VALUES (NEW.id); RETURN NULL; END';
         CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON copy FOR EACH ROW EXECUTE FUNCTION note()""")
     with webhook_server() as hook:
         allow(broker, shop.address, s3_address(), hook.address)
         config = {"inputs": [changes.name], "output": numbered.name, "inputType": "json", "parallelism": 2}
         function = deploy_function(broker, "number", NUMBERING, **config, **ONCE)
         sinks = [
-            shop.sink(broker, numbered, {"table": "copy", "format": "change"}, **ONCE),
+            shop.sink(broker, numbered, MIRROR, **ONCE),
             s3_sink(broker, numbered, bucket, s3_address(), {"maxBytes": 100_000, "maxSeconds": 1}, **ONCE),
             webhook_sink(broker, numbered, hook, retainKeyOrdering=True),
         ]
@@ -219,7 +223,9 @@ def test_a_function_waits_for_a_worker_with_room_and_moves_when_that_stops(clust
     large = cluster.launch("functions", "--gateway", broker.url)
     function.wait_until_running()
     small.stop()
-    eventually(lambda: [(it["workerId"], it["running"]) for it in function.instances()] == [(large.banner[-1], True)] * 2)
+    eventually(
+        lambda: [(it["workerId"], it["running"]) for it in function.instances()] == [(large.banner[-1], True)] * 2
+    )
     assert function.trigger("hi") == "hi"
 
 
@@ -227,7 +233,7 @@ def test_a_function_waits_for_a_worker_with_room_and_moves_when_that_stops(clust
 def test_a_table_is_mirrored_with_every_type_large_unchanged_columns_new_keys_and_truncation(broker, shop, identity):
     shop.psql(f"ALTER TABLE orders REPLICA IDENTITY {identity}")
     changes = broker.topic("changes")
-    sink = shop.sink(broker, changes, {"table": "copy", "format": "change"})
+    sink = shop.sink(broker, changes, MIRROR)
     shop.source(broker, changes).wait_until_running()
     shop.psql(f"""INSERT INTO orders (id, note) VALUES (1, 'gone'); TRUNCATE orders;
         INSERT INTO orders SELECT id, 12345678901234567890.123456789, {LARGE_TEXT}, true, '{{1,NULL}}',
@@ -241,9 +247,13 @@ def test_a_table_is_mirrored_with_every_type_large_unchanged_columns_new_keys_an
     sink.drain(changes)
     assert (shop.rows("copy"), sink.failures()) == (shop.rows("orders"), [])
     events = [json.loads(it["payload"]) for it in messages]
-    assert " ".join(it["op"] for it in events) == "insert truncate insert insert insert update delete update update update"
+    assert (
+        " ".join(it["op"] for it in events) == "insert truncate insert insert insert update delete update update update"
+    )
     assert (messages[5]["key"], events[2]["key"]) == ('public.orders{"id":"2"}', {"id": "9007199254740993"})
-    assert (events[5]["unchanged"], "note" in events[5]["after"]) == (([], True) if identity == "FULL" else (["note"], False))
+    assert (events[5]["unchanged"], "note" in events[5]["after"]) == (
+        ([], True) if identity == "FULL" else (["note"], False)
+    )
 
 
 def test_what_a_slot_gives_again_is_not_published_again_and_a_lost_slot_is_reported(broker, shop):
@@ -263,23 +273,47 @@ def test_what_a_slot_gives_again_is_not_published_again_and_a_lost_slot_is_repor
     source.order("restart")
     source.wait_for(lambda it: "is gone" in it["error"])
     # As after a crash of Postgres, which saves a slot's place only now and then.
-    shop.psql(f"SELECT pg_copy_logical_replication_slot('{earlier}', '{shop.slot}'), pg_drop_replication_slot('{earlier}')")
+    shop.psql(f"SELECT pg_copy_logical_replication_slot('{earlier}', '{shop.slot}')")
+    shop.psql(f"SELECT pg_drop_replication_slot('{earlier}')")
     shop.psql("DELETE FROM orders WHERE id = 0")
     source.wait_for(lambda it: it["numWritten"] == 1)
     assert changes.entries() == 12002
 
 
 def test_rows_are_upserted_and_only_the_bad_ones_become_dead_letters(broker, shop):
-    shop.psql('CREATE TABLE "Odd #table" (id int, "a ""b" text NOT NULL, n int CHECK (n > 0), twice int GENERATED ALWAYS AS (2 * n) STORED)')
+    shop.psql("""CREATE TABLE "Odd #table" (
+        id int, "a ""b" text NOT NULL, n int CHECK (n > 0), twice int GENERATED ALWAYS AS (2 * n) STORED)""")
     rows, letters = broker.topic("rows"), broker.topic("table-DLQ")
     sink = shop.sink(broker, rows, {"table": '"Odd #table"', "keys": ["id"]}, maxMessageRetries=0)
-    good = [{"id": 1, 'a "b': "'); DROP TABLE orders; --", "n": 1}, {"id": 2, 'a "b': "x"}, {"id": 1, "n": 5, "twice": 0}]
+    good = [
+        {"id": 1, 'a "b': "'); DROP TABLE orders; --", "n": 1},
+        {"id": 2, 'a "b': "x"},
+        {"id": 1, "n": 5, "twice": 0},
+    ]
     bad = [{"id": 3, 'a "b': "", "n": -1}, {"id": 4, "n": 1}, {"id": 5, "other": 1}, {"n": 1}, {"id": "x"}, "text"]
     publish_texts(rows, [("", json.dumps(it)) for it in [*good[:2], *bad, good[2]]])
     sink.drain(rows)
     assert shop.psql('SELECT * FROM "Odd #table" ORDER BY id') == "1|'); DROP TABLE orders; --|5|10\n2|x||\n"
     assert [json.loads(it["payload"]) for it in read_texts(letters)] == bad
     assert "check constraint" in read_texts(letters, 1)[0]["properties"]["geminga.error"]
+
+
+def test_partial_rows_fit_domains_identities_and_included_columns_and_another_table_s_change_is_kept_out(broker, shop):
+    shop.psql("""CREATE DOMAIN word AS text NOT NULL; CREATE TABLE words (
+        id int, n int, word word, serial int GENERATED ALWAYS AS IDENTITY, PRIMARY KEY (id) INCLUDE (n))""")
+    changes, configs = broker.topic("changes"), {"table": "words", "format": "change"}
+    sink = shop.sink(broker, changes, configs, maxMessageRetries=0)
+    own = [{"op": "insert", "after": {"id": id, "n": 1, "word": "w", "serial": id}} for id in [1, 2]]
+    own += [{"op": "update", "after": {"id": 1, "n": 2, "serial": 1}}, {"op": "delete", "key": {"id": 2}}]
+    stray = json.dumps({"op": "truncate", "schema": "public", "table": "other"})
+    publish_texts(changes, [*(("", json.dumps(it | {"table": "words"})) for it in own), ("", stray)])
+    sink.drain(changes)
+    assert broker.topic("table-DLQ").contents() == [stray.encode()]
+    sink.update(configs=sink.get()["configs"] | {"sourceTable": "words"})
+    sink.wait_until_running()
+    changes.publish(stray.encode())
+    sink.drain(changes)
+    assert (shop.psql("SELECT * FROM words"), broker.topic("table-DLQ").entries()) == ("1|2|w|1\n", 1)
 
 
 def test_objects_roll_by_size_and_by_time_and_wait_for_a_store_that_is_away(broker):
@@ -312,7 +346,9 @@ def test_a_webhook_is_signed_is_tried_again_under_one_id_and_follows_no_redirect
         sink.drain(topic)
     assert [status for *_, status in hook.calls] == [500, 429, 200, 307, 307, 307]
     assert list(Counter(headers["webhook-id"] for headers, *_ in hook.calls).values()) == [3, 3]
-    assert all(is_signed(headers, body) and headers["Authorization"] == "Bearer hush" for headers, body, _ in hook.calls)
+    assert all(
+        is_signed(headers, body) and headers["Authorization"] == "Bearer hush" for headers, body, _ in hook.calls
+    )
     shown = [unquote(hook.calls[0][0][f"geminga-{it}"]) for it in ["topic", "key", "properties"]]
     assert shown == [topic.name, "line\r\nX-Forged: é", '{"region":"eu"}']
     assert broker.topic("hook-DLQ").contents() == [b"moved"]

@@ -46,7 +46,9 @@ def test_a_cluster_exports_what_the_alerts_the_dashboard_and_the_manual_name(clu
         f"tenants update public -c {cluster.name},away",
         f"namespaces set-clusters public/default -c {cluster.name},away",
     )
-    node, owner, controller, worker = (Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], *roles])
+    node, owner, controller, worker = (
+        Broker(None, f"http://{cluster.address(f'{it}-http')}") for it in [NODES[0], *roles]
+    )
     deploy_function(gateway, "shout", SHOUT, inputs=["quiet"])
     eventually(lambda: scrape(worker)['function_instances{state="running"}'] == 1)
     eventually(lambda: scrape(owner).get('namespace_backlog_entries{namespace="public/default"}') == 2)

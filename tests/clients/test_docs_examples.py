@@ -18,7 +18,8 @@ MARK = "-- end of an example --"
 
 
 @pytest.mark.parametrize(
-    ("page", "kind"), [("delivery.md", "sh"), ("delivery.md", "python"), ("functions.md", "sh"), ("http.md", "sh"), ("storage.md", "sh")]
+    ("page", "kind"),
+    [("delivery.md", "sh"), ("delivery.md", "python"), ("functions.md", "sh"), ("http.md", "sh"), ("storage.md", "sh")],
 )
 def test_each_prints_what_the_page_says(start_broker, tmp_path, page, kind):
     broker, pairs = start_broker(), examples(ROOT / "docs" / page, kind)

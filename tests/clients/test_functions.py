@@ -148,6 +148,38 @@ def test_a_failing_message_holds_back_only_its_key_and_then_becomes_a_dead_lette
     assert texts(output, 4)[-1] == "a1"
 
 
+def test_an_output_that_a_policy_refuses_is_not_hidden_by_a_later_one(broker, deploy, topics):
+    source, output, _ = topics
+    function = deploy("export default (input) => input", **ONCE)
+    function.trigger("first")
+    broker.write("POST", f"{output.path}/maxMessageSize", 10)
+    publish_texts(source, [("", "more than ten bytes"), ("", "short")])
+    function.wait_for(lambda it: "maxMessageSize" in it["error"])
+    broker.write("DELETE", f"{output.path}/maxMessageSize")
+    function.drain(source)
+    assert texts(output) == ["first", "more than ten bytes", "short"]
+
+
+def test_a_dead_letter_leaves_out_the_properties_that_do_not_fit_beside_its_error(deploy, topics):
+    source, _, letters = topics
+    function = deploy(
+        "export default () => { throw 'x'.repeat(2000) }", maxMessageRetries=0, deadLetterTopic=letters.name
+    )
+    source.producer().publish(b"a", properties={"large": "x" * 64_000, "small": "kept"})
+    function.drain(source)
+    (properties,) = (it["properties"] for it in read_texts(letters))
+    assert ("large" in properties, properties["small"], properties["geminga.propertiesLeftOut"]) == (False, "kept", "1")
+
+
+def test_at_most_once_finishes_what_it_has_acknowledged_before_it_stops(deploy, topics):
+    code = "export default (input) => { for (const end = Date.now() + 20; Date.now() < end; ); return input }"
+    function = deploy(code, processingGuarantees="ATMOST_ONCE", retainOrdering=True)
+    publish_texts(topics[0], [("", str(number)) for number in range(25)])
+    function.drain(topics[0])
+    function.order("stop")
+    assert texts(topics[1], 25) == [str(number) for number in range(25)]
+
+
 def test_at_most_once_acknowledges_first_and_never_tries_again(deploy, topics):
     code = "export default (input) => { while (input === 'hang'); return input.length > 3 ? null.x : input }"
     function = deploy(code, processingGuarantees="ATMOST_ONCE", retainOrdering=True, timeoutMs=60_000)
@@ -171,6 +203,8 @@ ABUSES = {
     "for (;;) context.publish('flood', 'x'.repeat(1e5));": "at most 16 MiB of outputs",
     "for (let n = 0; ; n++) context.incrCounter(n);": "the use of 1000 keys",
     "context.publish('nowhere/none/topic', '');": "does not exist",
+    "context.publish('far', '', { deliverAfterMs: Infinity });": "finite number",
+    "context.publish('wide', '', { properties: { a: 'x'.repeat(7e4) } });": "bytes of keys and properties",
     "return 'x'.repeat(6 << 20);": "has more than 5242880 bytes",
     "return new Promise(() => {});": "awaits what can never happen",
     "return import('fs');": "could not load module",
@@ -208,7 +242,9 @@ def test_a_sandbox_is_confined_is_replaced_when_it_dies_and_ends_with_its_worker
     (sandbox,) = sandboxes_of(broker.process)
     assert (sandbox / "environ").read_text() == "TZ=UTC\0"
     assert "Seccomp:\t2" in (sandbox / "status").read_text()
-    assert sorted(it.readlink().name.split(":")[0] for it in (sandbox / "fd").iterdir()) == ["null"] * 2 + ["socket"] * 2
+    assert (
+        sorted(it.readlink().name.split(":")[0] for it in (sandbox / "fd").iterdir()) == ["null"] * 2 + ["socket"] * 2
+    )
     os.kill(int(sandbox.name), signal.SIGKILL)
     assert function.trigger("again") == "1"
 
@@ -266,7 +302,9 @@ def test_instances_stop_start_and_share_the_keys(deploy, topics):
     source, output, _ = topics
     function = deploy("export default (input, { instance }) => instance", parallelism=2, **ONCE)
     function.order("1/stop")
-    wait_until(lambda: [(it["running"], it["stopped"]) for it in function.instances()] == [(True, False), (False, True)])
+    wait_until(
+        lambda: [(it["running"], it["stopped"]) for it in function.instances()] == [(True, False), (False, True)]
+    )
     publish_texts(source, [(str(key), "") for key in range(40)])
     assert texts(output, 5) == ["0"] * 5
     assert source.backlog(function.subscription) > 0
@@ -294,6 +332,10 @@ def test_a_function_has_its_owner_s_rights_as_they_are_now_and_its_tenant_s_limi
     assert function.trigger("ok") == "ok"
     assert '"coder" may not do this' in wait_until(function.failures, pause=0.05)[0]
     assert broker.read("/namespaces/public/private/topics") == []
+    broker.write("POST", "/namespaces/public/private/permissions/coder", ["produce"])
+    broker.topic("letters", "public/private").publish(b"")
+    function.update(deadLetterTopic="public/private/letters")
+    assert broker.topic("letters", "public/private").subscriptions() == []
     assert "maxFunctionMemoryPerTenantInMB" in function.upload("PUT", parallelism=64).reason()
 
     broker.write("POST", grant, ["functions"])

@@ -121,12 +121,17 @@ class World:
         config |= {"topicName": f"{NAMESPACE}/out"} if kind == "source" else {}
         component = Component(self.broker, kind, "own", NAMESPACE).create(code, **config)
         if code:
-            assert self.broker.request("POST", f"{component.path}/state/team", *form({"state": {"numberValue": 1}})).status == 204
+            assert (
+                self.broker.request("POST", f"{component.path}/state/team", *form({"state": {"numberValue": 1}})).status
+                == 204
+            )
 
     def aim(self, case, chance, is_first):
         """Generated names hardly ever exist, so most are replaced with ones that do."""
         for parameter in case.path_parameters:
-            names = ["own"] if parameter == "name" and COMPONENT.match(case.path) else self.names.get(parameter, NUMBERS)
+            names = (
+                ["own"] if parameter == "name" and COMPONENT.match(case.path) else self.names.get(parameter, NUMBERS)
+            )
             if is_first:
                 needs_partitions = "partition" in case.path or "/schemas/" in case.path
                 name = "split" if parameter == "topic" and needs_partitions else names[0]
@@ -226,7 +231,11 @@ class Fuzzer:
 @pytest.mark.long
 def test_no_request_gets_a_500_or_an_answer_that_the_document_lacks(tmp_path, key):
     set_hypothesis_home_dir(tmp_path / "hypothesis")
-    with reserved_port() as port, (world := World(tmp_path, key, f"127.0.0.1:{port}")).running, requests.Session() as session:
+    with (
+        reserved_port() as port,
+        (world := World(tmp_path, key, f"127.0.0.1:{port}")).running,
+        requests.Session() as session,
+    ):
         session.trust_env = False
         world.restart()
         config = schemathesis.Config.from_dict({"generation": {"with-security-parameters": False}})

@@ -64,30 +64,18 @@ impl Consumer {
 
     /// With a receipt number it is answered once it is durable. A reader too must acknowledge, to be sent more.
     pub fn acknowledge(&mut self, id: MessageId, receipt: Option<u64>) {
-        self.command("", id, receipt);
-    }
-
-    pub fn acknowledge_through(&mut self, id: MessageId, receipt: Option<u64>) {
-        self.command("\"type\":\"cumulativeAcknowledge\",", id, receipt);
-    }
-
-    pub fn reject(&mut self, id: MessageId, receipt: Option<u64>) {
-        self.command("\"type\":\"negativeAcknowledge\",", id, receipt);
-    }
-
-    /// For a consumer in pull mode.
-    pub fn permit(&mut self, messages: u32) {
-        self.socket.push(format!("{{\"type\":\"permit\",\"permitMessages\":{messages}}}"));
-    }
-
-    fn command(&mut self, kind: &str, id: MessageId, receipt: Option<u64>) {
         let mut frame = String::with_capacity(96);
-        frame.extend(["{", kind, "\"messageId\":\""]);
+        frame.push_str("{\"messageId\":\"");
         id.write_to(&mut frame);
         if let Some(number) = receipt {
             frame.extend(["\",\"context\":\"", &number.to_string()]);
         }
         self.socket.push(frame + "\"}");
+    }
+
+    /// For a consumer in pull mode.
+    pub fn permit(&mut self, messages: u32) {
+        self.socket.push(format!("{{\"type\":\"permit\",\"permitMessages\":{messages}}}"));
     }
 
     pub async fn close(self) -> Result<(), ClientError> {

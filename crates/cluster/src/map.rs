@@ -104,7 +104,7 @@ impl View {
     }
 
     /// The namespaces with a bundle on an active owner that is not for them, each with the owners that are.
-    pub fn misplaced(&self) -> BTreeMap<NamespaceName, Vec<MemberId>> {
+    pub(crate) fn misplaced(&self) -> BTreeMap<NamespaceName, Vec<MemberId>> {
         let active = self.active_owners();
         let misplaced = |(namespace, bundles): (&NamespaceName, &Vec<Bundle>)| {
             let allowed = self.owners_for(namespace);

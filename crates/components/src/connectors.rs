@@ -51,6 +51,8 @@ pub struct PostgresSink {
     /// If empty, those of the primary key.
     pub keys: Vec<String>,
     pub format: RowFormat,
+    /// The only one whose changes are applied.
+    pub source_table: Option<String>,
 }
 
 pub struct S3Sink {
@@ -192,18 +194,20 @@ pub(crate) fn read_sink(config: &Config, secrets: &Properties) -> Result<SinkSpe
 
 fn postgres_sink(config: &Config, secrets: &Properties) -> Result<PostgresSink, ConfigError> {
     #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
     struct Given {
         url: String,
         table: String,
         #[serde(default)]
         keys: Vec<String>,
         format: Option<String>,
+        source_table: Option<String>,
     }
-    let Given { url, table, keys, format } = own_settings(config)?;
+    let Given { url, table, keys, format, source_table } = own_settings(config)?;
     check_label("table", &table)?;
     let format = choose("configs.format", format.as_ref(), &[("row", RowFormat::Row), ("change", RowFormat::Change)])?;
-    Ok(PostgresSink { database: Database::read(&url, secrets)?, table, keys, format })
+    require(source_table.is_none() || format == RowFormat::Change, "configs.sourceTable needs the format change")?;
+    Ok(PostgresSink { database: Database::read(&url, secrets)?, table, keys, format, source_table })
 }
 
 fn s3_sink(config: &Config, secrets: &Properties) -> Result<S3Sink, ConfigError> {

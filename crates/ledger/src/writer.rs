@@ -73,10 +73,12 @@ impl LedgerWriter {
         self.send(now);
     }
 
-    /// The catalogue has the placement that was proposed.
-    pub fn handle_placed(&mut self) {
-        self.quorum.handle_placed();
-        self.send(Instant::now());
+    /// The catalogue has the placement that was proposed for a ledger, which may be another.
+    pub fn handle_placed(&mut self, ledger: LedgerId) {
+        if ledger == self.id() {
+            self.quorum.handle_placed();
+            self.send(Instant::now());
+        }
     }
 
     fn send(&mut self, now: Instant) {

@@ -114,6 +114,12 @@ impl MessageId {
         Self { position, partition, batch: None }
     }
 
+    /// Of the entry so many later in its ledger.
+    #[must_use]
+    pub fn advanced(self, entries: u64) -> Self {
+        Self { position: self.position.advanced(entries), ..self }
+    }
+
     pub fn to_data(&self) -> MessageIdData {
         MessageIdData {
             ledger_id: self.position.ledger.0,

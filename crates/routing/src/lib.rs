@@ -13,6 +13,7 @@ mod lanes;
 mod messages;
 mod outflow;
 mod owners;
+mod partitions;
 mod positions;
 mod producer;
 mod router;

@@ -64,7 +64,7 @@ export default function prepare(host, settings) {
     (topic, value, { key = ownKey, properties = {}, deliverAfterMs, ...unknown } = {}) => {
       check(typeof topic === "string", "a topic's name is a string");
       check(Object.keys(unknown).length === 0, "the options of publish are key, properties and deliverAfterMs");
-      check(deliverAfterMs === undefined || deliverAfterMs >= 0, "deliverAfterMs is a number from 0 up");
+      check((deliverAfterMs ?? 0) >= 0 && (deliverAfterMs ?? 0) < 2 ** 53, "deliverAfterMs is a finite number from 0 up");
       const texts = Object.fromEntries(Object.entries(properties).map((pair) => pair.map(textOf)));
       const keyText = key === undefined || key === null ? undefined : textOf(key);
       host.publish(topic, ...payloadOf(value), keyText, texts, deliverAfterMs);

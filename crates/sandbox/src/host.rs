@@ -21,7 +21,6 @@ const TOPICS_MAX: usize = 64;
 const KEYS_MAX: usize = 1000;
 /// What a message, a key or a line counts for beside its text.
 const ITEM_BYTES: usize = 512;
-const METADATA_BYTES_MAX: usize = 60 << 10;
 const STATE_TEXT_BYTES_MAX: usize = 1 << 20;
 const LOG_LINES_MAX: usize = 100;
 const LOG_LINE_BYTES_MAX: usize = 1024;
@@ -30,8 +29,8 @@ const LOG_LINE_BYTES_MAX: usize = 1024;
 pub(crate) enum HostError {
     #[error("one message may cause at most {0}")]
     Limit(String),
-    #[error("{0} may have at most {1} bytes")]
-    TooLarge(&'static str, usize),
+    #[error("a key's text may have at most {STATE_TEXT_BYTES_MAX} bytes")]
+    TextTooLarge,
     #[error("there is no message yet")]
     NoMessage,
     #[error(transparent)]
@@ -125,11 +124,8 @@ impl Host {
     }
 
     pub(crate) fn publish(&mut self, output: Output) -> Result<(), HostError> {
-        let properties = output.properties.iter().map(|(name, value)| name.len() + value.len() + 8);
+        let properties = output.properties.iter().map(|(name, value)| name.len() + value.len() + ITEM_BYTES / 8);
         let metadata: usize = properties.chain(output.key.iter().map(String::len)).sum();
-        if metadata > METADATA_BYTES_MAX {
-            return Err(HostError::TooLarge("a key and its properties", METADATA_BYTES_MAX));
-        }
         if self.usage.topics.len() == TOPICS_MAX && !self.usage.topics.contains(&output.topic) {
             return Err(HostError::Limit(format!("outputs to {TOPICS_MAX} topics")));
         }
@@ -167,7 +163,7 @@ impl Host {
     pub(crate) fn change(&mut self, key: String, change: StateChange) -> Result<(), HostError> {
         let bytes = change.text.as_ref().map_or(0, String::len);
         if bytes > STATE_TEXT_BYTES_MAX {
-            return Err(HostError::TooLarge("a key's text", STATE_TEXT_BYTES_MAX));
+            return Err(HostError::TextTooLarge);
         }
         self.use_key(&key)?;
         if bytes > 0 {

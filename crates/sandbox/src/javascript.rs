@@ -103,7 +103,8 @@ fn bindings<'js>(ctx: &Ctx<'js>, host: &Rc<RefCell<Host>>) -> rquickjs::Result<O
         move |ctx: Ctx<'js>, topic: String, text, is_base64, key, properties: Properties, delay: Option<f64>| {
             let (topic, payload) =
                 (topic.parse().map_err(|error| thrown(&ctx, error))?, payload_of(&ctx, text, is_base64)?);
-            let deliver_at = delay.map(|millis| Timestamp::now().after(Duration::from_millis(millis as u64)));
+            let deliver_at =
+                delay.map(|millis| Timestamp::now().after(Duration::from_millis((millis as u64).min(1 << 53))));
             let published = publishing.borrow_mut().publish(Output { topic, payload, key, properties, deliver_at });
             published.map_err(|error| thrown(&ctx, error))
         };

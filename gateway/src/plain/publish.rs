@@ -1,7 +1,5 @@
 //! Publishes a request's body as one message, and cancels one that is delayed.
 
-use std::time::Duration;
-
 use aws_lc_rs::digest::{self, SHA256};
 use axum::{
     Json,
@@ -27,8 +25,7 @@ use crate::{
     api::Api,
     error::{ApiError, ApiResult},
     extract::{Query, quoted, read_body},
-    policies::replicate_to,
-    policies::{Demands, ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
+    policies::{Demands, NO_DEDUPLICATION, SEND_TIMEOUT, replicate_to},
     rest::Last,
 };
 
@@ -47,7 +44,6 @@ const PARAMETERS: [&str; 10] = [
 ];
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const KEY_BYTES_MAX: usize = 255;
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const TIME: &str = "ISO 8601, or milliseconds since 1970.";
 
 #[derive(Serialize, ToSchema)]
@@ -173,9 +169,7 @@ async fn send(call: &Call, payload: &[u8], key: Option<HeaderValue>) -> ApiResul
         .check_payload_size(payload.len())
         .and(demands.check_entry_size(metadata.encoded_len() + payload.len()))
         .map_err(|reason| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, reason))?;
-    if demands.needs_encryption {
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
-    }
+    gateway.admit_unencrypted(topic)?;
     gateway.admit_without_schema(topic).await?;
     let spec = ProducerSpec::shared(name, Client::at(&call.address));
     let options = ProducerOptions { deduplication, send_timeout: Some(SEND_TIMEOUT), ..ProducerOptions::new(spec) };

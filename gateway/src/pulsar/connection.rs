@@ -35,8 +35,8 @@ use super::{
 use crate::{
     Gateway,
     access::Lapse,
+    arrival::Arrival,
     server::{Peer, Stream},
-    tenants::Arrival,
 };
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use geminga_protocol::{Frame, FrameError};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::client::Client;
-use crate::tenants::Arrival;
+use crate::arrival::Arrival;
 
 const QUIET_READ_BYTES: usize = 4 << 10;
 const LARGE_FRAME_BYTES: usize = 64 << 10;

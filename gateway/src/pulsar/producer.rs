@@ -12,7 +12,7 @@ use geminga_protocol::{
     },
 };
 use geminga_routing::{Deduplication, Producer, ProducerOptions, Receipt, RoutingError};
-use geminga_rpc::{DetachReason, OwnerError, ProducerSpec, PublishError, StartPosition, TopicRequest};
+use geminga_rpc::{DetachReason, OwnerError, ProducerSpec, PublishError};
 
 use super::{
     client::{Client, name, success},
@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     access::Lapse,
+    arrival::Arrival,
     policies::{Demands, ENCRYPTION_REQUIRED},
-    tenants::Arrival,
 };
 
 const INPUTS_PER_TURN: usize = 512;
@@ -337,10 +337,5 @@ async fn subscribe_first(client: &Client, topic: &TopicName, name: SubscriptionN
         let exists = client.gateway.router.subscriptions(std::slice::from_ref(topic)).await?.contains_key(&name);
         return if exists { Ok(()) } else { Err(RoutingError::from(OwnerError::NotCreated(name)).into()) };
     }
-    let request =
-        TopicRequest::CreateSubscription { name, start: StartPosition::Earliest, properties: Properties::new() };
-    match client.gateway.router.request(topic, request).await {
-        Ok(_) | Err(RoutingError::Owner(OwnerError::SubscriptionExists(_))) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
+    Ok(client.gateway.router.subscribe_each(std::slice::from_ref(topic), name, Properties::new()).await?)
 }

@@ -83,13 +83,7 @@ async fn publish_and_read(gateway: &Gateway) -> ApiResult<()> {
     let metadata =
         MessageMetadata { producer_name: name.clone(), publish_time: Timestamp::now().0, ..Default::default() };
     producer.push(0, &metadata, b"", ());
-    let id = loop {
-        producer.flush().await;
-        producer.wait().await?;
-        if let Some(receipt) = producer.next_receipt() {
-            break receipt.outcome.map_err(ApiError::internal)?;
-        }
-    };
+    let id = producer.settle().await?.ok_or_else(|| ApiError::internal("the probe got no receipt"))?;
     producer.close().await;
 
     let (subscription, kind, start) = (name.parse()?, SubscriptionType::Exclusive, StartPosition::At(id.position));

@@ -1,7 +1,5 @@
 //! Pulsar's REST producer: messages as text, encoded by a schema.
 
-use std::time::Duration;
-
 use axum::{
     Extension, Json,
     extract::{RawPathParams, Request, State},
@@ -30,7 +28,7 @@ use crate::{
     error::{ApiError, ApiResult},
     extract::{Body, number, time},
     policies::replicate_to,
-    policies::{Demands, ENCRYPTION_REQUIRED},
+    policies::{Demands, SEND_TIMEOUT},
     server::Peer,
 };
 
@@ -38,7 +36,6 @@ const PATH: &str = "/topics/persistent/{tenant}/{namespace}/{topic}";
 const MESSAGES_MAX: usize = 10_000;
 /// Beside twice the largest payload.
 const BODY_SLACK_BYTES: usize = 1 << 20;
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const FAILED: u32 = 2;
 const ENCODING: &str = "kv.encoding.type";
 const SEPARATED: &str = "SEPARATED";
@@ -230,9 +227,7 @@ async fn publish(
     let name = request.producer_name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| "RestProducer".into());
     check_label("producer", &name)?;
     gateway.router.count_partitions(&topic, false).await?;
-    if gateway.requires_encryption(&topic) {
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
-    }
+    gateway.admit_unencrypted(&topic)?;
     let codec = Codec::of(&gateway, &topic, &request).await?;
     // Requests run side by side under one name, so each attaches under its own, unless the name is to find repeats.
     let is_numbered =
@@ -298,8 +293,8 @@ async fn send(
             while let Some(Receipt { tags, outcome }) = producer.next_receipt() {
                 unanswered -= tags.len();
                 for (later, index) in (0..).zip(tags) {
-                    let id = |first: MessageId| MessageId { position: first.position.advanced(later), ..first };
-                    outcomes[index] = outcome.clone().map(id).map_err(|error| error.to_string());
+                    outcomes[index] =
+                        outcome.clone().map(|first| first.advanced(later)).map_err(|error| error.to_string());
                 }
             }
             waited?;

@@ -46,6 +46,7 @@ pub(crate) fn add_routes(api: &mut Api) {
             .details("Send `{payload, key, properties, context}`. Each is answered once it is synced to disk.")
             .query::<String>("producerName", "One producer of a name may be connected at a time.")
             .query::<bool>("deduplicate", "Leave out messages whose sequenceId is not above the last that is stored.")
+            .query::<bool>("closeOnRefusal", "Store nothing after a message that is refused, and close.")
             .query::<i64>("initialSequenceId", "The sequence id before the first.")
             .query::<u32>("sendTimeoutMillis", "30000 by default; 0 waits without limit.")
             .query::<String>("messageRoutingMode", "SinglePartition (the default) or RoundRobinPartition.")

@@ -18,13 +18,13 @@ use crate::{
     error::{ApiError, ApiResult},
     extract::Query,
     json::{CryptoAction, PayloadEncoding, encryption},
+    policies::SEND_TIMEOUT,
     subscribing::{reader_spec, rules_in, with_replication},
 };
 
 const WINDOW_MAX: u32 = 1000;
 const INT_MAX: i64 = i32::MAX as i64;
 const ACK_TIMEOUT_MIN: Duration = Duration::from_secs(1);
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const NACK_DELAY: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

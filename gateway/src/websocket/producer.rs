@@ -1,9 +1,10 @@
 //! A producer's socket.
 
-use axum::{http::StatusCode, response::Response};
-use geminga_protocol::{MessageId, Position, Timestamp, TopicName};
+use axum::response::Response;
+use geminga_protocol::{Position, Timestamp, TopicName};
 use geminga_routing::{Deduplication, Producer, Receipt};
 use serde_json::json;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
 use super::{
     frames::{Context, Incoming, for_each_frame},
@@ -17,7 +18,7 @@ use crate::{
     access::Named,
     error::{ApiError, ApiResult},
     json::{Code, Refusal, push_field},
-    policies::{ENCRYPTION_REQUIRED, NO_DEDUPLICATION},
+    policies::NO_DEDUPLICATION,
 };
 
 const SEND_ERROR: &str = "send-error";
@@ -31,9 +32,9 @@ const RECEIPT_BYTES: usize = 112;
 pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> ApiResult<Response> {
     let message_bytes_max = upgrade.gateway.config.message_bytes_max;
     let parameters = parameters::producer(&upgrade.query, upgrade.address.clone())?;
-    let gateway = upgrade.gateway.clone();
-    if parameters.encryption_keys.is_empty() && gateway.requires_encryption(&topic) {
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, ENCRYPTION_REQUIRED));
+    let (gateway, closes_on_refusal) = (upgrade.gateway.clone(), upgrade.query.flag("closeOnRefusal")?);
+    if parameters.encryption_keys.is_empty() {
+        gateway.admit_unencrypted(&topic)?;
     }
     if parameters.options.deduplication == Deduplication::Always && !topic.is_persistent() {
         return Err(ApiError::bad_request(NO_DEDUPLICATION));
@@ -49,7 +50,9 @@ pub(super) async fn open(Named(topic): Named<TopicName>, upgrade: Upgrade) -> Ap
         topic.tenant(),
         limits,
         || json!({"lastSequenceId": last_sequence_id}),
-        |socket| Box::pin(Box::new(Session { gateway, topic, socket, producer, publisher }).run()),
+        move |socket| {
+            Box::pin(Box::new(Session { gateway, topic, socket, producer, publisher, closes_on_refusal }).run())
+        },
     )
 }
 
@@ -59,6 +62,7 @@ struct Session {
     socket: Socket,
     producer: Producer<Option<Context>>,
     publisher: Publisher,
+    closes_on_refusal: bool,
 }
 
 impl Session {
@@ -117,16 +121,22 @@ impl Session {
         self.publisher.begin(Timestamp::now());
         let (mut bytes, room) = (0, self.producer.room().min(TURN_BYTES));
         while let Some(incoming) = next {
-            let Self { socket, producer, publisher, .. } = self;
+            let (Self { socket, producer, publisher, closes_on_refusal, .. }, mut is_over) = (&mut *self, false);
             let (Socket { outbox, credentials, .. }, raw) = (&mut *socket, incoming.payload.as_deref());
             let split = for_each_frame(&incoming, |frame| {
-                if let Err((Refusal { code, reason }, context)) = publisher.publish(frame, raw, producer)
+                if !is_over
+                    && let Err((Refusal { code, reason }, context)) = publisher.publish(frame, raw, producer)
                     && !credentials.take(frame, outbox)
                 {
                     outbox.push_error(SEND_ERROR, code, &reason, context.as_deref());
+                    is_over = *closes_on_refusal;
                 }
             });
+            is_over |= split.is_err() && *closes_on_refusal;
             split.unwrap_or_else(|Refusal { code, reason }| outbox.push_error(SEND_ERROR, code, &reason, None));
+            if is_over {
+                return Err(Ending::Close(CloseCode::Away, "a message was refused, and closeOnRefusal is on".into()));
+            }
             bytes += incoming.len();
             // The frame shares tungstenite's buffer, which can be used again only once the frame is gone.
             drop(incoming);
@@ -143,7 +153,7 @@ impl Session {
                 match &outcome {
                     Ok(first) => self.socket.outbox.push(RECEIPT_BYTES, |frame| {
                         frame.push_str("{\"result\":\"ok\",\"messageId\":\"");
-                        MessageId { position: first.position.advanced(index), ..*first }.write_to(frame);
+                        first.advanced(index).write_to(frame);
                         frame.push_str("\",\"errorCode\":0,\"schemaVersion\":0");
                         frame.push_str(if first.position == Position::NOWHERE { ",\"duplicate\":true" } else { "" });
                         push_field(frame, "context", context.as_deref());

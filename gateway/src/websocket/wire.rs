@@ -11,7 +11,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::tenants::{Arrival, Tenant};
+use crate::{arrival::Arrival, tenants::Tenant};
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;

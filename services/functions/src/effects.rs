@@ -94,7 +94,7 @@ impl<'a> Effects<'a> {
         })
     }
 
-    fn is_once(&self) -> bool {
+    pub(crate) fn is_once(&self) -> bool {
         self.intake.guarantee == Guarantee::EffectivelyOnce
     }
 
@@ -119,11 +119,16 @@ impl<'a> Effects<'a> {
     }
 
     /// Before the batch is processed.
-    pub(crate) async fn begin(&mut self, batch: &[Held]) -> Result<()> {
-        match self.intake.guarantee {
-            Guarantee::AtMostOnce => self.acknowledge_durably(&self.intake.subscription, &by_topic(batch)).await,
-            _ => Ok(()),
+    pub(crate) async fn begin(&mut self, batch: &mut [Held]) -> Result<()> {
+        if self.intake.guarantee == Guarantee::AtMostOnce && batch.iter().any(|held| !held.is_acknowledged) {
+            self.acknowledge(batch).await?;
+            batch.iter_mut().for_each(|held| held.is_acknowledged = true);
         }
+        Ok(())
+    }
+
+    pub(crate) async fn acknowledge(&mut self, done: &[Held]) -> Result<()> {
+        self.acknowledge_durably(&self.intake.subscription, &by_topic(done)).await
     }
 
     pub(crate) async fn apply(
@@ -133,6 +138,11 @@ impl<'a> Effects<'a> {
         state: &BTreeMap<String, StateChange>,
     ) -> Result<()> {
         if self.is_once() && !(outputs.is_empty() && state.is_empty()) {
+            for output in &outputs {
+                if let Some(reason) = self.outlet.objection(output).await? {
+                    return Err(InstanceError::Unpublishable(reason));
+                }
+            }
             let intent = self.commit(done, outputs, state, None).await?;
             self.outlet.publish(&intent.outputs, intent.first_sequence).await?;
         } else {
@@ -154,10 +164,7 @@ impl<'a> Effects<'a> {
 
     /// Once this returns, the intent is no longer needed.
     pub(crate) async fn finish(&mut self, done: &[Held]) -> Result<()> {
-        if self.is_once() {
-            self.acknowledge_durably(&self.intake.subscription, &by_topic(done)).await?;
-        }
-        Ok(())
+        if self.is_once() { self.acknowledge(done).await } else { Ok(()) }
     }
 
     /// For when no batch follows. Topics forget a producer after some hours, and would then take the outputs again.
@@ -197,6 +204,9 @@ impl<'a> Effects<'a> {
     ) -> Result<()> {
         for (topic, ids) in ids {
             let topic: TopicName = topic.parse().map_err(|error| InstanceError::Intent(format!("{error}")))?;
+            if !topic.is_persistent() {
+                continue;
+            }
             let (namespace, local, name) = (topic.namespace(), encoded(topic.local()), encoded(subscription.as_str()));
             let path = format!("/api/v1/topics/persistent/{namespace}/{local}/subscriptions/{name}/ack");
             for some in ids.chunks(IDS_PER_REQUEST) {

@@ -24,6 +24,8 @@ pub(crate) enum InstanceError {
     NoGateway(String),
     #[error("{topic}: {reason}")]
     Topic { topic: String, reason: String },
+    #[error("{0}")]
+    Unpublishable(String),
     #[error("what the last run left to finish cannot be read or written: {0}")]
     Intent(String),
     /// The other system is away, or is not as the connector needs it.

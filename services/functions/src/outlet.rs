@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use geminga_client::{ClientError, Endpoint, Outgoing, Producer};
-use geminga_protocol::{Properties, Timestamp, TopicName};
+use geminga_protocol::{FRAME_SLACK_BYTES, Properties, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -14,6 +14,12 @@ use crate::error::{InstanceError, Result};
 const PRODUCERS_KEPT: usize = 64;
 /// Nothing answers an idle producer's pings, so the gateway closes it after some minutes.
 const IDLE_TIME_MAX: Duration = Duration::from_mins(1);
+
+/// The gateway's limit on keys and properties, and what each counts for beside its text.
+const METADATA_BYTES_MAX: usize = 64 << 10;
+const PROPERTY_OVERHEAD_BYTES: usize = 12;
+/// By how much they may take a message past the largest payload.
+const SLACK_BYTES: usize = FRAME_SLACK_BYTES / 2;
 
 /// It is stored as part of an intent.
 #[derive(Serialize, Deserialize)]
@@ -31,6 +37,26 @@ impl Publication {
     pub(crate) fn new(topic: &TopicName, payload: Bytes) -> Self {
         let (key, ordering_key, properties, event_time, deliver_at) = Default::default();
         Self { topic: topic.clone(), payload, key, ordering_key, properties, event_time, deliver_at }
+    }
+
+    fn metadata_bytes(&self) -> usize {
+        let properties = self.properties.iter().map(|(name, value)| name.len() + value.len() + PROPERTY_OVERHEAD_BYTES);
+        properties.chain(self.key.iter().chain(&self.ordering_key).map(String::len)).sum()
+    }
+
+    /// Leaves out its largest properties until it is within the limit on them, and answers with how many.
+    pub(crate) fn shed_properties(&mut self, room: usize) -> usize {
+        let mut by_size =
+            Vec::from_iter(self.properties.iter().map(|(name, it)| (name.len() + it.len(), name.clone())));
+        by_size.sort_unstable();
+        let (mut excess, before) = ((self.metadata_bytes() + room).saturating_sub(METADATA_BYTES_MAX), by_size.len());
+        while excess > 0
+            && let Some((bytes, name)) = by_size.pop()
+        {
+            self.properties.remove(&name);
+            excess = excess.saturating_sub(bytes + PROPERTY_OVERHEAD_BYTES);
+        }
+        before - by_size.len()
     }
 }
 
@@ -56,26 +82,31 @@ impl Outlet {
             Some((producer, used)) if now < used + IDLE_TIME_MAX => producer,
             idle => {
                 close_all(idle.map(|(producer, _)| producer)).await;
+                // A later message would otherwise overtake one that is refused, and hide its repeat.
                 let query =
                     self.name.iter().flat_map(|name| [("producerName", name.as_str()), ("deduplicate", "true")]);
-                self.endpoint.producer(topic, &Vec::from_iter(query)).await?
+                self.endpoint.producer(topic, &Vec::from_iter(query.chain([("closeOnRefusal", "true")]))).await?
             }
         };
         Ok(&mut self.producers.entry(topic.clone()).or_insert((producer, now)).0)
     }
 
     /// Answers with why the broker would not take it, so that nothing is committed which could never be published.
-    pub(crate) async fn objection(
-        &mut self,
-        Publication { topic, payload, .. }: &Publication,
-    ) -> Result<Option<String>> {
+    pub(crate) async fn objection(&mut self, publication: &Publication) -> Result<Option<String>> {
+        let (Publication { topic, payload, .. }, metadata) = (publication, publication.metadata_bytes());
+        if metadata > METADATA_BYTES_MAX {
+            return Ok(Some(format!(
+                "an output for {topic} has more than {METADATA_BYTES_MAX} bytes of keys and properties"
+            )));
+        }
+        let bytes = payload.len() + metadata.saturating_sub(SLACK_BYTES);
         let known = self.producers.get(topic).map(|(producer, _)| producer.message_bytes_max());
         let most = match known {
             Some(most) => Ok(most),
             None => self.producer(topic).await.map(|producer| producer.message_bytes_max()),
         };
         match most {
-            Ok(most) => Ok((payload.len() > most).then(|| format!("an output for {topic} has more than {most} bytes"))),
+            Ok(most) => Ok((bytes > most).then(|| format!("an output for {topic} has more than {most} bytes"))),
             Err(ClientError::Refused { status: 400 | 403 | 404 | 412, reason }) => {
                 Ok(Some(at(topic, reason).to_string()))
             }

@@ -15,6 +15,8 @@ use crate::{
     queue::{Appetite, Held, Next, Queue},
 };
 
+/// On a dead letter whose properties did not all fit.
+const SHED: &str = "geminga.propertiesLeftOut";
 const REST_MAX: Duration = Duration::from_mins(1);
 
 /// With nothing done and no failure, some message of the batch is at fault, and a smaller batch will show which.
@@ -50,7 +52,7 @@ pub(crate) async fn process(session: &Session, intake: &Intake, mut processor: B
     session.meter.started();
     let mut line = Line { session, intake, inlet, queue: Queue::new(intake.ordering), effects };
     let mut appetite = most;
-    while !session.stopping.is_cancelled() {
+    while !session.stopping.is_cancelled() || line.queue.owes() {
         while line.inlet.has_news() {
             line.take_arrivals().await?;
         }
@@ -101,7 +103,7 @@ impl Line<'_> {
 
     /// Answers with how many are done.
     async fn work_on(&mut self, mut batch: Vec<Held>, processor: &mut (dyn Processor + '_)) -> Result<usize> {
-        self.effects.begin(&batch).await?;
+        self.effects.begin(&mut batch).await?;
         let (began, sound) = (Instant::now(), batch.iter().take_while(|held| held.fault.is_none()).count());
         let Progress { done, failure } = match sound {
             0 => Progress { done: 0, failure: batch[0].fault.clone() },
@@ -136,7 +138,7 @@ impl Line<'_> {
                 ("geminga.deliveries", held.failures.to_string()),
                 ("geminga.error", reason.into()),
             ];
-            Publication {
+            let mut letter = Publication {
                 key: input.key.clone(),
                 ordering_key: input.ordering_key.clone(),
                 properties: input
@@ -147,11 +149,17 @@ impl Line<'_> {
                     .collect(),
                 event_time: input.event_time.clone(),
                 ..Publication::new(topic, input.payload.clone())
+            };
+            if let count @ 1.. = letter.shed_properties(2 * SHED.len()) {
+                letter.properties.insert(SHED.into(), count.to_string());
             }
+            letter
         });
         let letter = letter.collect();
         let done = vec![held];
         self.effects.apply(&done, letter, &BTreeMap::new()).await?;
+        // The socket may have closed unnoticed during the retries, which would then begin again for ever.
+        self.effects.acknowledge(&done).await?;
         self.inlet.acknowledge(done).await;
         Ok(())
     }

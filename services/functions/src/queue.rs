@@ -18,6 +18,8 @@ pub(crate) struct Held {
     /// Why the broker could not deliver its content.
     pub(crate) fault: Option<String>,
     pub(crate) failures: u32,
+    /// At most once, it will not come again.
+    pub(crate) is_acknowledged: bool,
     pub(crate) bytes: usize,
     arrived: Instant,
 }
@@ -27,7 +29,7 @@ impl Held {
         let texts = input.properties.iter().flat_map(|(name, value)| [name, value]);
         let texts = texts.chain(&input.key).chain(&input.ordering_key);
         let bytes = OVERHEAD_BYTES + input.payload.len() + texts.map(String::len).sum::<usize>();
-        Self { input, fault, failures: 0, bytes, arrived }
+        Self { input, fault, failures: 0, is_acknowledged: false, bytes, arrived }
     }
 }
 
@@ -84,6 +86,11 @@ impl Queue {
         }
     }
 
+    /// Whether stopping now would lose a message.
+    pub(crate) fn owes(&self) -> bool {
+        self.ready.front().is_some_and(|held| held.is_acknowledged)
+    }
+
     pub(crate) fn rest(&mut self, held: Held, until: Instant) {
         self.blocked.extend(lane(self.ordering, &held.input).map(|lane| (lane.into(), Vec::new())));
         self.rests += 1;
@@ -100,14 +107,14 @@ impl Queue {
             self.put_back([held].into_iter().chain(followers.unwrap_or_default()));
         }
         let next_due = self.resting.keys().next().map(|(due, _)| *due);
-        let filled_at = self.ready.front().map(|first| first.arrived + linger);
+        let filled_at = self.ready.front().filter(|_| !self.owes()).map(|first| first.arrived + linger);
         if filled_at > Some(now) && self.ready.len() < messages && self.ready_bytes < bytes {
             return Next::Wait(filled_at);
         }
-        let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+        let (mut batch, mut batch_bytes, owes) = (Vec::new(), 0, self.owes());
         while batch.len() < messages
             && batch_bytes < bytes
-            && let Some(held) = self.ready.pop_front()
+            && let Some(held) = self.ready.pop_front_if(|held| held.is_acknowledged || !owes)
         {
             self.ready_bytes -= held.bytes;
             match lane(self.ordering, &held.input).and_then(|lane| self.blocked.get_mut(lane)) {

@@ -189,7 +189,7 @@ impl Appender {
     pub(crate) fn note_committed(&mut self, edit: &TopicEdit) {
         match (edit, &mut self.open) {
             (TopicEdit::Seal(id, _), _) => _ = self.unsettled.take_if(|unsettled| unsettled == id),
-            (TopicEdit::Place(id, _), Some(open)) if open.writer.id() == *id => open.writer.handle_placed(),
+            (TopicEdit::Place(id, _), Some(open)) => open.writer.handle_placed(*id),
             _ => {}
         }
     }

@@ -14,6 +14,7 @@ mod cursor;
 mod delays;
 mod dispatch;
 mod duties;
+mod fetching;
 mod figures;
 mod inbox;
 mod ledger_list;

@@ -380,7 +380,7 @@ impl<T> Consumer<T> {
     }
 
     /// The memory for what is read ahead. It shrinks as its tenant's consumers grow in number.
-    pub fn allowance(&self) -> usize {
+    fn allowance(&self) -> usize {
         self.prefetch.stake().bytes_for_each().min(PREFETCH_BYTES_MAX)
     }
 

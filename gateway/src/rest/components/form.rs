@@ -10,9 +10,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use crate::{
+    arrival::Arrival,
     error::{ApiError, ApiResult},
     extract::{quoted, read_body},
-    tenants::Arrival,
 };
 
 const FORM_BYTES_MAX: usize = 4 << 20;

@@ -1,6 +1,6 @@
 //! A component's subscriptions, which come and go with it.
 
-use geminga_auth::Need::{Consume, Produce};
+use geminga_auth::Need::Consume;
 use geminga_components::{Inputs, Intake};
 use geminga_protocol::{Properties, TopicName};
 use geminga_rpc::{StartPosition, TopicRequest};
@@ -45,7 +45,7 @@ pub(super) async fn create(gateway: &Gateway, caller: &Caller, intake: &Intake) 
         Err(error) => outcomes.push(Err(error)),
     }
     if let Some(topic) = &intake.dead_letters
-        && decide(gateway, caller, Produce, &Subject::topic(topic, None)).await.is_ok()
+        && decide(gateway, caller, Consume, &Subject::topic(topic, Some(&intake.subscription))).await.is_ok()
     {
         outcomes.push(subscribe(topic.clone(), StartPosition::Earliest).await);
     }

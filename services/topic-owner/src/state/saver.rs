@@ -150,10 +150,8 @@ impl<W> Saver<W> {
     }
 
     pub(crate) fn note_committed(&mut self, edit: &TopicEdit) {
-        if let (TopicEdit::Place(id, _), Some(writer)) = (edit, &mut self.writer)
-            && writer.id() == *id
-        {
-            writer.handle_placed();
+        if let (TopicEdit::Place(id, _), Some(writer)) = (edit, &mut self.writer) {
+            writer.handle_placed(*id);
         }
     }
 

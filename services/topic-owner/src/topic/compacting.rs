@@ -208,7 +208,7 @@ impl Topic {
     pub(super) fn note_committed_for_compaction(&mut self, edit: &TopicEdit) {
         let writer = self.compactor.job.as_mut().and_then(|job| job.writer.as_mut());
         match (edit, writer) {
-            (TopicEdit::Place(id, _), Some(writer)) if writer.id() == *id => writer.handle_placed(),
+            (TopicEdit::Place(id, _), Some(writer)) => writer.handle_placed(*id),
             (TopicEdit::SealState(id, _), _) => {
                 if let Some(view) = self.compactor.next_view.take_if(|view| view.ledger == *id) {
                     self.list.compacted.extend(view.outline.numbering.0.iter().cloned());

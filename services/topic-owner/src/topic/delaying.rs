@@ -12,7 +12,7 @@ use geminga_protocol::{EntryRun, LedgerId, Position, Timestamp};
 use geminga_rpc::{OwnerError, TopicReply};
 use tokio::time::Instant;
 
-use super::{Services, Topic, consuming::Waiter, reading::RETRY_DELAY};
+use super::{Services, Topic, reading::RETRY_DELAY, saving::Waiter};
 use crate::{
     delays::{Chunk, Run},
     inbox::{Reply, answer},
@@ -71,7 +71,7 @@ impl Topic {
 
     pub(super) fn note_committed_for_runs(&mut self, edit: &TopicEdit) {
         match (edit, &mut self.runs.writing) {
-            (TopicEdit::Place(id, _), Some((writer, _))) if writer.id() == *id => writer.handle_placed(),
+            (TopicEdit::Place(id, _), Some((writer, _))) => writer.handle_placed(*id),
             (TopicEdit::SealState(id, _), _) => {
                 self.runs.sealing.take_if(|run| run.ledger == *id).into_iter().for_each(|run| self.delays.add_run(run));
             }

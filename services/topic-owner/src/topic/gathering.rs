@@ -7,7 +7,7 @@ use geminga_protocol::{SessionId, SubscriptionName};
 use geminga_rpc::{Greeting, Holdings, OwnerError, StartPosition};
 use tokio::time::Instant;
 
-use super::{Topic, consuming::Waiter, log};
+use super::{Topic, log, saving::Waiter};
 use crate::{
     AttachmentId, Offset,
     inbox::{Arrival, answer},

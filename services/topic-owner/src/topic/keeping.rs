@@ -7,7 +7,7 @@ use geminga_metadata::TopicEdit;
 use geminga_protocol::{LedgerId, LedgerSize, Timestamp};
 use geminga_rpc::TopicReply;
 
-use super::{Topic, consuming::Waiter, reviews::Finding};
+use super::{Topic, reviews::Finding, saving::Waiter};
 use crate::{
     cursor::Cursor,
     inbox::Reply,

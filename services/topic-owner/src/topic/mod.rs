@@ -22,6 +22,7 @@ mod reading;
 mod replicating;
 mod requests;
 mod reviews;
+mod saving;
 mod shipping;
 mod stats;
 mod subscribing;
@@ -58,7 +59,6 @@ pub(crate) use self::compacted_reads::read_segment;
 use self::{
     closing::Closing,
     compacting::Compactor,
-    consuming::{UnsavedAcks, Waiter},
     dead_letters::Errand,
     delaying::Runs,
     door::Door,
@@ -72,6 +72,7 @@ use self::{
     reading::Reads,
     replicating::Replication,
     reviews::Reviews,
+    saving::{UnsavedAcks, Waiter},
 };
 use crate::{
     AttachmentId, Offset, OwnerConfig, PeerFigures, TopicFigures,

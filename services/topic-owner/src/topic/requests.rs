@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_protocol::{BatchAcks, MessageId, Position, SubscriptionName, Timestamp};
 use geminga_rpc::{DetachReason, Locator, OwnerError, Settlement, StartPosition, TopicReply, TopicRequest};
 
-use super::{Topic, closing::Purpose, compacting, consuming::Waiter, keeping::Stage, log, quotas::backlog_size};
+use super::{Topic, closing::Purpose, compacting, keeping::Stage, log, quotas::backlog_size, saving::Waiter};
 use crate::{
     inbox::{Last, Reply, answer},
     ledger_list::Extent,

@@ -13,8 +13,9 @@ pub(super) use self::sink::Table;
 pub(crate) use self::source::capture;
 use crate::error::{InstanceError, Result};
 
-/// A worker that freezes must hold no lock for long.
-const SESSION: &str = "SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = error";
+/// A worker that freezes must hold no lock for long, and what is acknowledged must have been synced.
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = error; \
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 impl From<sqlx::Error> for InstanceError {
     fn from(error: sqlx::Error) -> Self {

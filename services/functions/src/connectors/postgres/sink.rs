@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use geminga_components::PostgresSink;
-use sqlx::{AssertSqlSafe, PgConnection, query, query_as, query_scalar, raw_sql};
+use sqlx::{AssertSqlSafe, PgConnection, Row, query, query_scalar, raw_sql};
 
 use super::{
     connect,
-    steps::{Shape, Step, Steps},
+    steps::{Column, Shape, Step, Steps},
 };
 use crate::{
     connectors::within,
@@ -18,38 +18,44 @@ use crate::{
     queue::{Appetite, Held},
 };
 
-/// The classes of errors that a row causes: too many matches, bad data, a constraint, a size, and a trigger's own.
-const FAULTS_OF_ROWS: [&str; 5] = ["21", "22", "23", "54", "P0"];
+/// The classes of errors that a row causes: too many matches, bad data, a constraint, a new value for an
+/// identity, a size, and a trigger's own.
+const FAULTS_OF_ROWS: [&str; 6] = ["21", "22", "23", "428C9", "54", "P0"];
 
 pub(crate) struct Table<'a> {
     spec: &'a PostgresSink,
     connection: PgConnection,
+    /// See [`Self::secure_ids`].
+    second: Option<PgConnection>,
     timeout: Duration,
 }
 
 impl<'a> Table<'a> {
     pub(crate) async fn open(spec: &'a PostgresSink, timeout: Duration) -> Result<Self> {
-        let mut table = Self { spec, connection: connect(&spec.database).await?, timeout };
+        let mut table = Self { spec, connection: connect(&spec.database).await?, second: None, timeout };
         table.shape().await?;
         Ok(table)
     }
 
     /// Read for each batch, so that a new column can be used at once.
     async fn shape(&mut self) -> Result<Shape> {
-        let sql = "SELECT attrelid::regclass::text, attname::text, attgenerated <> '', EXISTS (SELECT FROM pg_index \
-                   WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey)) \
-                   FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let PostgresSink { table, keys, .. } = self.spec;
-        let rows: Vec<(String, String, bool, bool)> = query_as(sql).bind(table).fetch_all(&mut self.connection).await?;
-        let unfit = |reason| InstanceError::Connector(reason);
-        let name = rows.first().ok_or_else(|| unfit(format!("the database has no table {table}")))?.0.clone();
-        let columns = |is_wanted: fn(&(_, _, bool, bool)) -> bool| {
-            rows.iter().filter(move |row| is_wanted(row)).map(|row| row.1.clone())
-        };
-        let keys = if keys.is_empty() { columns(|row| row.3).collect() } else { keys.clone() };
-        let shape =
-            Shape { name, columns: columns(|row| !row.2).collect(), generated: columns(|row| row.2).collect(), keys };
-        match shape.keys.iter().find(|key| !shape.columns.contains(*key)) {
+        let sql = "SELECT attrelid::regclass::text AS table, relname::text AS own_name, attname::text AS name, \
+                   format_type(atttypid, atttypmod) AS type_name, attgenerated <> '' AS is_generated, \
+                   attidentity = 'a' AS is_identity, EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid \
+                   AND indisprimary AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])) AS is_key \
+                   FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid \
+                   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        let (PostgresSink { table, keys, .. }, unfit) = (self.spec, InstanceError::Connector);
+        let mut shape = Shape { keys: keys.clone(), ..Shape::default() };
+        for row in query(sql).bind(table).fetch_all(&mut self.connection).await? {
+            (shape.name, shape.own_name) = (row.try_get("table")?, row.try_get("own_name")?);
+            let (name, type_name): (String, _) = (row.try_get("name")?, row.try_get("type_name")?);
+            let (is_generated, is_identity) = (row.try_get("is_generated")?, row.try_get("is_identity")?);
+            shape.keys.extend((keys.is_empty() && row.try_get("is_key")?).then(|| name.clone()));
+            shape.columns.insert(name, Column { type_name, is_generated, is_identity });
+        }
+        match shape.keys.iter().find(|key| shape.columns.get(*key).is_none_or(|column| column.is_generated)) {
+            _ if shape.columns.is_empty() => Err(unfit(format!("the database has no table {table}"))),
             Some(unknown) => Err(unfit(format!("{table} has no column {unknown:?} that could be a key"))),
             None if shape.keys.is_empty() => {
                 Err(unfit(format!("{table} has no primary key; name columns in configs.keys")))
@@ -71,6 +77,16 @@ impl<'a> Table<'a> {
         query_scalar("SELECT txid_current()").fetch_one(&mut self.connection).await
     }
 
+    /// After a crash, Postgres gives out again the ids that its synced log does not reach, and another's commit would
+    /// then pass for ours. A later transaction that writes nothing but a mark in the log prevents that.
+    async fn secure_ids(&mut self) -> Result<()> {
+        let second = match &mut self.second {
+            Some(second) => second,
+            none => none.insert(connect(&self.spec.database).await?),
+        };
+        Ok(query("SELECT pg_logical_emit_message(true, 'geminga', '')").execute(second).await.map(drop)?)
+    }
+
     async fn end(&mut self, how: &'static str) -> Result<()> {
         Ok(within(self.timeout, raw_sql(how).execute(&mut self.connection)).await?.map(drop)?)
     }
@@ -84,7 +100,7 @@ impl Processor for Table<'_> {
 
     async fn process(&mut self, batch: &[Held], effects: &mut Effects<'_>) -> Result<Progress> {
         let shape = within(self.timeout, self.shape()).await??;
-        let (mut steps, mut progress) = (Steps::new(&shape), Progress::default());
+        let (mut steps, mut progress) = (Steps::new(&shape, self.spec.source_table.as_deref()), Progress::default());
         while progress.done < batch.len() && progress.failure.is_none() {
             progress.failure = steps.add(self.spec.format, &batch[progress.done].input.payload).err();
             progress.done += usize::from(progress.failure.is_none());
@@ -98,6 +114,9 @@ impl Processor for Table<'_> {
             }
             outcome => outcome?,
         };
+        if effects.is_once() {
+            within(self.timeout, self.secure_ids()).await??;
+        }
         effects.announce(written, Proof { place: self.spec.database.place(), write: transaction.to_string() }).await?;
         self.end("COMMIT").await?;
         effects.finish(written).await.map(|()| progress)

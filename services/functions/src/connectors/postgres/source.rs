@@ -137,7 +137,7 @@ struct Capture<'a> {
 /// With REPLICA IDENTITY FULL, the slot calls every column a key.
 async fn primary_keys(connection: &mut PgConnection) -> Result<BTreeMap<i64, Vec<String>>> {
     let sql = "SELECT indrelid::bigint, array_agg(attname::text) FROM pg_index JOIN pg_class ON pg_class.oid = indrelid \
-               JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey) \
+               JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) \
                WHERE indisprimary AND relreplident = 'f' GROUP BY indrelid";
     Ok(within(SILENCE_MAX, query_as(sql).fetch_all(connection)).await??.into_iter().collect())
 }
