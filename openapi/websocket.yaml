@@ -41,7 +41,7 @@ channels:
             producerName: { type: string, description: One producer of a name can be connected at a time. }
             deduplicate: { type: boolean, default: false, description: Needs a producerName. }
             closeOnRefusal: { type: boolean, default: false, description: Store nothing after a message that is refused. }
-        initialSequenceId: { type: integer, minimum: -1, description: The first message gets this plus one. }
+            initialSequenceId: { type: integer, minimum: -1, description: The first message gets this plus one. }
             sendTimeoutMillis: { type: integer, minimum: 0, default: 30000, description: 0 is no limit. }
             messageRoutingMode:
               enum: [SinglePartition, RoundRobinPartition, CustomPartition]

@@ -31,10 +31,9 @@ struct NumberedStatus {
     status: InstanceStatus,
 }
 
-/// It counts from when the instance was last placed on a worker.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct InstanceStatus {
+struct InstanceHealth {
     running: bool,
     /// It was told to stop.
     stopped: bool,
@@ -44,32 +43,50 @@ struct InstanceStatus {
     num_system_exceptions: u64,
     latest_system_exceptions: Vec<Exception>,
     worker_id: String,
-    #[serde(flatten)]
-    own: KindStatus,
+}
+
+/// It counts from when the instance was last placed on a worker.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum InstanceStatus {
+    Function(FunctionInstanceStatus),
+    Source(SourceInstanceStatus),
+    Sink(SinkInstanceStatus),
 }
 
 #[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum KindStatus {
-    #[serde(rename_all = "camelCase")]
-    Function {
-        num_received: u64,
-        num_successfully_processed: u64,
-        num_user_exceptions: u64,
-        latest_user_exceptions: Vec<Exception>,
-        average_latency: f64,
-        last_invocation_time: u64,
-    },
-    #[serde(rename_all = "camelCase")]
-    Source { num_received_from_source: u64, num_written: u64, last_received_time: u64 },
-    #[serde(rename_all = "camelCase")]
-    Sink {
-        num_read_from_pulsar: u64,
-        num_written_to_sink: u64,
-        num_sink_exceptions: u64,
-        latest_sink_exceptions: Vec<Exception>,
-        last_received_time: u64,
-    },
+#[serde(rename_all = "camelCase")]
+struct FunctionInstanceStatus {
+    #[serde(flatten)]
+    health: InstanceHealth,
+    num_received: u64,
+    num_successfully_processed: u64,
+    num_user_exceptions: u64,
+    latest_user_exceptions: Vec<Exception>,
+    average_latency: f64,
+    last_invocation_time: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct SourceInstanceStatus {
+    #[serde(flatten)]
+    health: InstanceHealth,
+    num_received_from_source: u64,
+    num_written: u64,
+    last_received_time: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct SinkInstanceStatus {
+    #[serde(flatten)]
+    health: InstanceHealth,
+    num_read_from_pulsar: u64,
+    num_written_to_sink: u64,
+    num_sink_exceptions: u64,
+    latest_sink_exceptions: Vec<Exception>,
+    last_received_time: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -141,6 +158,12 @@ struct Instance {
     report: Report,
 }
 
+impl Instance {
+    fn is_running(&self) -> bool {
+        self.worker.is_some() && self.report.is_running
+    }
+}
+
 impl Target {
     async fn instances(&self) -> ApiResult<Vec<Instance>> {
         let read = |InstanceReport { worker, is_stopped, json }| {
@@ -154,15 +177,17 @@ impl Target {
         instance.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("{} has no such instance", self.name)))
     }
 
-    fn status_of(&self, Instance { worker, is_stopped, report }: Instance) -> InstanceStatus {
+    fn status_of(&self, instance: Instance) -> InstanceStatus {
+        let running = instance.is_running();
+        let Instance { worker, is_stopped, report } = instance;
         let (Counts { received, processed, user_errors, system_errors, .. }, last) =
             (report.total, report.last_message.0);
         let shown = |events: VecDeque<Event>| {
             events.into_iter().map(|it| Exception { exception_string: it.text, timestamp_ms: it.time.0 }).collect()
         };
         let has_workers = self.gateway.map().view().members_in(Role::Worker).next().is_some();
-        InstanceStatus {
-            running: worker.is_some() && report.is_running,
+        let health = InstanceHealth {
+            running,
             stopped: is_stopped,
             error: match worker {
                 _ if is_stopped => String::new(),
@@ -174,36 +199,40 @@ impl Target {
             num_system_exceptions: system_errors,
             latest_system_exceptions: shown(report.system_errors),
             worker_id: worker.map(|id| id.to_string()).unwrap_or_default(),
-            own: match self.name.kind {
-                ComponentKind::Function => KindStatus::Function {
-                    num_received: received,
-                    num_successfully_processed: processed,
-                    num_user_exceptions: user_errors,
-                    latest_user_exceptions: shown(report.user_errors),
-                    average_latency: report.total.mean_millis(),
-                    last_invocation_time: last,
-                },
-                ComponentKind::Source => KindStatus::Source {
-                    num_received_from_source: received,
-                    num_written: processed,
-                    last_received_time: last,
-                },
-                ComponentKind::Sink => KindStatus::Sink {
-                    num_read_from_pulsar: received,
-                    num_written_to_sink: processed,
-                    num_sink_exceptions: user_errors,
-                    latest_sink_exceptions: shown(report.user_errors),
-                    last_received_time: last,
-                },
-            },
+        };
+        match self.name.kind {
+            ComponentKind::Function => InstanceStatus::Function(FunctionInstanceStatus {
+                health,
+                num_received: received,
+                num_successfully_processed: processed,
+                num_user_exceptions: user_errors,
+                latest_user_exceptions: shown(report.user_errors),
+                average_latency: report.total.mean_millis(),
+                last_invocation_time: last,
+            }),
+            ComponentKind::Source => InstanceStatus::Source(SourceInstanceStatus {
+                health,
+                num_received_from_source: received,
+                num_written: processed,
+                last_received_time: last,
+            }),
+            ComponentKind::Sink => InstanceStatus::Sink(SinkInstanceStatus {
+                health,
+                num_read_from_pulsar: received,
+                num_written_to_sink: processed,
+                num_sink_exceptions: user_errors,
+                latest_sink_exceptions: shown(report.user_errors),
+                last_received_time: last,
+            }),
         }
     }
 }
 
 async fn status(target: Target) -> ApiResult<Json<ComponentStatus>> {
     let numbered = |(instance_id, it)| NumberedStatus { instance_id, status: target.status_of(it) };
-    let instances = Vec::from_iter(target.instances().await?.into_iter().enumerate().map(numbered));
-    let num_running = instances.iter().filter(|it| it.status.running).count();
+    let all = target.instances().await?;
+    let num_running = all.iter().filter(|it| it.is_running()).count();
+    let instances = Vec::from_iter(all.into_iter().enumerate().map(numbered));
     Ok(Json(ComponentStatus { num_instances: instances.len(), num_running, instances }))
 }
 
