@@ -81,7 +81,14 @@ class Component:
 
     def drain(self, topic):
         """Waits until it has acknowledged all of a topic."""
-        wait_until(lambda: topic.backlog(self.subscription) == 0, pause=0.05)
+        wait_while_falling(lambda: topic.backlog(self.subscription))
+
+
+def wait_while_falling(remaining):
+    """Until nothing remains. A function yields to all else on a busy machine, so only a standstill is a failure."""
+    least = remaining()
+    while least > 0:
+        (least,) = wait_until(lambda least=least: [it for it in [remaining()] if it < least], pause=0.05)
 
 
 def deploy_function(broker, name, code, namespace="public/default", **config):

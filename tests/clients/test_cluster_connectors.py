@@ -21,6 +21,7 @@ from components import (
     deploy_function,
     publish_texts,
     read_texts,
+    wait_while_falling,
     webhook_server,
 )
 from relay import Link
@@ -157,7 +158,7 @@ def test_changes_reach_a_table_s3_and_a_webhook_exactly_through_workers_that_are
         shop.psql("DELETE FROM orders WHERE id <= 10")
         total += 10
 
-        eventually(lambda: numbered.entries() >= total)
+        wait_while_falling(lambda: total - numbered.entries())
         assert all(it.drain(topic) is None for it, topic in [(function, changes), *((it, numbered) for it in sinks)])
     results = [json.loads(it["payload"]) for it in read_texts(numbered)]
     assert (changes.entries(), len(results), function.state("all")) == (total, total, (None, total))

@@ -217,7 +217,9 @@ def test_an_abuse_is_stopped_and_reported_and_harms_nobody(broker, deploy, topic
     source, output, letters = topics
     neighbour = deploy_function(broker, f"{name}-b", SHOUT, inputs=[f"{name}-b"], output=f"{name}-b-out")
     code = f"export default (input, context) => {{ if (input === 'bad') {{ {abuse} }} return input; }}"
-    function = deploy(code, timeoutMs=1000, maxMessageRetries=0, deadLetterTopic=letters.name, retainOrdering=True)
+    # On a busy machine, time must not run out before the limit that is meant.
+    millis = 1000 if "ran for longer" in ABUSES[abuse] else 20_000
+    function = deploy(code, timeoutMs=millis, maxMessageRetries=0, deadLetterTopic=letters.name, retainOrdering=True)
     source.publish(b"before", b"bad", b"after")
     assert neighbour.trigger("well") == "WELL"
     function.drain(source)

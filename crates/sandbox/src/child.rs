@@ -13,7 +13,7 @@ use crate::{
     confinement::confine,
     host::{Host, Link},
     javascript::JavaScript,
-    wire::{BATCH_TIME, LOADING_TIME_MAX, Reply, Request},
+    wire::{LOADING_TIME_MAX, Reply, Request},
 };
 
 const REASON_BYTES_MAX: usize = 2048;
@@ -49,7 +49,7 @@ pub fn serve() -> io::Result<()> {
         host.borrow_mut().begin_batch();
         for input in &batch {
             add(&mut results, attempt(&host, (program.timeout, program.heap_bytes), true, || engine.call(input)));
-            if results.failure.is_some() || began.elapsed() > BATCH_TIME || host.borrow().is_batch_full() {
+            if results.failure.is_some() || host.borrow().is_batch_full(began.elapsed()) {
                 break;
             }
         }

@@ -12,7 +12,7 @@ use geminga_protocol::{NameError, StateChange, StateValue, TopicName, check_labe
 
 use crate::{
     Outcome, Output,
-    wire::{self, Reply, Request},
+    wire::{self, BATCH_TIME, Reply, Request},
 };
 
 /// These three are for one message. A batch ends once it has had as many topics or keys, or an eighth of the bytes.
@@ -68,6 +68,7 @@ struct Batch {
     /// As they were read, and what the batch has done to them. A failure ends the batch, so nothing is ever undone.
     stored: HashMap<String, StateValue>,
     changes: HashMap<String, StateChange>,
+    waits_for_state: Duration,
 }
 
 pub(crate) struct Host {
@@ -89,9 +90,11 @@ impl Host {
         self.batch = Batch::default();
     }
 
-    pub(crate) fn is_batch_full(&self) -> bool {
+    /// Waits for state do not count. A slow catalogue would otherwise make batches small, and be asked all the more.
+    pub(crate) fn is_batch_full(&self, age: Duration) -> bool {
         let Usage { bytes, topics, keys } = &self.batch.usage;
-        *bytes >= BYTES_MAX / 8 || topics.len() >= TOPICS_MAX || keys.len() >= KEYS_MAX
+        let is_long = age > BATCH_TIME + self.batch.waits_for_state;
+        is_long || *bytes >= BYTES_MAX / 8 || topics.len() >= TOPICS_MAX || keys.len() >= KEYS_MAX
     }
 
     pub(crate) fn begin_call(&mut self, time: Duration, has_message: bool) {
@@ -153,7 +156,9 @@ impl Host {
             let Request::State(value) = self.link.receive()? else {
                 return Err(io::Error::other("no value came").into());
             };
-            self.deadline += asked.elapsed();
+            let waited = asked.elapsed();
+            self.deadline += waited;
+            self.batch.waits_for_state += waited;
             self.spend(value.text.as_ref().map_or(0, String::len))?;
             self.batch.stored.insert(key.into(), value);
         }
@@ -182,5 +187,31 @@ impl Host {
         };
         self.usage.bytes += line.len() + ITEM_BYTES;
         self.outcome.logs.push(line.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::{fd::OwnedFd, unix::net::UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn a_wait_for_state_does_not_end_a_batch() {
+        let (own, parent) = UnixStream::pair().unwrap();
+        let mut host = Host::new(Link(OwnedFd::from(own).into()));
+        host.begin_call(Duration::from_secs(1), true);
+        let answer = std::thread::spawn(move || {
+            (&parent).read_exact(&mut [0; 1]).unwrap();
+            std::thread::sleep(2 * BATCH_TIME);
+            (&parent)
+                .write_all(&wire::encode(&Request::<crate::Input>::State(StateValue::default())).unwrap())
+                .unwrap();
+            parent
+        });
+        host.read("key").unwrap();
+        answer.join().unwrap();
+        assert!(!host.is_batch_full(2 * BATCH_TIME));
+        assert!(host.is_batch_full(Duration::from_hours(1)));
     }
 }
