@@ -48,6 +48,8 @@ pub fn openapi_json() -> serde_json::Result<String> {
 pub(crate) fn app(gateway: &Gateway) -> axum::Router {
     // Swagger UI would otherwise send the document's address to a validator on the internet.
     let viewer = Config::from("/openapi.json").validator_url("none");
+    // With all the routes and models unfolded, a browser takes seconds for the page and for each click.
+    let viewer = viewer.doc_expansion("none").default_models_expand_depth(0).filter(true);
     api()
         .guarded_routes(gateway)
         .merge(pages::routes())

@@ -125,6 +125,7 @@ def test_the_docs_render_and_work_with_nothing_from_another_host(page, broker):
     urls = []
     page.on("request", lambda request: urls.append(request.url))
     page.goto(f"{broker.url}/docs")
+    page.get_by_role("link", name="tenants", exact=True).click()
     page.get_by_text("List tenants", exact=True).click()
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
