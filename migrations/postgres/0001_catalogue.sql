@@ -54,9 +54,11 @@ CREATE TABLE tenants (
 );
 
 CREATE TABLE namespaces (
-    name   TEXT PRIMARY KEY,
-    tenant TEXT NOT NULL REFERENCES tenants (name),
-    properties TEXT NOT NULL DEFAULT '{}'
+    name       TEXT   PRIMARY KEY,
+    -- Tells it from an earlier one of its name.
+    id         BIGINT NOT NULL,
+    tenant     TEXT   NOT NULL REFERENCES tenants (name),
+    properties TEXT   NOT NULL DEFAULT '{}'
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
@@ -244,7 +246,11 @@ CREATE TABLE shared_settings (
     -- It has arrived since then.
     is_fresh BIGINT NOT NULL,
     -- For a list of clusters: those that it has named before, which must hear that it no longer does.
-    owed     TEXT   NOT NULL
+    owed     TEXT   NOT NULL,
+    -- For a list of clusters: the id of the namespace that had it when it was last compared.
+    held_by  BIGINT,
+    -- The cluster that sent it, while that has more to send.
+    awaits   TEXT
 );
 CREATE INDEX shared_settings_by_topic ON shared_settings (topic);
 

@@ -46,9 +46,10 @@ CREATE TABLE tenants (
 );
 
 CREATE TABLE namespaces (
-    name   TEXT PRIMARY KEY,
-    tenant TEXT NOT NULL REFERENCES tenants (name),
-    properties TEXT NOT NULL DEFAULT '{}'
+    name       TEXT   PRIMARY KEY,
+    id         BIGINT NOT NULL,
+    tenant     TEXT   NOT NULL REFERENCES tenants (name),
+    properties TEXT   NOT NULL DEFAULT '{}'
 );
 CREATE INDEX namespaces_by_tenant ON namespaces (tenant);
 
@@ -206,7 +207,9 @@ CREATE TABLE shared_settings (
     applied  TEXT,
     topic    TEXT,
     is_fresh BIGINT NOT NULL,
-    owed     TEXT   NOT NULL
+    owed     TEXT   NOT NULL,
+    held_by  BIGINT,
+    awaits   TEXT
 );
 CREATE INDEX shared_settings_by_topic ON shared_settings (topic);
 

@@ -1,6 +1,7 @@
 """TCP proxies: one that notes which commands of the binary protocol pass through it, and one that can hang."""
 
 import socket
+import time
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Event, Thread
@@ -72,6 +73,8 @@ class Pipe(Passage):
         with suppress(OSError):
             while data := source.read1():
                 self.server.is_flowing.wait()
+                if destination is self.connection:
+                    time.sleep(self.server.delay)
                 if not (self.server.drops_answers and destination is self.connection):
                     destination.sendall(data)
         hang_up(destination)
@@ -82,6 +85,8 @@ class Link(Relay):
 
     passage = Pipe
     drops_answers = False
+    # Of each answer, in seconds.
+    delay = 0
 
     def __init__(self, server):
         self.server, self.is_flowing = server, Event()

@@ -18,11 +18,15 @@ def guarded(regions, key):
     return regions("east", "west", flags=["--token-secret-key", key], token=token_for(key, "admin"))
 
 
+def tell(source, target, namespace=POLICIES):
+    source.broker.write("POST", f"{namespace}/maxProducersPerTopic", limit := next(LIMITS))
+    wait_for(target, f"{namespace}/maxProducersPerTopic", limit)
+
+
 def go_to_and_fro(east, west, namespace=POLICIES):
     """By then, each has acted on what the other had done before."""
     for source, target in [(east, west), (west, east)] * 2:
-        source.broker.write("POST", f"{namespace}/maxProducersPerTopic", limit := next(LIMITS))
-        wait_for(target, f"{namespace}/maxProducersPerTopic", limit)
+        tell(source, target, namespace)
 
 
 def test_the_tenant_grants_policies_and_revocations_reach_the_other_cluster(guarded, key):
@@ -144,6 +148,7 @@ def test_a_deleted_tenant_stays_so_and_a_new_namespace_inherits_nothing(guarded)
     east.broker.write("PUT", other, {"replication_clusters": both})
     east.broker.write("POST", f"{other}/permissions/clerk", ["consume"])
     wait_for(west, f"{other}/permissions", {"clerk": ["consume"]})
+    wait_for(west, f"{other}/replication", both)
     for region in (east, west):
         region.broker.write("DELETE", other)
     go_to_and_fro(east, west)
@@ -155,6 +160,57 @@ def test_a_deleted_tenant_stays_so_and_a_new_namespace_inherits_nothing(guarded)
     for region in (east, west):
         assert (shown(region, f"{other}/replication"), shown(region, f"{other}/permissions")) == (both, {})
     assert (shown(east, "/tenants/old"), shown(west, "/tenants/old")["adminRoles"]) == (new, [])
+
+
+def test_a_setting_that_arrives_after_its_namespace_was_deleted_is_not_inherited(world, regions):
+    east, west = regions("east", "west")
+    other, both = "/namespaces/shop/other", ["east", "west"]
+    east.broker.write("PUT", other, {"replication_clusters": both})
+    wait_for(west, f"{other}/replication", both)
+    world.links["east", "west"].cut()
+    east.broker.write("DELETE", other)
+    tell(west, east)
+    west.broker.write("POST", f"{other}/messageTTL", 1)
+    tell(west, east)
+    west.broker.write("DELETE", other)
+    world.mend()
+    go_to_and_fro(east, west)
+
+    east.broker.write("PUT", other, {"replication_clusters": both})
+    go_to_and_fro(east, west)
+    for region in (east, west):
+        assert (shown(region, f"{other}/replication"), shown(region, f"{other}/messageTTL")) == (both, None)
+
+
+@pytest.mark.parametrize("clusters", [["east"], ["east", "west"]], ids=["alone", "replicated"])
+def test_a_namespace_that_is_made_anew_at_once_takes_nothing_from_the_others(regions, clusters):
+    east, west = regions("east", "west")
+    other, both = "/namespaces/shop/other", ["east", "west"]
+    east.broker.write("PUT", other, {"replication_clusters": both})
+    east.broker.write("POST", f"{other}/messageTTL", 600)
+    wait_for(west, f"{other}/messageTTL", 600)
+    go_to_and_fro(east, west)
+    # The controller pauses after the round that this starts, and so misses the moment without the namespace.
+    tell(west, east)
+    east.broker.write("DELETE", other)
+    east.broker.write("PUT", other, {"replication_clusters": both} if clusters == both else None)
+    go_to_and_fro(east, west)
+    settings = [(shown(it, f"{other}/replication"), shown(it, f"{other}/messageTTL")) for it in (east, west)]
+    assert settings == ([(both, 600)] * 2 if clusters == both else [(["east"], None), (["west"], 600)])
+
+
+def test_settings_that_fill_many_pages_all_arrive_before_their_list(world, guarded):
+    east, west = guarded
+    other, names = "/namespaces/shop/other", [f"work-{number}" for number in range(5)]
+    east.broker.write("PUT", other)
+    roles = {name: [f"{number:0200}" for number in range(400)] for name in names}
+    for name in names:
+        east.broker.write("POST", f"{other}/permissions/subscription/{name}", roles[name])
+    # So that the west compares between the pages.
+    world.links["east", "west"].delay = 0.1
+    east.broker.write("POST", f"{other}/replication", ["east", "west"])
+    wait_for(west, f"{other}/replication", ["east", "west"])
+    assert shown(west, f"{other}/permissions/subscription") == roles
 
 
 def test_the_later_change_wins_between_clusters_that_were_apart(guarded):

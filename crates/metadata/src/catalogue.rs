@@ -184,7 +184,8 @@ async fn seed(pool: &AnyPool, cluster: &str) -> Result<(String, i64)> {
         let tenant =
             query("INSERT INTO tenants (name, info) VALUES ('public', $1)").bind(serde_json::to_string(&public)?);
         tenant.execute(&mut *transaction).await?;
-        query("INSERT INTO namespaces (name, tenant) VALUES ('public/default', 'public')")
+        query("INSERT INTO namespaces (name, id, tenant) VALUES ('public/default', $1, 'public')")
+            .bind(new_id())
             .execute(&mut *transaction)
             .await?;
         query("INSERT INTO ledger_ids VALUES (1)").execute(&mut *transaction).await?;

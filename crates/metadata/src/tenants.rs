@@ -8,7 +8,7 @@ use sqlx::{query, query_as, query_scalar};
 use crate::{
     Catalogue,
     bundles::insert_bundle,
-    catalogue::timed,
+    catalogue::{new_id, timed},
     error::{
         CatalogueError::{Exists, Invalid, NotEmpty, NotFound},
         Result, changed_or, on_foreign_key,
@@ -141,8 +141,13 @@ impl Catalogue {
     }
 
     pub async fn check_namespace(&self, name: &NamespaceName) -> Result<()> {
-        let found = self.names("SELECT name FROM namespaces WHERE name = $1", Some(name.as_str())).await?;
-        if found.is_empty() { Err(NotFound(format!("namespace {name}"))) } else { Ok(()) }
+        self.namespace_id(name).await?.map(drop).ok_or_else(|| NotFound(format!("namespace {name}")))
+    }
+
+    /// A new namespace of the same name has another.
+    pub async fn namespace_id(&self, name: &NamespaceName) -> Result<Option<i64>> {
+        let select = query_scalar("SELECT id FROM namespaces WHERE name = $1").bind(name.as_str());
+        timed(async { Ok(select.fetch_optional(&self.pool).await?) }).await
     }
 
     pub async fn create_namespace(&self, name: &NamespaceName, bundles: &[HashRange]) -> Result<()> {
@@ -152,8 +157,9 @@ impl Catalogue {
         }
         timed(async {
             let mut transaction = self.pool.begin().await?;
-            let insert = query("INSERT INTO namespaces (name, tenant) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-            let created = insert.bind(name.as_str()).bind(tenant.as_str()).execute(&mut *transaction).await;
+            let insert = query("INSERT INTO namespaces (name, id, tenant) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+            let created =
+                insert.bind(name.as_str()).bind(new_id()).bind(tenant.as_str()).execute(&mut *transaction).await;
             let created = created.map_err(on_foreign_key(NotFound(format!("tenant {tenant}"))))?;
             changed_or(created.rows_affected(), Exists(format!("namespace {name}")))?;
             for range in bundles {

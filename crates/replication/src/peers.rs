@@ -114,8 +114,8 @@ impl Peer {
     }
 
     /// Answers with the names of those that it refuses.
-    pub(crate) async fn share(&self, settings: &[SharedSetting]) -> Result<BTreeSet<String>, PeerError> {
-        let (path, body) = (format!("{}/settings?{}", wire::ROOT, self.query), wire::encode(&settings)?);
+    pub(crate) async fn share(&self, page: &[SharedSetting], has_more: bool) -> Result<BTreeSet<String>, PeerError> {
+        let (path, body) = (format!("{}/settings?{}&more={has_more}", wire::ROOT, self.query), wire::encode(&page)?);
         Ok(wire::decode(&timeout(CALL_TIME_MAX, self.http.post_bytes(&path, body)).await??.body)?)
     }
 }

@@ -42,6 +42,7 @@ pub(crate) fn add_routes(api: &mut Api) {
         .takes_raw(wire::CONTENT_TYPE)
         .gives_raw(wire::CONTENT_TYPE);
     between_clusters(api.post(settings, Superuser, "Take replicated settings", take_settings))
+        .query::<bool>("more", "Another page follows.")
         .takes_raw(wire::CONTENT_TYPE)
         .gives_raw(wire::CONTENT_TYPE);
 }
@@ -106,9 +107,10 @@ async fn take_acks(
 async fn take_settings(
     State(gateway): State<Gateway>,
     Source(source): Source,
+    query: Query,
     RawBody(body): RawBody,
 ) -> ApiResult<impl IntoResponse> {
     let (settings, view) = (wire::decode(&body).map_err(ApiError::bad_request)?, gateway.map().refresh().await?);
-    let refused = receive_settings(&gateway.catalogue, &view, &source, settings).await?;
+    let refused = receive_settings(&gateway.catalogue, &view, &source, settings, query.flag("more")?).await?;
     Ok(([(CONTENT_TYPE, wire::CONTENT_TYPE)], wire::encode(&refused).map_err(ApiError::internal)?))
 }

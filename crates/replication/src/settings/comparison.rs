@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_metadata::{CatalogueError, SharedRecord, SharedSetting, Stamp};
-use geminga_protocol::{Timestamp, crc32c, peers_in};
+use geminga_protocol::{NamespaceName, Timestamp, crc32c, peers_in};
 use geminga_routing::RoutingError;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     key::{Audiences, Key, Place},
@@ -17,8 +17,12 @@ use super::{
 };
 
 pub(super) struct Comparison<'a> {
-    local: &'a Local,
-    values: Values,
+    pub(super) local: &'a Local,
+    pub(super) values: Values,
+    /// Of the namespaces that have a list of clusters, here or at a peer.
+    pub(super) namespace_ids: BTreeMap<NamespaceName, Option<i64>>,
+    /// Since the last round. For this one they count as missing, even if they have been made anew.
+    pub(super) deleted: BTreeSet<NamespaceName>,
     /// Whether each exists here, as far as this round has asked.
     places: BTreeMap<Place, bool>,
     pub(super) records: BTreeMap<Key, SharedRecord>,
@@ -33,51 +37,81 @@ pub(super) fn clusters_in(list: &Value) -> BTreeSet<String> {
 
 impl<'a> Comparison<'a> {
     pub(super) async fn run(local: &'a Local) -> Result<Self, CatalogueError> {
+        loop {
+            let mut round = Self::read(local).await?;
+            round.compare_lists().await?;
+            if round.read_the_rest().await? {
+                round.compare_the_rest().await?;
+                return Ok(round);
+            }
+        }
+    }
+
+    async fn read(local: &'a Local) -> Result<Self, CatalogueError> {
         // A name that only a later release knows is left as it is.
         let keyed = |record: SharedRecord| Some((serde_json::from_str(&record.setting.name).ok()?, record));
         let records = local.catalogue.shared_settings().await?.into_iter().filter_map(keyed).collect();
-        let (values, (places, audiences, obstacles)) = (local.policies().await?, Default::default());
-        let mut round = Self { local, values, places, records, audiences, obstacles };
-
-        // The lists say what else is shared.
-        for key in round.keys().into_iter().filter(|key| matches!(key, Key::Clusters(_))) {
-            round.leave_if_namespace_is_gone(&key).await?;
-            round.note_own_change(&key).await?;
-            if let (Key::Clusters(place), Some(record)) = (&key, round.records.get(&key)) {
-                round.audiences.add(place, &clusters_in(&record.setting.value), local.catalogue.cluster());
-            }
-        }
-        // What was once shared is still stamped while it is not, so that the later change wins when clusters meet again.
-        let mut shared = Vec::from_iter(round.records.keys().cloned());
-        shared.retain(|key| !matches!(key, Key::Clusters(_)) || !round.audiences.of(key).is_empty());
-        local.complete(&mut round.values, &shared).await?;
-        round.note_deleted_topics().await?;
-        for key in round.keys() {
-            let (is_list, is_shared) = (matches!(key, Key::Clusters(_)), !round.audiences.of(&key).is_empty());
-            if !is_list && (is_shared || round.records.contains_key(&key)) {
-                round.note_own_change(&key).await?;
-            }
-            if is_list || is_shared {
-                match round.apply(&key).await {
-                    Err(RoutingError::Catalogue(error @ CatalogueError::Unavailable(_))) => return Err(error),
-                    outcome => round.obstacles.extend(outcome.err().map(|error| (key, error.to_string()))),
-                }
-            } else {
-                round.forget_if_gone(&key).await?;
-            }
-        }
+        let values = local.policies().await?;
+        let (namespace_ids, deleted, places, audiences, obstacles) = Default::default();
+        let mut round = Self { local, values, namespace_ids, deleted, places, records, audiences, obstacles };
+        round.namespace_ids = round.read_namespace_ids().await?;
+        round.note_deleted_namespaces().await?;
         Ok(round)
     }
 
-    fn keys(&self) -> BTreeSet<Key> {
+    /// They say what else is shared.
+    async fn compare_lists(&mut self) -> Result<(), CatalogueError> {
+        for key in self.keys().into_iter().filter(|key| matches!(key, Key::Clusters(_))) {
+            self.leave_if_namespace_is_gone(&key).await?;
+            self.note_own_change(&key).await?;
+            if let (Key::Clusters(place), Some(record)) = (&key, self.records.get(&key)) {
+                self.audiences.add(place, &clusters_in(&record.setting.value), self.local.catalogue.cluster());
+            }
+        }
+        Ok(())
+    }
+
+    /// False if a namespace has come or gone meanwhile, so that the values may be of two moments.
+    async fn read_the_rest(&mut self) -> Result<bool, CatalogueError> {
+        // What was once shared is still stamped while it is not, so that the later change wins when clusters meet again.
+        let mut shared = Vec::from_iter(self.records.keys().cloned());
+        shared.retain(|key| !matches!(key, Key::Clusters(_)) || !self.audiences.of(key).is_empty());
+        self.local.complete(&mut self.values, &shared).await?;
+        self.hide_deleted_namespaces();
+        Ok(self.read_namespace_ids().await?.iter().all(|(name, id)| self.namespace_ids.get(name) == Some(id)))
+    }
+
+    async fn compare_the_rest(&mut self) -> Result<(), CatalogueError> {
+        self.note_deleted_topics().await?;
+        for key in self.keys() {
+            let (is_list, is_shared) = (matches!(key, Key::Clusters(_)), !self.audiences.of(&key).is_empty());
+            if !is_list && (is_shared || self.records.contains_key(&key)) {
+                self.note_own_change(&key).await?;
+            }
+            if is_list || is_shared {
+                match self.apply(&key).await {
+                    Err(RoutingError::Catalogue(error @ CatalogueError::Unavailable(_))) => return Err(error),
+                    outcome => self.obstacles.extend(outcome.err().map(|error| (key, error.to_string()))),
+                }
+            } else {
+                self.forget_if_unused(&key).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn keys(&self) -> BTreeSet<Key> {
         self.values.keys().chain(self.records.keys()).cloned().collect()
     }
 
-    fn value(&self, key: &Key) -> &Value {
+    pub(super) fn value(&self, key: &Key) -> &Value {
         self.values.get(key).unwrap_or(&Value::Null)
     }
 
-    async fn has(&mut self, place: Place) -> Result<bool, CatalogueError> {
+    pub(super) async fn has(&mut self, place: Place) -> Result<bool, CatalogueError> {
+        if self.deleted.contains(&place.namespace()) {
+            return Ok(false);
+        }
         if let Some(known) = self.places.get(&place) {
             return Ok(*known);
         }
@@ -87,48 +121,12 @@ impl<'a> Comparison<'a> {
     }
 
     /// Whether the topic, namespace or tenant that it belongs to is missing here.
-    async fn is_without_place(&mut self, key: &Key) -> Result<bool, CatalogueError> {
+    pub(super) async fn is_without_place(&mut self, key: &Key) -> Result<bool, CatalogueError> {
         match (key.place(), key.tenant()) {
             _ if !self.value(key).is_null() => Ok(false),
             (Some(place), _) => Ok(!self.has(place).await?),
             (None, tenant) => Ok(tenant.is_some_and(|name| self.value(&Key::Tenant(name)).is_null())),
         }
-    }
-
-    /// A topic's settings last until every one of its clusters has deleted it.
-    async fn note_deleted_topics(&mut self) -> Result<(), CatalogueError> {
-        let (own, mut topics) = (self.local.catalogue.cluster(), BTreeMap::<_, Vec<Key>>::new());
-        for (key, _) in self.records.iter().filter(|(_, record)| !record.setting.value.is_null()) {
-            key.topic().into_iter().for_each(|topic| topics.entry(topic.whole()).or_default().push(key.clone()));
-        }
-        for (topic, keys) in topics {
-            let settings = Vec::from_iter(keys.iter().filter(|key| !matches!(key, Key::Deleted(..))));
-            let is_settled = !settings.is_empty() && settings.iter().all(|key| !self.records[*key].is_fresh);
-            let count = Key::Partitions(topic.clone());
-            let peers = BTreeSet::from_iter(self.audiences.of(&count).into_iter().cloned());
-            if !is_settled || peers.is_empty() || !self.is_without_place(&count).await? {
-                continue;
-            }
-            if peers.iter().all(|peer| keys.contains(&Key::Deleted(topic.clone(), peer.clone()))) {
-                for key in &keys {
-                    self.stamp(key, Value::Null, None, peers.clone()).await?;
-                }
-            } else {
-                self.values.insert(Key::Deleted(topic, own.into()), true.into());
-            }
-        }
-        Ok(())
-    }
-
-    /// So that something new of the same name does not inherit it.
-    async fn forget_if_gone(&mut self, key: &Key) -> Result<(), CatalogueError> {
-        if self.records.get(key).is_some_and(|it| !it.is_fresh && it.owed.is_empty())
-            && self.is_without_place(key).await?
-            && let Some(record) = self.records.remove(key)
-        {
-            self.local.catalogue.forget_setting(&record.setting).await?;
-        }
-        Ok(())
     }
 
     async fn save(&mut self, key: &Key, record: SharedRecord) -> Result<(), CatalogueError> {
@@ -170,20 +168,8 @@ impl<'a> Comparison<'a> {
         self.stamp(key, value.clone(), Some(value), peers).await
     }
 
-    /// Takes this cluster off a list, so that the others stop sending here what was deleted.
-    async fn leave_if_namespace_is_gone(&mut self, key: &Key) -> Result<(), CatalogueError> {
-        let known = self.records.get(key).filter(|it| !it.is_fresh && self.value(key).is_null());
-        let Some((place, mut list)) = key.place().zip(known.map(|it| clusters_in(&it.setting.value))) else {
-            return Ok(());
-        };
-        if list.remove(self.local.catalogue.cluster()) && !self.has(Place::Namespace(place.namespace())).await? {
-            self.stamp(key, json!(list), None, list).await?;
-        }
-        Ok(())
-    }
-
     /// Makes a version, which is also sent to those that are `owed` it, though they may be on no list by then.
-    async fn stamp(
+    pub(super) async fn stamp(
         &mut self,
         key: &Key,
         value: Value,
@@ -196,7 +182,8 @@ impl<'a> Comparison<'a> {
         let time = Timestamp::now().0.cast_signed().max(known.map_or(0, |it| it.setting.stamp.time.saturating_add(1)));
         let stamp = Stamp { time, author: crc32c(self.local.catalogue.cluster().as_bytes()).into() };
         let setting = SharedSetting { name: serde_json::to_string(key)?, value, stamp };
-        self.save(key, SharedRecord { setting, applied, is_fresh: false, owed }).await
+        let held_by = known.and_then(|known| known.held_by);
+        self.save(key, SharedRecord { setting, applied, is_fresh: false, owed, held_by, awaits_more: false }).await
     }
 
     async fn apply(&mut self, key: &Key) -> Result<(), RoutingError> {
@@ -214,8 +201,10 @@ impl<'a> Comparison<'a> {
                 self.local.set(key, value).await?;
             }
         }
-        if record.is_fresh || record.applied != applied {
-            self.save(key, SharedRecord { applied, is_fresh: false, ..record }).await?;
+        let held_by = key.listed_namespace().filter(|it| !self.deleted.contains(it));
+        let held_by = held_by.and_then(|name| *self.namespace_ids.get(&name)?);
+        if record.is_fresh || record.applied != applied || record.held_by != held_by {
+            self.save(key, SharedRecord { applied, held_by, is_fresh: false, ..record }).await?;
         }
         Ok(())
     }
@@ -232,6 +221,10 @@ impl<'a> Comparison<'a> {
             let partitions = key.topic().map(|topic| agreed(&Key::Partitions(topic.whole()))).unwrap_or_default();
             self.local.create(&place, &partitions).await?;
             self.places.clear();
+            let name = place.namespace();
+            if self.deleted.remove(&name) || self.namespace_ids.get(&name) == Some(&None) {
+                self.namespace_ids.insert(name.clone(), self.local.catalogue.namespace_id(&name).await?);
+            }
         }
         Ok(())
     }

@@ -70,6 +70,15 @@ impl Key {
         }
     }
 
+    /// `None` unless it is a list of clusters.
+    pub(super) fn listed_namespace(&self) -> Option<NamespaceName> {
+        if let Self::Clusters(place) = self { Some(place.namespace()) } else { None }
+    }
+
+    pub(super) fn is_in(&self, namespaces: &BTreeSet<NamespaceName>) -> bool {
+        !namespaces.is_empty() && self.place().is_some_and(|place| namespaces.contains(&place.namespace()))
+    }
+
     pub(super) fn topic(&self) -> Option<TopicName> {
         if let Place::Topic(topic) = self.place()? { Some(topic) } else { None }
     }

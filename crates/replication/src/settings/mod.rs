@@ -1,6 +1,7 @@
 //! Keeps the settings of replicated namespaces alike in all their clusters. For each setting, the latest change wins.
 
 mod comparison;
+mod deletions;
 mod key;
 mod local;
 
@@ -58,25 +59,25 @@ impl SettingsExchange {
         loop {
             let view = map.view();
             let acts = view.members_in(Role::Controller).next().is_some_and(|first| first.id == id);
-            let is_sharing = if acts && view.halted.is_none() {
+            let has_work = if acts && view.halted.is_none() {
                 self.compare(&view).await
             } else {
                 self.senders.clear();
                 Ok(false)
             };
-            if let (Err(error), false) = (&is_sharing, std::mem::replace(&mut was_failing, is_sharing.is_err())) {
+            if let (Err(error), false) = (&has_work, std::mem::replace(&mut was_failing, has_work.is_err())) {
                 tracing::warn!(%error, "settings are not shared with other clusters until the catalogue answers");
             }
             sleep(PAUSE_MIN).await;
-            timeout(if is_sharing.unwrap_or(true) { ROUND_INTERVAL } else { Duration::MAX }, map.changed(&view))
+            timeout(if has_work.unwrap_or(true) { ROUND_INTERVAL } else { Duration::MAX }, map.changed(&view))
                 .await
                 .ok();
         }
     }
 
-    /// Answers whether anything is replicated.
+    /// Answers whether another round is due even if the catalogue stays at its version.
     async fn compare(&mut self, view: &View) -> Result<bool, CatalogueError> {
-        let Comparison { records, audiences, obstacles, .. } = Comparison::run(&self.local).await?;
+        let Comparison { records, audiences, obstacles, deleted, .. } = Comparison::run(&self.local).await?;
         for (setting, cause) in obstacles.iter().filter(|(key, cause)| self.obstacles.get(key) != Some(cause)) {
             tracing::warn!(?setting, cause, "another cluster's setting cannot be applied, and will be tried again");
         }
@@ -98,7 +99,7 @@ impl SettingsExchange {
             });
             sender.send_replace(settings.into());
         }
-        Ok(!audiences.all.is_empty())
+        Ok(!audiences.all.is_empty() || !deleted.is_empty())
     }
 }
 
@@ -125,7 +126,8 @@ async fn keep_sending(map: ClusterMap, peers: Arc<Peers>, cluster: String, mut l
                     before < PAGE_BYTES
                 };
                 let count = unsent.iter().take_while(has_room).count();
-                let mut refused = peers.get(&map.view(), &cluster)?.share(&unsent[..count]).await?;
+                let mut refused =
+                    peers.get(&map.view(), &cluster)?.share(&unsent[..count], count < unsent.len()).await?;
                 sent.extend(
                     unsent.drain(..count).filter(|it| !refused.contains(&it.name)).map(|it| (it.name, it.stamp)),
                 );
@@ -153,6 +155,7 @@ pub async fn receive_settings(
     view: &View,
     source: &str,
     mut settings: Vec<SharedSetting>,
+    has_more: bool,
 ) -> Result<BTreeSet<String>, CatalogueError> {
     let tenant_of = |setting: &SharedSetting| serde_json::from_str::<Key>(&setting.name).ok()?.tenant();
     let mut closed = BTreeSet::new();
@@ -169,8 +172,6 @@ pub async fn receive_settings(
         let own_list = view.policies_set_on(place.scope().name()).and_then(|it| it.replication.as_ref());
         clusters_in(&setting.value).contains(&view.name) || own_list.is_none_or(|list| list.contains(source))
     });
-    if !settings.is_empty() {
-        catalogue.receive_settings(&settings).await?;
-    }
+    catalogue.receive_settings(source, &settings, has_more).await?;
     Ok(refused)
 }
