@@ -172,7 +172,8 @@ def test_a_dead_letter_leaves_out_the_properties_that_do_not_fit_beside_its_erro
 
 
 def test_at_most_once_finishes_what_it_has_acknowledged_before_it_stops(deploy, topics):
-    code = "export default (input) => { for (const end = Date.now() + 20; Date.now() < end; ); return input }"
+    # Together they take longer than one that is stuck would be given.
+    code = "export default (input) => { for (const end = Date.now() + 150; Date.now() < end; ); return input }"
     function = deploy(code, processingGuarantees="ATMOST_ONCE", retainOrdering=True)
     publish_texts(topics[0], [("", str(number)) for number in range(25)])
     function.drain(topics[0])

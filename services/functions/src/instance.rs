@@ -20,7 +20,9 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
-const FINISHING_TIME_MAX: Duration = Duration::from_secs(2);
+/// A stopping instance goes on with what it has acknowledged for as long as it gets further, up to a limit.
+const FINISHING_STANDSTILL_MAX: Duration = Duration::from_secs(2);
+const FINISHING_TIME_MAX: Duration = Duration::from_secs(20);
 
 /// What every part of one run is given.
 pub(crate) struct Session {
@@ -62,7 +64,14 @@ pub(crate) async fn supervise(
     };
     let overdue = async {
         stopping.cancelled().await;
-        sleep(FINISHING_TIME_MAX).await;
+        let began = Instant::now();
+        while began.elapsed() < FINISHING_TIME_MAX {
+            let before = meter.messages_handled();
+            sleep(FINISHING_STANDSTILL_MAX).await;
+            if meter.messages_handled() == before {
+                break;
+            }
+        }
     };
     tokio::select! {
         () = keep_running => {}

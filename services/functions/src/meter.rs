@@ -52,6 +52,11 @@ impl Meter {
         total.busy_micros += time.as_micros() as u64;
     }
 
+    pub(crate) fn messages_handled(&self) -> u64 {
+        let total = self.0.lock().total;
+        total.processed + total.user_errors
+    }
+
     pub(crate) fn message_failed(&self, reason: &str) {
         let report = &mut *self.0.lock();
         note(&mut report.user_errors, ERRORS_KEPT, reason);
