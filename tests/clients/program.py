@@ -55,8 +55,8 @@ def started(*words, variables=None, stderr=subprocess.PIPE):
             process.kill()
 
 
-def next_line(process):
-    assert select.select([process.stdout], [], [], PATIENCE)[0], "the process printed nothing"
+def next_line(process, patience=PATIENCE):
+    assert select.select([process.stdout], [], [], patience)[0], "the process printed nothing"
     return process.stdout.readline()
 
 

@@ -1,6 +1,7 @@
 """A WebSocket client that speaks JSON frames, and Pulsar's message ids."""
 
 import json
+import time
 from base64 import b64decode, b64encode
 
 import websocket
@@ -8,6 +9,7 @@ import websocket
 from program import PATIENCE
 
 LEDGER, ENTRY, PARTITION, BATCH_SIZE = 1, 2, 3, 6
+HEARTBEATS = {websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG}
 
 
 class RefusedError(Exception):
@@ -54,8 +56,15 @@ class Socket:
     def send(self, frame):
         self.wire.send(json.dumps(frame))
 
+    def next_frame(self):
+        """Each of the broker's pings starts the socket's own timeout again, so that alone would never end a wait."""
+        deadline = time.monotonic() + 2 * self.wire.gettimeout()
+        while (frame := self.wire.recv_data(control_frame=True))[0] in HEARTBEATS:
+            assert time.monotonic() < deadline, "only pings came"
+        return frame
+
     def receive_text(self):
-        opcode, data = self.wire.recv_data()
+        opcode, data = self.next_frame()
         assert opcode == websocket.ABNF.OPCODE_TEXT, (opcode, data)
         return data.decode()
 
@@ -67,7 +76,7 @@ class Socket:
         return self.receive()
 
     def closing_code(self):
-        opcode, data = self.wire.recv_data()
+        opcode, data = self.next_frame()
         assert opcode == websocket.ABNF.OPCODE_CLOSE, data
         return int.from_bytes(data[:2], "big")
 

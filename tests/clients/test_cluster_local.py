@@ -39,7 +39,8 @@ def local_cluster(folder, *flags):
     words, rows = ["cluster", *ANY_PORT, "--data-dir", folder, *flags], []
     with started(*words, variables={"PATH": path_with_postgres()}, stderr=None) as process:
         try:
-            banner = next_line(process).decode()
+            # That takes in initdb, which syncs a thousand files on a disk that other tests keep busy.
+            banner = next_line(process, 4 * PATIENCE).decode()
             assert banner, "the cluster did not start"
             broker = Broker(process, banner.split()[-1])
             assert broker.listener("pulsar").startswith("pulsar://127.0.0.1:")

@@ -27,7 +27,7 @@ def test_a_socket_without_the_right_is_told_so_and_gets_nothing(guarded_broker, 
             f"/reader{topic.path}?greeting=true&messageId=earliest", {"Authorization": f"Bearer {token}"}
         )
         assert socket.receive()["status"] == status
-        assert socket.wire.recv_data()[0] == 8
+        assert socket.next_frame()[0] == 8
 
 
 def test_a_reader_goes_on_from_a_bookmark_in_every_partition(partitioned, topic):
