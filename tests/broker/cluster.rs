@@ -16,13 +16,18 @@ use crate::support::{
 };
 
 #[tokio::test]
-async fn a_new_owner_takes_load_by_itself() {
+async fn a_new_owner_takes_load_by_itself_unless_balancing_is_off() {
     let Some(mut cluster) = Cluster::create().await else { return };
+    cluster.set_balancing(false).await;
     cluster.stop(Owner(1)).await;
     let (workload, client) = (Workload::prepare(&cluster).await.gentle(), cluster.clone());
     let grow = async {
         workload.until_more_is_confirmed(300).await;
         cluster.start(Owner(1)).await;
+        // At this pace that takes longer than the balancer would.
+        workload.until_more_is_confirmed(2000).await;
+        assert_eq!(cluster.bundles().await[&Owner(1)], [] as [Value; 0]);
+        cluster.set_balancing(true).await;
         let has_load = |bundle: &Value| bundle["load"].as_f64().is_some_and(|load| load > 0.0);
         eventually("the new owner to have load", async || cluster.bundles().await[&Owner(1)].iter().any(has_load))
             .await;

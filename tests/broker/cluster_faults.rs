@@ -19,7 +19,11 @@ const TAKEOVER: &str = "taking over";
 
 /// No socket may close, and no publish or ack may fail.
 async fn ride_through(faults: impl AsyncFnOnce(&mut Cluster, &Workload)) {
-    let Some(mut cluster) = Cluster::create().await else { return };
+    let Some(cluster) = Cluster::create().await else { return };
+    ride_through_in(cluster, faults).await;
+}
+
+async fn ride_through_in(mut cluster: Cluster, faults: impl AsyncFnOnce(&mut Cluster, &Workload)) {
     let (workload, client) = (Workload::prepare(&cluster).await.gentle(), cluster.clone());
     let faults = async {
         workload.until_more_is_confirmed(SOME).await;
@@ -145,7 +149,10 @@ async fn redis_is_stopped_and_comes_back_empty() {
 
 /// Postgres comes back only once messages have flowed to the end of the outage. No bundle is taken over for it.
 async fn ride_through_an_outage(begin: impl AsyncFnOnce(&mut Cluster), end: impl AsyncFnOnce(&mut Cluster)) {
-    ride_through(async |cluster, workload| {
+    let Some(cluster) = Cluster::create().await else { return };
+    // A topic that the outage catches between two owners has to wait for its end.
+    cluster.set_balancing(false).await;
+    ride_through_in(cluster, async |cluster, workload| {
         begin(cluster).await;
         let began = Instant::now();
         let (status, answer) = cluster.request("PUT", "/admin/v2/namespaces/public/new", Value::Null).await;

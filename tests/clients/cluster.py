@@ -27,6 +27,12 @@ def eventually(condition):
     return wait_until(condition, pause=0.05)
 
 
+def stop_balancing(broker):
+    """Or else, on a slow machine, bundles would move and split while a test looks at who owns what."""
+    for name in ["loadBalancerSheddingEnabled", "loadBalancerAutoBundleSplitEnabled"]:
+        assert broker.admin("POST", f"/brokers/configuration/{name}/false").status == 200
+
+
 class Role:
     def __init__(self, name, process, log_path):
         self.name, self.process, self.log_path = name, process, log_path
@@ -118,6 +124,7 @@ class Cluster(ExitStack):
         assert all(node.banner for node in self.launch_nodes())
         broker = self.start_beside_nodes()
         eventually(lambda: status_of(broker.address, "/readyz") == 200)
+        stop_balancing(broker)
         return broker
 
     def stop(self):

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from itertools import permutations
 
 from broker import standalone
-from cluster import NODES, Cluster, eventually, status_of
+from cluster import NODES, Cluster, eventually, status_of, stop_balancing
 from relay import Link
 from servers import Database, reserved_port
 
@@ -47,6 +47,7 @@ class ClusterRegion(Cluster):
         assert all(role.banner for role in self.roles if role.process.poll() is None)
         self.broker = self.connect(self.running("gateway")[0])
         eventually(lambda: status_of(self.gateway_address, "/readyz") == 200)
+        stop_balancing(self.broker)
 
     def kill(self, *roles):
         for role in roles or self.roles:

@@ -30,6 +30,13 @@ pub enum Step {
     Split(BundleName, u32),
 }
 
+/// Which steps the operator wants.
+#[derive(Clone, Copy, Default)]
+pub struct Allowed {
+    pub moves: bool,
+    pub splits: bool,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Memory {
     load: f64,
@@ -40,6 +47,7 @@ struct Memory {
 #[derive(Default)]
 pub struct Balancer {
     round: u64,
+    allowed: Allowed,
     bundles: BTreeMap<BundleName, Memory>,
     /// For how many rounds each owner has had too much.
     streaks: BTreeMap<MemberId, u32>,
@@ -47,8 +55,8 @@ pub struct Balancer {
 
 impl Balancer {
     /// Call it once a round, with every bundle under the owner that now has it.
-    pub fn plan(&mut self, owners: &BTreeMap<MemberId, LoadReport>) -> Vec<Step> {
-        self.round += 1;
+    pub fn plan(&mut self, owners: &BTreeMap<MemberId, LoadReport>, allowed: Allowed) -> Vec<Step> {
+        (self.round, self.allowed) = (self.round + 1, allowed);
         self.smooth(owners);
         let sum = |report: &LoadReport| report.iter().map(|bundle| self.bundles[&bundle.name].load).sum();
         let mut loads: BTreeMap<MemberId, f64> = owners.iter().map(|(owner, report)| (*owner, sum(report))).collect();
@@ -62,7 +70,7 @@ impl Balancer {
             self.streaks.iter().filter(|(_, it)| **it >= LASTING_ROUNDS).map(|(id, _)| *id).collect();
         heavy.sort_by(|one, other| loads[other].total_cmp(&loads[one]));
         let mut steps = Vec::new();
-        for owner in heavy {
+        for owner in heavy.into_iter().filter(|_| allowed.moves) {
             self.relieve(owner, &owners[&owner], &mut loads, mean, &mut steps);
         }
         for crowded in owners.values().flatten().filter(|bundle| bundle.topics > TOPICS_PER_BUNDLE_MAX) {
@@ -117,7 +125,7 @@ impl Balancer {
     }
 
     fn split(&mut self, bundle: &BundleLoad) -> Option<Step> {
-        let (hash, BundleName { namespace, range }) = (bundle.split_at?, &bundle.name);
+        let (hash, BundleName { namespace, range }) = (bundle.split_at.filter(|_| self.allowed.splits)?, &bundle.name);
         let whole = self.bundles.get_mut(&bundle.name).filter(|whole| self.round >= whole.believed_from)?;
         whole.believed_from = self.round + SETTLING_ROUNDS;
         // A half may move once reports have shown what it really carries.

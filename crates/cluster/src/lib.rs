@@ -8,7 +8,7 @@ mod lease;
 mod map;
 
 pub use assign::{AssignError, Assigner};
-pub use balance::{Balancer, Step};
+pub use balance::{Allowed, Balancer, Step};
 pub use isolation::{Isolation, IsolationError};
 pub use lease::{LEASE_TIME, Lease};
 pub use map::{ClusterMap, View};

@@ -64,7 +64,9 @@ pub use placement::{Fragment, Persistence, PersistenceError, PersistencePolicy, 
 pub use policies::{AccessMode, Action, LedgerSize, Pause, Policies, Policy, Properties, SubscriptionType, TenantInfo};
 pub use run::{EntryRun, EntryRunBuilder};
 pub use schema::{AutoUpdateStrategy, CompatibilityStrategy, Schema, SchemaType, SchemaVersion};
-pub use settings::{CONNECTOR_DESTINATIONS, FUNCTION_MEMORY, PARTITIONS_MAX, SETTINGS, Setting};
+pub use settings::{
+    BALANCER_MOVES, BALANCER_SPLITS, CONNECTOR_DESTINATIONS, FUNCTION_MEMORY, PARTITIONS_MAX, SETTINGS, Setting,
+};
 pub use sifting::{Label, Labels, Sifted, Unpacked};
 pub use time::{TimeError, Timestamp};
 

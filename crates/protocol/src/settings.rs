@@ -8,6 +8,8 @@ use crate::{AutoSubscriptionCreation, Destination, Policies, Properties, UNACKED
 pub const PARTITIONS_MAX: u32 = 1024;
 pub const CONNECTOR_DESTINATIONS: &str = "connectorDestinations";
 pub const FUNCTION_MEMORY: &str = "maxFunctionMemoryPerTenantInMB";
+pub const BALANCER_MOVES: &str = "loadBalancerSheddingEnabled";
+pub const BALANCER_SPLITS: &str = "loadBalancerAutoBundleSplitEnabled";
 
 pub struct Setting {
     pub name: &'static str,
@@ -80,6 +82,8 @@ settings! {
         it.dispatch_rate.get_or_insert_default().bytes => count(text)?;
     "dispatchThrottlingRatePerTopicInMsg" = "0", COUNT, |it, text|
         it.dispatch_rate.get_or_insert_default().messages => count(text)?;
+    BALANCER_SPLITS = "true", FLAG, |_it, text| _ => text.parse::<bool>().ok()?;
+    BALANCER_MOVES = "true", FLAG, |_it, text| _ => text.parse::<bool>().ok()?;
     "maxConsumersPerSubscription" = "0", COUNT, |it, text| it.consumers_per_subscription => Some(count(text)?);
     "maxConsumersPerTopic" = "0", COUNT, |it, text| it.consumers_max => Some(count(text)?);
     FUNCTION_MEMORY = "2048", COUNT, |_it, text| _ => count(text)?;

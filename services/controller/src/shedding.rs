@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use geminga_cluster::{Balancer, Step, View};
+use geminga_cluster::{Allowed, Balancer, Step, View};
 use geminga_metadata::{BundleLoad, CatalogueError, LoadReport, Member};
-use geminga_protocol::{BundleName, MemberId};
+use geminga_protocol::{BALANCER_MOVES, BALANCER_SPLITS, BundleName, MemberId, Setting};
 
 use crate::{Complaint, Controller};
 
@@ -49,7 +49,11 @@ impl Controller {
             pools.entry(pool_of(&view, owner)).or_default().insert(owner.id, report);
         }
         balancers.retain(|pool, _| pools.contains_key(pool));
-        let steps = pools.into_iter().flat_map(|(pool, owners)| balancers.entry(pool).or_default().plan(&owners));
+        let [moves, splits] =
+            [BALANCER_MOVES, BALANCER_SPLITS].map(|it| Setting::in_force(it, &view.settings) == "true");
+        let allowed = Allowed { moves, splits };
+        let steps =
+            pools.into_iter().flat_map(|(pool, owners)| balancers.entry(pool).or_default().plan(&owners, allowed));
         let (steps, mut moves) = (Vec::from_iter(steps), Vec::new());
         let bundles: BTreeMap<&BundleName, _> = view.owned_bundles().map(|bundle| (&bundle.name, bundle)).collect();
         for step in steps {

@@ -121,6 +121,13 @@ impl Cluster {
         self.api(method, path, Value::Null).await
     }
 
+    /// Whether the controller moves and splits bundles by their load.
+    pub(crate) async fn set_balancing(&self, is_on: bool) {
+        for name in ["loadBalancerSheddingEnabled", "loadBalancerAutoBundleSplitEnabled"] {
+            self.admin("POST", &format!("brokers/configuration/{name}/{is_on}"), Value::Null).await;
+        }
+    }
+
     /// The bundles of each owner that the catalogue lists.
     pub(crate) async fn bundles(&self) -> BTreeMap<Slot, Vec<Value>> {
         let owners = self.call("GET", "owners").await;

@@ -11,6 +11,7 @@ struct Model {
     /// Each with its owner, and its topics' hashes and loads in order.
     bundles: BTreeMap<BundleName, (MemberId, Vec<(u32, f64)>)>,
     balancer: Balancer,
+    allowed: Allowed,
 }
 
 impl Model {
@@ -28,7 +29,7 @@ impl Model {
                 bundles.insert(name, (MemberId(random.random_range(0..owners.div_ceil(3))), topics));
             }
         }
-        Self { random, owners, bundles, balancer: Balancer::default() }
+        Self { random, owners, bundles, balancer: Balancer::default(), allowed: Allowed { moves: true, splits: true } }
     }
 
     /// Answers with how many steps were taken.
@@ -43,7 +44,7 @@ impl Model {
             report.load *= self.random.random_range(0.85..1.15);
             reports.get_mut(owner).unwrap().push(report);
         }
-        let steps = self.balancer.plan(&reports);
+        let steps = self.balancer.plan(&reports, self.allowed);
         for step in &steps {
             match step {
                 Step::Move(name, owner) => self.bundles.get_mut(name).unwrap().0 = *owner,
@@ -113,4 +114,15 @@ fn a_short_burst_moves_nothing_and_a_crowded_bundle_is_split() {
 
     model.bundles.first_entry().unwrap().get_mut().1 = (1..=1500).map(|hash| (hash, 100.0 / 1500.0)).collect();
     assert_eq!((model.run(20), model.bundles.len()), (1, 17));
+}
+
+#[test]
+fn it_takes_only_the_steps_that_are_allowed() {
+    for (moves, splits) in [(false, false), (false, true), (true, false)] {
+        let mut model = Model { allowed: Allowed { moves, splits }, ..Model::skewed(1, 2) };
+        model.bundles.first_entry().unwrap().get_mut().1 = (1..=1500).map(|hash| (hash, 1.0)).collect();
+        model.run(20);
+        let has_moved = model.bundles.values().any(|(owner, _)| *owner == MemberId(1));
+        assert_eq!((has_moved, model.bundles.len() > 16), (moves, splits));
+    }
 }
