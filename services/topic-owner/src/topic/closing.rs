@@ -104,6 +104,8 @@ impl Topic {
     }
 
     pub(super) async fn close(mut self) {
+        // First, since it depends on the topic being known to close.
+        let is_at_rest = self.is_at_rest();
         let (purpose, reply) = self.closing.take().map_or((Purpose::Unload, None), |it| (it.purpose, it.reply));
         let result = match (&self.lost, purpose) {
             (Some(cause), _) => {
@@ -111,7 +113,7 @@ impl Topic {
                 Err(OwnerError::Moved)
             }
             (None, Purpose::Delete) => delete(&self.name, &self.services, Some(self.committer.claim())).await,
-            (None, Purpose::Unload) if self.is_at_rest() => match self.save_for_next_owner().await {
+            (None, Purpose::Unload) if is_at_rest => match self.save_for_next_owner().await {
                 Err(CatalogueError::ClaimLost) => Err(OwnerError::Moved),
                 saved => saved.map_err(unavailable),
             },
