@@ -25,6 +25,9 @@ pub(super) struct Flags {
     #[arg(long, value_name = "TYPE", requires = "subscription",
           value_parser = PossibleValuesParser::new(SubscriptionType::ALL.map(SubscriptionType::name)))]
     subscription_type: Option<String>,
+    /// What statistics call this consumer. A broadcast keeps its place under it
+    #[arg(long, value_name = "NAME", requires = "subscription")]
+    consumer_name: Option<String>,
     /// Where a reader or a new subscription starts
     #[arg(long, value_enum, ignore_case = true, default_value_t = Start::Earliest)]
     from: Start,
@@ -57,7 +60,8 @@ pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {
         None => endpoint.reader(&flags.topic, &[("messageId", for_reader)]).await?,
         Some(name) => {
             let kind = flags.subscription_type.as_deref().unwrap_or(SubscriptionType::Exclusive.name());
-            let query = [("subscriptionInitialPosition", for_consumer), ("subscriptionType", kind)];
+            let mut query = vec![("subscriptionInitialPosition", for_consumer), ("subscriptionType", kind)];
+            query.extend(flags.consumer_name.as_deref().map(|name| ("consumerName", name)));
             endpoint.consumer(&flags.topic, name, &query).await?
         }
     };

@@ -165,3 +165,9 @@ def test_a_broker_that_is_not_there_is_named(command):
 @pytest.mark.parametrize(("topic_name", "hint"), [("public/nowhere/a", "public/nowhere"), ("a/b", "tenant/namespace")])
 def test_a_topic_that_cannot_be_is_explained(broker, command, topic_name, hint):
     assert hint in complaint_of(command, topic_name, "--url", broker.url)
+
+
+def test_a_broadcast_keeps_a_place_for_each_consumer_name(topic):
+    topic.publish(b"a", b"b")
+    words = ["consume", *topic.words, "-s", "caches", "--subscription-type", "Broadcast", "-n", 1, "--consumer-name"]
+    assert [output_of(*words, name) for name in ["one & only", "two", "one & only"]] == [b"a\n", b"a\n", b"b\n"]
