@@ -132,6 +132,8 @@ def test_a_topic_s_settings_last_until_every_cluster_has_deleted_it(guarded):
     go_to_and_fro(east, west)
     for region in (east, west):
         assert (shown(region, grants), shown(region, f"{path}/partitions")["partitions"]) == ({}, 2)
+        # Each change of policy has loaded the partitions just for a look, with subscriptions that were not yet saved.
+        assert "did not close cleanly" not in region.broker.log()
 
 
 def test_a_deleted_tenant_stays_so_and_a_new_namespace_inherits_nothing(guarded):

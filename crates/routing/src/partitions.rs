@@ -44,15 +44,19 @@ impl Router {
 
     /// Makes a topic as another cluster has it, with at least its partitions, whatever the policy on first use.
     pub async fn provide(&self, topic: &TopicName, partitions: u32) -> Result<(), RoutingError> {
-        let known = match self.shared.catalogue.topic(topic).await {
-            Err(CatalogueError::NotFound(_)) => {
-                match self.create(topic, &TopicRecord { partitions, ..TopicRecord::default() }).await {
-                    Err(CatalogueError::Exists(_)) => self.shared.catalogue.topic(topic).await?.partitions,
-                    created => return Ok(created?),
-                }
-            }
-            found => found?.partitions,
-        };
+        match self.match_partitions(topic, partitions).await {
+            Err(RoutingError::Catalogue(CatalogueError::NotFound(_))) => {}
+            outcome => return outcome,
+        }
+        match self.create(topic, &TopicRecord { partitions, ..TopicRecord::default() }).await {
+            Err(CatalogueError::Exists(_)) => self.match_partitions(topic, partitions).await,
+            created => Ok(created?),
+        }
+    }
+
+    /// The same, but it never creates the topic.
+    pub async fn match_partitions(&self, topic: &TopicName, partitions: u32) -> Result<(), RoutingError> {
+        let known = self.shared.catalogue.topic(topic).await?.partitions;
         if (known == 0) != (partitions == 0) {
             let reason =
                 format!("{topic} is partitioned in one cluster and not in the other; delete it in one of them");

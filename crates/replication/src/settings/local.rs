@@ -105,7 +105,11 @@ impl Local {
             Key::RevokedToken(id) => revoke(Revoked::Token(id.clone())).await,
             Key::RevokedSubject(role) => revoke(Revoked::Subject(role.clone())).await,
             Key::Deleted(..) => Ok(()),
-            Key::Partitions(topic) => return self.router.provide(topic, typed(value)?).await,
+            Key::Partitions(topic) => match self.router.match_partitions(topic, typed(value)?).await {
+                // It was deleted while its settings were being read, and stays so.
+                Err(RoutingError::Catalogue(CatalogueError::NotFound(_))) => Ok(()),
+                outcome => return outcome,
+            },
             Key::SubscriptionRoles(namespace, name) => {
                 catalogue.set_subscription_roles(namespace, name, &typed::<Option<_>>(value)?.unwrap_or_default()).await
             }
