@@ -3,13 +3,16 @@ import assert from "node:assert/strict";
 import { AuthError } from "../src/geminga.js";
 import { admin, api, publish, scenario, stage, until } from "./stage.js";
 
+/** Sockets must open before its first renewal, on a busy machine too. */
+const SHORT_LIVED = ["--expires-in", "10s"];
+
 const claimsOf = (token) => JSON.parse(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")));
 const states = (statuses) => statuses.map(({ state }) => state);
 
 scenario("sockets outlive their first token with no reconnect, though a renewal fails", async (given) => {
   const { connect, topic, statuses } = given;
   const lasting = await stage("token", "admin");
-  const tokens = [await stage("token", "admin", "--expires-in", "4s"), lasting];
+  const tokens = [await stage("token", "admin", ...SHORT_LIVED), lasting];
   let calls = 0;
   const token = async () => {
     if (++calls === 2) throw new Error("the back end is away");
@@ -42,7 +45,7 @@ scenario("a revoked token is replaced if it can be, and otherwise ends the loop"
 scenario("a token for another role gets a new socket", async ({ connect, topic, statuses }) => {
   await api("POST", "/admin/v2/namespaces/public/default/permissions/shop", ["produce"]);
   const lasting = await stage("token", "shop");
-  const tokens = [await stage("token", "admin", "--expires-in", "3s"), lasting];
+  const tokens = [await stage("token", "admin", ...SHORT_LIVED), lasting];
   const producer = await connect({ token: () => tokens.shift() }).producer(topic);
   await until(() => statuses.length >= 3);
   assert.doesNotMatch(statuses[1].error.message, /expired/);

@@ -59,7 +59,7 @@ async fn superusers_and_the_anonymous_role_are_as_the_flags_say() {
 async fn a_socket_closes_when_its_token_expires() {
     let broker = start_with_key("--token-secret-key", SECRET, &[]).await;
     let client =
-        broker.with_token(&create_token(SECRET, "admin", Timestamp::now(), Some(Duration::from_secs(5))).unwrap());
+        broker.with_token(&create_token(SECRET, "admin", Timestamp::now(), Some(Duration::from_secs(10))).unwrap());
     let closed = client.consumer("t/s").await.try_next().await.unwrap_err();
     assert!(matches!(closed, ClientError::Closed { code: 1008, .. }), "{closed}");
     assert_says(client.request("GET", "/admin/v2/tenants", Value::Null).await.1, "expired");

@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TEST_GEMINGA_BINARY") or ROOT / "target/debug/geminga").resolve()
 # Seconds. Only a test that fails waits this long.
 PATIENCE = 30
+# For a token that a test waits out. Clients must connect within it, which takes seconds on a busy machine.
+SHORT_LIVED = ("--expires-in", "12s")
 
 
 def environment(variables=None):

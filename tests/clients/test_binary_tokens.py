@@ -4,7 +4,7 @@ import pytest
 
 from definitions import ID, posted, record
 from libraries import LANGUAGES, only, refused
-from program import PATIENCE, token_for, wait_until
+from program import PATIENCE, SHORT_LIVED, token_for, wait_until
 from relay import AUTH_RESPONSE, Relay
 
 DENIED = "(?i)authoriz"
@@ -99,7 +99,7 @@ def test_a_token_that_runs_out_is_refreshed_on_the_same_connection_or_ends_it(co
         for language in LANGUAGES:
             # Starting a driver must not use up the token's life.
             connect(language, broker.pulsar_url)
-        renewed, stale = (token_file("till", "--expires-in", "3s", label=it) for it in ["renewed", "stale"])
+        renewed, stale = (token_file("till", *SHORT_LIVED, label=it) for it in ["renewed", "stale"])
         for language in LANGUAGES:
             producers[language] = connect(language, relay.url, token_file=renewed).producer(topic, name=language)
             connect(language, broker.pulsar_url, token_file=stale).producer(topic, name=f"stale {language}")
@@ -117,7 +117,7 @@ def test_a_token_that_runs_out_is_refreshed_on_the_same_connection_or_ends_it(co
 
 def test_a_refresh_cannot_change_the_role(connect, broker, topic, token_file):
     connect("java", broker.pulsar_url)
-    path = token_file("till", "--expires-in", "3s", label="changing")
+    path = token_file("till", *SHORT_LIVED, label="changing")
     connect("java", broker.pulsar_url, token_file=path).producer(topic)
     token_file("packer", label="changing")
     wait_until(lambda: not publishers(topic), pause=0.05)

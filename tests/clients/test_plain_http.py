@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from messages import Message, letters
-from program import PATIENCE, token_for
+from program import PATIENCE, SHORT_LIVED, token_for
 
 ONCE = {"Idempotency-Key": "order-7"}
 
@@ -197,7 +197,7 @@ def test_another_topic_s_event_id_is_refused(broker, topic, name):
 
 
 def test_a_stream_takes_its_token_from_the_query_and_ends_with_it(guarded_broker, key, name):
-    topic, token = guarded_broker.topic(name), token_for(key, "admin", "--expires-in", "3s")
+    topic, token = guarded_broker.topic(name), token_for(key, "admin", *SHORT_LIVED)
     assert list(blocks(topic, token=token))[-1] == {"event": "closed", "data": {"reason": "the token has expired"}}
 
 
